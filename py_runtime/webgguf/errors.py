@@ -1,0 +1,21 @@
+"""Every error that webgguf raises."""
+
+
+class Error(Exception):
+    """The base of every error that webgguf raises."""
+
+
+class FormatError(Error):
+    """A file is not what it should be: damaged, cut short, or not a model at all."""
+
+
+class UnsupportedError(Error):
+    """A sound model needs something that webgguf does not have."""
+
+
+class DeviceError(Error):
+    """A back end is absent, too small for the model, or lost."""
+
+
+class ContextError(Error):
+    """A prompt does not fit the context."""

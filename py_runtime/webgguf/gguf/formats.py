@@ -1,0 +1,45 @@
+"""The one table of element types: how each is stored in a file, and how it is reordered on a device."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+
+@dataclass(frozen=True)
+class Format:
+    """A block of `block` elements is stored as `fields`, each a name and a size in bytes.
+
+    On a device each field of a matrix becomes one run, a *plane*, so that loads are wide and aligned.
+    """
+
+    name: str
+    ggml_id: int
+    block: int
+    fields: tuple[tuple[str, int], ...]
+
+    @property
+    def block_bytes(self) -> int:
+        return sum(size for _, size in self.fields)
+
+    @property
+    def field_starts(self) -> list[int]:
+        return list(accumulate((size for _, size in self.fields[:-1]), initial=0))
+
+    def bytes_for(self, elements: int) -> int:
+        return elements // self.block * self.block_bytes
+
+
+F32 = Format("f32", 0, 1, (("values", 4),))
+F16 = Format("f16", 1, 1, (("values", 2),))
+BF16 = Format("bf16", 30, 1, (("values", 2),))
+I32 = Format("i32", 26, 1, (("values", 4),))
+I64 = Format("i64", 27, 1, (("values", 8),))
+
+FLOATS = (F32, F16, BF16)
+WEIGHT_FORMATS = (
+    *FLOATS,
+    Format("q4_0", 2, 32, (("scale", 2), ("quants", 16))),
+    Format("q4_1", 3, 32, (("scale_min", 4), ("quants", 16))),
+    Format("q8_0", 8, 32, (("scale", 2), ("quants", 32))),
+    Format("q6_k", 14, 256, (("low", 128), ("high", 64), ("subscales", 16), ("scale", 2))),
+)
+FORMATS = {form.name: form for form in (*WEIGHT_FORMATS, I32, I64)}

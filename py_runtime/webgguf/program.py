@@ -1,0 +1,140 @@
+"""What the compiler and an executor say to each other. All of it is plain data: `dataclasses.asdict` makes it JSON."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from webgguf.gguf.source import Source
+
+
+@dataclass(frozen=True)
+class Caps:
+    """All that the compiler knows of a device. The defaults are WebGPU's default limits with no features."""
+
+    backend: str
+    adapter: str = ""
+    language: str = "wgsl"  # which lowerer serves it
+    software: bool = False  # a CPU posing as a GPU, on which barriers are slow
+    f16: bool = False
+    subgroup_min: int = 0  # the smallest subgroup that a shader may get; 0 without subgroups
+    subgroup_directive: bool = True  # browsers need `enable subgroups;`, and wgpu rejects it
+    max_binding_bytes: int = 128 << 20  # the lesser of the binding and buffer size limits
+    max_shared_bytes: int = 16 << 10
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Device memory that starts as zeros. `size` is a multiple of 16."""
+
+    name: str
+    size: int
+    role: str  # "weights", "state" or "scratch"
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Bytes `start` to `start + size` of block `b` go to `offset + b * size`. `offset` is a multiple of 16."""
+
+    start: int
+    size: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A run of blocks in the file, scattered into planes of one buffer. Each plane is padded to 16 bytes."""
+
+    file_offset: int
+    blocks: int
+    block_bytes: int
+    buffer: int
+    planes: tuple[Plane, ...]
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A few 32-bit words that the compiler made, written at load."""
+
+    buffer: int
+    offset: int
+    words: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A WGSL module whose entry point is `main`. Binding `i` of group 0 is a storage buffer, `writes[i]` or not."""
+
+    name: str
+    source: str
+    writes: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Binding `i` is the whole of `buffers[i]`.
+
+    The grid is `(x, y, z)`, where z is `ceil(rows / rows_per_group)`, or 1 when `rows_per_group` is 0.
+    """
+
+    kernel: int
+    buffers: tuple[int, ...]
+    x: int
+    y: int
+    rows_per_group: int
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A strided view of a buffer, counted in elements. `row_axis` is the axis, if any, that is cut to the row count."""
+
+    buffer: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    row_axis: int | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op, for executors that run ops themselves rather than shaders."""
+
+    op: str
+    operands: dict[str, Operand]
+    attrs: dict[str, Any]
+
+
+@dataclass
+class Program:
+    buffers: list[Buffer] = field(default_factory=list)
+    uploads: list[Upload] = field(default_factory=list)  # in file order
+    constants: list[Constant] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    entries: dict[str, list[Dispatch | Call]] = field(default_factory=dict)
+    deferred: list[str] = field(default_factory=list)  # entries whose kernels can wait for their first use
+    ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
+
+
+Progress = Callable[[int, int], None]  # bytes done, bytes in all
+
+
+class Executor(Protocol):
+    """Replays one Program. Writes, submits and reads take effect in the order of the calls.
+
+    Offsets and sizes are multiples of 4. Every failure is a `webgguf.Error`; a lost device fails every later read.
+    """
+
+    caps: Caps
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        """Allocates the buffers, compiles the kernels and streams the weights, in place of any earlier Program."""
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None: ...
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        """Queues an entry `repeat` times over, without waiting."""
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        """Queues the copy at once, so later submits run behind it. The result may be dropped unawaited."""
+
+    def close(self) -> None: ...
