@@ -1,0 +1,63 @@
+"""Fixtures for every suite: a real model, the public test files and llama.cpp's programs."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from huggingface_hub import snapshot_download
+from hypothesis import settings
+
+from webgguf.tools.checkpoint import SMALL_FILES
+from webgguf.tools.convert import convert
+
+ROOT = Path(__file__).parent.parent
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONVERTER = ("tools/convert", "tools/architectures", "tools/checkpoint", "tools/vocabulary", "text/patterns")
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def smollm_folder() -> Path:
+    return Path(snapshot_download(SMOLLM, allow_patterns=[*SMALL_FILES, "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def smollm(smollm_folder: Path) -> Callable[[str], Path]:
+    """`smollm("Q8_0")` is SmolLM2-135M in that type. It is kept between runs, until the converter changes."""
+    sources = b"".join((ROOT / f"py_runtime/webgguf/{module}.py").read_bytes() for module in CONVERTER)
+    key = hashlib.sha256(sources + smollm_folder.name.encode()).hexdigest()[:12]
+    cache = ROOT / ".tools/test-models"
+
+    def converted(type_name: str) -> Path:
+        path = cache / key / f"SmolLM2-135M-Instruct-{type_name.upper()}.gguf"
+        with FileLock(cache / "lock"):
+            if not path.exists():
+                convert(smollm_folder, path, type_name, name="SmolLM2-135M-Instruct")
+        return path
+
+    return converted
+
+
+@pytest.fixture(scope="session")
+def shared_dir() -> Path:
+    """Public test files, which live beside the repository and not in it."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the public test files are not in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def llama_tool() -> Callable[[str], str]:
+    """`llama_tool("llama-tokenize")` is the path of that program."""
+
+    def find(name: str) -> str:
+        return shutil.which(name) or pytest.fail(f"{name} is not on PATH; `make test` installs llama.cpp")
+
+    return find

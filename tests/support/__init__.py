@@ -1,0 +1,1 @@
+"""What tests share: tiny models, servers and headers made by hand."""
