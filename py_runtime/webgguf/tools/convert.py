@@ -20,6 +20,7 @@ from webgguf.tools.checkpoint import CONFIG, StoredTensor, read_json, stored_ten
 from webgguf.tools.progress import Progress, no_progress
 from webgguf.tools.vocabulary import vocabulary_keys
 
+DEFAULT_TYPE = "Q8_0"
 FILE_TYPES = {
     "F32": gguf.LlamaFileType.ALL_F32,
     "F16": gguf.LlamaFileType.MOSTLY_F16,

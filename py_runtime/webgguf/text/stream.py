@@ -1,0 +1,40 @@
+"""Turns tokens into pieces of text as they arrive."""
+
+import codecs
+from collections.abc import Sequence
+
+from webgguf.errors import Error
+from webgguf.text.spellings import Spellings
+from webgguf.text.tokenizer import Tokenizer
+
+
+class TextStream:
+    """Holds back the bytes of an unfinished character, and any text that may yet become a stop string."""
+
+    def __init__(self, tokenizer: Tokenizer, stop: Sequence[str] = ()) -> None:
+        stops = [stop] if isinstance(stop, str) else list(stop)
+        if not all(isinstance(text, str) and text for text in stops):
+            raise Error(f"each stop string must be a string that is not empty; got {stop!r}")
+        self._tokenizer = tokenizer
+        self._stops = Spellings(stops)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self.stopped = False
+
+    def push(self, token: int) -> str:
+        """The text that is now safe to show, which may be none."""
+        if self.stopped:
+            return ""
+        text = self._held + self._decoder.decode(self._tokenizer.token_bytes(token))
+        if stop := self._stops.pattern.search(text):
+            self.stopped, self._held = True, ""
+            return text[: stop.start()]
+        safe = min(self._stops.unfinished(text), default=len(text))
+        self._held = text[safe:]
+        return text[:safe]
+
+    def flush(self) -> str:
+        """The text still held when an answer ends. A character that was cut off is dropped."""
+        text, self._held = self._held, ""
+        self._decoder.reset()
+        return text

@@ -1,0 +1,76 @@
+"""Text to token ids and back, with the tokenizer that a file describes."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, Self
+
+from webgguf.errors import Error, UnsupportedError
+from webgguf.gguf.header import Header
+from webgguf.text.bpe import ByteLevelBpe
+from webgguf.text.vocabulary import Kind, Vocabulary
+
+
+class _Model(Protocol):
+    """What differs between tokenizer models: the text between special tokens."""
+
+    default_add_bos: bool
+
+    def encode(self, text: str) -> list[int]: ...
+    def token_bytes(self, token: int) -> bytes: ...
+
+
+_MODELS: dict[str, Callable[[Header, Vocabulary], _Model]] = {"gpt2": ByteLevelBpe}
+
+
+class Tokenizer:
+    """`add_bos` says whether the model expects a prompt to begin with `bos_id`. Any of `end_ids` ends an answer."""
+
+    def __init__(self, vocabulary: Vocabulary, model: _Model, add_bos: bool) -> None:
+        self._vocabulary = vocabulary
+        self._model = model
+        self.bos_id = vocabulary.bos_id
+        self.eos_id = vocabulary.eos_id
+        self.end_ids = vocabulary.end_ids
+        self.add_bos = add_bos and self.bos_id is not None
+
+    @classmethod
+    def from_header(cls, header: Header) -> Self:
+        name = header.get("tokenizer.ggml.model", str)
+        if name not in _MODELS:
+            raise UnsupportedError(f"{header.name} needs the tokenizer model {name!r}; supported: {', '.join(_MODELS)}")
+        vocabulary = Vocabulary(header)
+        model = _MODELS[name](header, vocabulary)
+        return cls(vocabulary, model, header.get("tokenizer.ggml.add_bos_token", bool, model.default_add_bos))
+
+    def __len__(self) -> int:
+        return len(self._vocabulary.tokens)
+
+    def encode(self, text: str, special: bool = False, bos: bool = False) -> list[int]:
+        """`special` parses the spellings of control tokens. `bos` makes the ids begin with one BOS, if there is one."""
+        if not isinstance(text, str):
+            raise Error(f"the text to encode must be a string, not {type(text).__name__}")
+        # A lone surrogate has no UTF-8. It becomes U+FFFD, as in a browser's TextEncoder.
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        ids: list[int] = []
+        for part in self._vocabulary.cut_special(text, control=special):
+            ids += self._model.encode(part) if isinstance(part, str) else [part]
+        if bos and self.bos_id is not None and ids[:1] != [self.bos_id]:
+            ids.insert(0, self.bos_id)
+        return ids
+
+    def decode(self, ids: Iterable[int], special: bool = False) -> str:
+        """`special` shows control tokens. Bytes that are not whole UTF-8 become U+FFFD."""
+        return b"".join(self._bytes(token, special) for token in ids).decode("utf-8", "replace")
+
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds to an answer, which may end inside a character. Control tokens add nothing."""
+        return self._bytes(token, special=False)
+
+    def _bytes(self, token: int, special: bool) -> bytes:
+        vocabulary = self._vocabulary
+        if not 0 <= token < len(self):
+            raise Error(f"token id {token} is outside the vocabulary of {len(self):,}")
+        if token in vocabulary.control_ids:
+            return vocabulary.tokens[token].encode() if special else b""
+        if vocabulary.kinds[token] == Kind.USER_DEFINED:
+            return vocabulary.tokens[token].encode()
+        return b"" if vocabulary.kinds[token] == Kind.UNUSED else self._model.token_bytes(token)

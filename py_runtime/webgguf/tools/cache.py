@@ -1,0 +1,42 @@
+"""Where downloaded and converted models are kept."""
+
+import asyncio
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from webgguf.gguf.header import read_header
+from webgguf.gguf.source import FileSource
+
+# Raise this when the layout changes, or when the converter would write a different file.
+FORMAT_VERSION = 1
+
+
+def entry(section: str, identity: str, file_name: str) -> Path:
+    """The place for a file, in a folder of its own that `identity` decides."""
+    root = Path(os.environ.get("WEBGGUF_CACHE") or "~/.cache/webgguf").expanduser().absolute()
+    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+    return root / f"v{FORMAT_VERSION}" / section / digest / re.sub(r"[^\w.-]", "_", file_name, flags=re.ASCII)[-120:]
+
+
+def make_once(path: Path, make: Callable[[], object]) -> Path:
+    """Calls `make` unless `path` exists. A second process waits for the first, and does not repeat its work."""
+    if not path.exists():
+        with FileLock(path.with_name(path.name + ".lock")):
+            if not path.exists():
+                make()
+    return path
+
+
+def check_gguf(path: Path, name: str) -> None:
+    """Raises unless `path` is a whole GGUF file. The error calls it `name`."""
+    source = FileSource(path)
+    source.name = name
+    # The caller's thread may already be running an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, read_header(source)).result()
