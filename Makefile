@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV := .venv
+CONDA := $(CURDIR)/.tools/conda
+DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: run assets test lint wheel browsers
+
+run: assets  ## open the chat page; ARGS go to `webgguf web`
+	$(VENV)/bin/webgguf web $(ARGS)
+
+assets: $(VENV)/.has-assets  ## rebuild the page and the worker's copy of the package
+	$(VENV)/bin/python web/build.py
+
+test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
+	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
+		$(VENV)/bin/pytest $(ARGS)
+
+lint: $(VENV)/.has-dev web/node_modules/.bin/biome
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+	cd web && npm run --silent lint
+
+wheel: $(VENV)/.has-dev  ## dist/ gets the sdist, and a wheel built from it
+	$(VENV)/bin/python -m build
+
+browsers:
+	@test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(DEBIAN_PACKAGES) 2>&1 | sort -u)" = installed || \
+		{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(DEBIAN_PACKAGES); }
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The stem is an extra in pyproject.toml.
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --editable '.[$*]'
+	touch $@
+
+$(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
+	$(VENV)/bin/python $< "$(CONDA)"
+	touch "$@"
+
+web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev
+	cd web && npm ci
+	touch $@

@@ -1,0 +1,95 @@
+"""The `webgpu` back end on a desktop: proxies for an engine or an executor in a headless browser's worker.
+
+`default_limits` holds the device to WebGPU's default limits and no features, for tests.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Iterator
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from webgguf.backends.wire import program_json
+from webgguf.engine import EngineLike, Info, Sampling, Step
+from webgguf.gguf.source import Source
+from webgguf.program import Caps, Executor, Program, Progress
+from webgguf.tools.channel import Channel, StageProgress
+from webgguf.tools.server import model_url
+
+
+async def start_remote_engine(
+    path: Path,
+    backend: str,
+    context: int | None,
+    precision: str,
+    progress: StageProgress | None,
+    *,
+    default_limits: bool = False,
+) -> EngineLike:
+    with _starting(path) as channel:
+        await channel.request("open_executor", backend=backend, default_limits=default_limits)
+        started = channel.request("start_engine", url=model_url(path), context=context, precision=precision)
+        return RemoteEngine(channel, Info(**await started.result(progress)))
+
+
+async def open_remote_executor(backend: str = "webgpu", *, default_limits: bool = False) -> Executor:
+    with _starting(None) as channel:
+        caps = await channel.request("open_executor", backend=backend, default_limits=default_limits)
+        return RemoteExecutor(channel, Caps(**caps))
+
+
+class RemoteEngine:
+    def __init__(self, channel: Channel, info: Info) -> None:
+        self._channel = channel
+        self.info = info
+
+    async def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
+        call = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling)
+        async with aclosing(call.items()) as steps:
+            async for step in steps:
+                yield Step(**step)
+
+    async def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise).items()) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
+        call = self._channel.request("measure", prompt_tokens=prompt_tokens, steps=steps, depth=depth, runs=runs)
+        return dict(await call)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class RemoteExecutor:
+    """For small Programs: `load` sends the whole source in one message."""
+
+    def __init__(self, channel: Channel, caps: Caps) -> None:
+        self._channel = channel
+        self.caps = caps
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        call = self._channel.request("load_program", await source.read(0, source.size), program=program_json(program))
+        await call.result(lambda _, done, total: progress(done, total) if progress else None)
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self._channel.notify("write", data, buffer=buffer, offset=offset)
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        self._channel.notify("submit", entry=entry, rows=rows, repeat=repeat)
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        return self._channel.request("read", buffer=buffer, offset=offset, size=size)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+@contextmanager
+def _starting(model: Path | None) -> Iterator[Channel]:
+    channel = Channel(model)
+    try:
+        yield channel
+    except BaseException:
+        channel.close()
+        raise

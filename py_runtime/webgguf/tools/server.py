@@ -1,0 +1,127 @@
+"""The loopback server. It hands out the page and one model; everything else happens in the browser."""
+
+import os
+import socket
+import webbrowser
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+from typing import Any
+from urllib.parse import quote
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from webgguf.errors import Error
+
+ASSETS = Path(__file__).parent.parent / "_assets"
+LOOPBACK = "127.0.0.1"
+HEADERS = {
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Embedder-Policy": "require-corp",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",  # an upgrade must never meet an old worker in the browser's cache
+}
+
+
+def serve_chat(path: Path, port: int | None, open_browser: bool, settings: Mapping[str, Any]) -> None:
+    """Serves the chat page until interrupted. `settings` may hold temperature, context, precision and backend."""
+    app = create_app(path, settings)
+    with listen(port) as listener, suppress(KeyboardInterrupt):
+        url = f"{origin_of(listener)}/"
+        print(f"Chat with {path.name} at {url} (Ctrl+C stops the server)", flush=True)
+        if open_browser:
+            # A text-mode browser holds its caller until it quits.
+            Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        create_server(app).run([listener])
+
+
+def create_app(model: Path | None, settings: Mapping[str, Any], extra_routes: Sequence[BaseRoute] = ()) -> Starlette:
+    if not (ASSETS / "worker.js").exists():
+        raise Error("the web assets have not been built; run `make assets`")
+    return Starlette(
+        routes=[
+            *extra_routes,
+            *(_model_routes(model, settings) if model else ()),
+            Mount("/", StaticFiles(directory=ASSETS, html=True)),
+        ],
+        # Checking the Host keeps out a foreign page whose name has been pointed at this machine.
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]), Middleware(_isolated)],
+    )
+
+
+def model_url(model: Path) -> str:
+    return f"model/{quote(model.name)}"
+
+
+def listen(port: int | None) -> socket.socket:
+    """Binds `port`, or any free one."""
+    try:
+        return socket.create_server((LOOPBACK, port or 0))
+    except OverflowError as error:
+        raise Error(f"{port} is not a port number") from error
+    except OSError as error:
+        raise Error(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with --port"
+        ) from error
+
+
+def origin_of(listener: socket.socket) -> str:
+    return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+
+
+def create_server(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        timeout_graceful_shutdown=1,
+        ws_per_message_deflate=False,
+        ws_max_size=1 << 30,
+        ws_ping_interval=None,
+    )
+    return uvicorn.Server(config)
+
+
+class _ModelResponse(FileResponse):
+    chunk_size = 1 << 20  # each chunk is a trip to a thread
+
+
+def _model_routes(model: Path, settings: Mapping[str, Any]) -> list[Route]:
+    if not model.is_file():
+        raise Error(f"cannot open {model}: it is not a file")
+    page_settings = {key: value for key, value in settings.items() if value is not None}
+    page_settings |= {"model": model_url(model), "name": model.stem}
+
+    async def send_model(request: Request) -> Response:
+        if request.path_params["name"] != model.name or not model.is_file():
+            raise HTTPException(404)
+        return _ModelResponse(model, media_type="application/octet-stream")
+
+    async def send_settings(request: Request) -> Response:
+        return JSONResponse(page_settings)
+
+    return [Route("/model/{name}", send_model), Route("/settings.json", send_settings)]
+
+
+def _isolated(app: ASGIApp) -> ASGIApp:
+    async def add_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return add_headers

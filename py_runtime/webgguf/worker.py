@@ -1,0 +1,143 @@
+"""The package's entry point in a browser worker. It answers the requests of web/worker/protocol.ts."""
+
+import asyncio
+import json
+import traceback
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, cast
+
+from js import Blob
+from pyodide.ffi import to_js
+
+from webgguf.api import Model, aload
+from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
+from webgguf.backends.wire import error_fields
+from webgguf.engine import EngineLike, Sampling, start_engine
+from webgguf.errors import Error
+from webgguf.gguf.header import read_header
+
+Post = Callable[..., None]
+
+
+@dataclass
+class Call:
+    """One request, and the way to answer it."""
+
+    number: int
+    data: Any  # a JavaScript Blob or Uint8Array, if the request has one
+    post: Post
+
+    def reply(self, kind: str, value: object = None) -> None:
+        if isinstance(value, bytes):
+            self.post(self.number, kind, "null", to_js(value))
+        else:
+            self.post(self.number, kind, json.dumps(value, default=vars))
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        self.reply("progress", {"stage": stage, "done": done, "total": total})
+
+    def finish(self, error: BaseException | None) -> None:
+        if error is None:
+            self.reply("done")
+            return
+        if not isinstance(error, Error):
+            traceback.print_exception(error)
+        self.reply("error", error_fields(error))
+
+
+class Methods:
+    """What a request may name. A method that is not `async` takes effect at once, in the order of the requests."""
+
+    _model: Model
+    _engine: EngineLike
+    _executor: BrowserExecutor
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()  # an answer waits until the one before it has wound up
+
+    # For web/client: text in, text out.
+
+    async def load(self, call: Call, url: str | None = None, **settings: Any) -> None:
+        self._model = await aload(url or call.data, progress=call.progress, **settings)
+        call.reply("item", self._model.info)
+
+    async def chat(self, call: Call, **arguments: Any) -> None:
+        await self._stream(call, self._model.achat(**arguments))
+
+    async def complete(self, call: Call, **arguments: Any) -> None:
+        await self._stream(call, self._model.acomplete(**arguments))
+
+    # For tools/headless.py: the executor, and an engine on top of it.
+
+    async def open_executor(self, call: Call, backend: str, default_limits: bool) -> None:
+        self._executor = cast(BrowserExecutor, await open_executor(backend, default_limits=default_limits))
+        call.reply("item", self._executor.caps)
+
+    async def load_program(self, call: Call, program: str) -> None:
+        source = await open_source(Blob.new(to_js([call.data])))
+        await self._executor.load_json(program, source, lambda done, total: call.progress("weights", done, total))
+
+    def write(self, call: Call, buffer: int, offset: int) -> None:
+        self._executor.write(buffer, offset, call.data.to_bytes())
+
+    def submit(self, call: Call, entry: str, rows: int, repeat: int) -> None:
+        self._executor.submit(entry, rows, repeat)
+
+    def read(self, call: Call, buffer: int, offset: int, size: int) -> Awaitable[None]:
+        queued = self._executor.read(buffer, offset, size)
+
+        async def deliver() -> None:
+            call.reply("item", await queued)
+
+        return deliver()
+
+    async def start_engine(self, call: Call, url: str, context: int | None, precision: str) -> None:
+        source = await open_source(url)
+        header = await read_header(source)
+        self._engine = await start_engine(header, source, self._executor, context, precision, call.progress)
+        call.reply("item", self._engine.info)
+
+    async def generate(self, call: Call, prompt: list[int], limit: int, sampling: dict[str, Any]) -> None:
+        await self._stream(call, self._engine.generate(prompt, limit, Sampling(**sampling)))
+
+    async def logits(self, call: Call, ids: list[int], stepwise: bool) -> None:
+        await self._stream(call, self._engine.logits(ids, stepwise))
+
+    async def measure(self, call: Call, **arguments: int) -> None:
+        async with self._turn:
+            call.reply("item", await self._engine.measure(**arguments))
+
+    async def _stream(self, call: Call, items: AsyncGenerator[Any, None]) -> None:
+        async with self._turn, aclosing(items):
+            async for item in items:
+                call.reply("item", item)
+
+
+def serve(post: Post) -> Callable[[int, str, str, Any], None]:
+    """Returns the function that takes each request."""
+    methods = Methods()
+    running: dict[int, asyncio.Future[None]] = {}
+
+    def receive(number: int, method: str, arguments: str, data: Any) -> None:
+        if method == "cancel":
+            if number in running:
+                running.pop(number).cancel()
+            return
+        call = Call(number, data, post)
+
+        def settle(task: asyncio.Future[None]) -> None:
+            running.pop(number, None)
+            call.finish(None if task.cancelled() else task.exception())
+
+        try:
+            work = getattr(methods, method)(call, **json.loads(arguments))
+        except Exception as error:
+            call.finish(error)
+        else:
+            if work is not None:
+                running[number] = asyncio.ensure_future(work)
+                running[number].add_done_callback(settle)
+
+    return receive

@@ -1,0 +1,66 @@
+export interface LoadOptions {
+  backend?: "auto" | "webgpu";
+  context?: number;
+  precision?: "auto" | "f16" | "f32";
+  onProgress?: (progress: LoadProgress) => void;
+  signal?: AbortSignal;
+}
+
+export interface LoadProgress {
+  stage: string;
+  done: number;
+  /** 0 while the stage's length is unknown. */
+  total: number;
+}
+
+export interface GenerateOptions {
+  maxTokens?: number;
+  temperature?: number;
+  topK?: number;
+  topP?: number;
+  minP?: number;
+  repetitionPenalty?: number;
+  seed?: number;
+  stop?: string[];
+  signal?: AbortSignal;
+}
+
+export interface ChatOptions extends GenerateOptions {
+  /** Drop the oldest turns when the chat outgrows the context. Without it, that is a ContextError. */
+  truncate?: boolean;
+  /** Extra variables for the chat template. */
+  variables?: Record<string, unknown>;
+}
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+export interface Piece {
+  text: string;
+  tokens: number[];
+  /** Set on the last piece, as `usage` is. */
+  finishReason: "stop" | "length" | null;
+  usage: Usage | null;
+  /** Something that the user should be told: the context filled, or old turns were dropped. */
+  notice: string | null;
+}
+
+export interface Usage {
+  promptTokens: number;
+  cachedTokens: number;
+  completionTokens: number;
+  prefillS: number;
+  decodeS: number;
+}
+
+export interface Info {
+  backend: string;
+  adapter: string;
+  precision: string;
+  context: number;
+  vocabulary: number;
+  deviceBytes: number;
+  dispatchesPerToken: number;
+}

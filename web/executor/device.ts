@@ -1,0 +1,43 @@
+import { WebggufError } from "./errors";
+import type { Caps } from "./program";
+
+const USEFUL_FEATURES: GPUFeatureName[] = ["shader-f16", "subgroups"];
+const SMALLEST_SUBGROUP = 4; // the least that the specification allows
+
+export async function requestAdapter(): Promise<GPUAdapter> {
+  if (!navigator.gpu) {
+    const why = isSecureContext ? "this browser does not have it" : "it needs a page on https or localhost";
+    throw new WebggufError("DeviceError", `WebGPU is not available: ${why}`);
+  }
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  if (!adapter) {
+    throw new WebggufError("DeviceError", "WebGPU is not available: the browser has turned it off or found no GPU");
+  }
+  return adapter;
+}
+
+/** With `defaultLimits` the device is the least that WebGPU promises, whatever the adapter could do. */
+export async function openDevice(defaultLimits: boolean): Promise<{ device: GPUDevice; caps: Caps }> {
+  const adapter = await requestAdapter();
+  const { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize } = adapter.limits;
+  const best = {
+    requiredFeatures: USEFUL_FEATURES.filter((feature) => adapter.features.has(feature)),
+    requiredLimits: { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize },
+  };
+  const device = await adapter.requestDevice(defaultLimits ? {} : best);
+  return { device, caps: describe(device, adapter.info) };
+}
+
+/** Reads the device and not the adapter, so that no shader gets a feature that was not granted. */
+function describe({ features, limits }: GPUDevice, info: GPUAdapterInfo): Caps {
+  const name = info.description || `${info.vendor} ${info.architecture}`.trim();
+  return {
+    backend: "webgpu",
+    adapter: name || "unnamed adapter",
+    software: Boolean(info.isFallbackAdapter) || /swiftshader|llvmpipe/i.test(name),
+    f16: features.has("shader-f16"),
+    subgroup_min: features.has("subgroups") ? (info.subgroupMinSize ?? SMALLEST_SUBGROUP) : 0,
+    max_binding_bytes: Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize),
+    max_shared_bytes: limits.maxComputeWorkgroupStorageSize,
+  };
+}

@@ -1,0 +1,124 @@
+import { openDevice } from "./device";
+import { Faults } from "./faults";
+import { DeviceKernel } from "./kernel";
+import { at, type Caps, type Program, type Progress } from "./program";
+import type { Source } from "./source";
+import { StagingPool } from "./staging";
+import { uploadWeights } from "./upload";
+
+interface BoundDispatch {
+  kernel: DeviceKernel;
+  bindings: GPUBindGroup;
+  x: number;
+  y: number;
+  rowsPerGroup: number;
+}
+
+/** Replays a Program on WebGPU. `write` and `submit` never throw: their failures reject the next `read`. */
+export class WebGpuExecutor {
+  private readonly faults: Faults;
+  private readonly staging: StagingPool;
+  private buffers: GPUBuffer[] = [];
+  private entries = new Map<string, BoundDispatch[]>();
+
+  static async open(defaultLimits: boolean): Promise<WebGpuExecutor> {
+    const { device, caps } = await openDevice(defaultLimits);
+    return new WebGpuExecutor(device, caps);
+  }
+
+  private constructor(
+    private readonly device: GPUDevice,
+    readonly caps: Caps,
+  ) {
+    this.faults = new Faults(device);
+    this.staging = new StagingPool(device);
+  }
+
+  async load(program: Program, source: Source, progress: Progress): Promise<void> {
+    for (const buffer of this.buffers) buffer.destroy();
+    await this.faults.clear();
+    this.allocate(program);
+    await this.faults.check(); // a model that does not fit fails before it is downloaded
+
+    const needed = this.bind(program);
+    const stop = new AbortController();
+    const tasks = needed.map((kernel) => kernel.compile());
+    const target = { queue: this.device.queue, buffers: this.buffers, faults: this.faults };
+    tasks.push(uploadWeights(program.uploads, source, target, progress, stop.signal));
+    await this.faults.check(Promise.all(tasks).finally(() => stop.abort()));
+    await this.faults.check();
+  }
+
+  write(buffer: number, offset: number, data: Uint8Array<ArrayBuffer>): void {
+    try {
+      this.device.queue.writeBuffer(at(this.buffers, buffer), offset, data);
+    } catch (cause) {
+      this.faults.record(cause);
+    }
+  }
+
+  submit(entry: string, rows: number, repeat: number): void {
+    const dispatches = this.entries.get(entry);
+    if (!dispatches) {
+      this.faults.record(`the Program has no entry named ${entry}`);
+      return;
+    }
+    const encoder = this.device.createCommandEncoder();
+    const pass = encoder.beginComputePass();
+    for (let step = 0; step < repeat; step++) {
+      for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches) {
+        pass.setPipeline(kernel.pipeline);
+        pass.setBindGroup(0, bindings);
+        pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
+      }
+    }
+    pass.end();
+    this.device.queue.submit([encoder.finish()]);
+  }
+
+  async read(buffer: number, offset: number, size: number): Promise<ArrayBuffer> {
+    const staging = this.staging.take(size);
+    try {
+      const encoder = this.device.createCommandEncoder();
+      encoder.copyBufferToBuffer(at(this.buffers, buffer), offset, staging, 0, size);
+      this.device.queue.submit([encoder.finish()]);
+      await this.faults.check(staging.mapAsync(GPUMapMode.READ, 0, size));
+      const bytes = staging.getMappedRange(0, size).slice(0);
+      staging.unmap();
+      this.staging.give(staging);
+      return bytes;
+    } catch (error) {
+      staging.destroy();
+      throw error;
+    }
+  }
+
+  close(): void {
+    this.device.destroy();
+  }
+
+  private allocate(program: Program): void {
+    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    this.buffers = program.buffers.map(({ name, size }) => this.device.createBuffer({ label: name, size, usage }));
+    for (const { buffer, offset, words } of program.constants) {
+      this.write(buffer, offset, new Uint8Array(Uint32Array.from(words).buffer));
+    }
+  }
+
+  /** Makes every bind group, and returns the kernels that cannot wait for their first use. */
+  private bind(program: Program): DeviceKernel[] {
+    const kernels = program.kernels.map((kernel) => new DeviceKernel(this.device, kernel));
+    const needed = new Set<DeviceKernel>();
+    this.entries = new Map();
+    for (const [name, dispatches] of Object.entries(program.entries)) {
+      const bound = dispatches.map(({ kernel: index, buffers, x, y, rows_per_group }) => {
+        const kernel = at(kernels, index);
+        const bindings = kernel.bind(buffers.map((buffer) => at(this.buffers, buffer)));
+        return { kernel, bindings, x, y, rowsPerGroup: rows_per_group };
+      });
+      this.entries.set(name, bound);
+      if (!program.deferred.includes(name)) for (const { kernel } of bound) needed.add(kernel);
+    }
+    return [...needed];
+  }
+}

@@ -1,0 +1,57 @@
+/** The JSON form of webgguf/program.py, which says what each field means. */
+
+export interface Caps {
+  backend: string;
+  adapter: string;
+  software: boolean;
+  f16: boolean;
+  subgroup_min: number;
+  max_binding_bytes: number;
+  max_shared_bytes: number;
+}
+
+export interface Plane {
+  start: number;
+  size: number;
+  offset: number;
+}
+
+export interface Upload {
+  file_offset: number;
+  blocks: number;
+  block_bytes: number;
+  buffer: number;
+  planes: Plane[];
+}
+
+export interface Kernel {
+  name: string;
+  source: string;
+  writes: boolean[];
+}
+
+export interface Dispatch {
+  kernel: number;
+  buffers: number[];
+  x: number;
+  y: number;
+  rows_per_group: number;
+}
+
+export interface Program {
+  buffers: { name: string; size: number }[];
+  uploads: Upload[];
+  constants: { buffer: number; offset: number; words: number[] }[];
+  kernels: Kernel[];
+  entries: Record<string, Dispatch[]>;
+  deferred: string[];
+}
+
+export type Progress = (done: number, total: number) => void;
+
+/** The parts of a Program refer to each other by index. */
+export function at<T>(items: readonly T[], index: number): T {
+  const item = items[index];
+  if (item === undefined) throw new RangeError(`the Program has no item ${index} in a list of ${items.length}`);
+  return item;
+}

@@ -1,0 +1,74 @@
+import { messageOf, WebggufError } from "./errors";
+
+/** Where a model's bytes come from. */
+export interface Source {
+  readonly name: string;
+  readonly size: number;
+  /** Fills all of `into`, or rejects. The caller owns the memory, so streaming leaves no large garbage behind. */
+  readInto(offset: number, into: Uint8Array): Promise<void>;
+}
+
+export class BlobSource implements Source {
+  readonly size: number;
+
+  constructor(
+    private readonly blob: Blob,
+    readonly name = blob instanceof File ? blob.name : "the model",
+  ) {
+    this.size = blob.size;
+  }
+
+  async readInto(offset: number, into: Uint8Array): Promise<void> {
+    checkBounds(this, offset + into.length);
+    try {
+      await new StreamCursor(this.blob.slice(offset, offset + into.length).stream(), offset).readInto(offset, into);
+    } catch (cause) {
+      throw new WebggufError("Error", `cannot read ${this.name}: ${messageOf(cause)}`);
+    }
+  }
+}
+
+export function checkBounds({ name, size }: Source, end: number): void {
+  if (end > size) {
+    throw new WebggufError("FormatError", `${name} is cut short: it ends before byte ${end.toLocaleString("en")}`);
+  }
+}
+
+/** Reads forwards through a stream whose first byte is at `position` in the file. */
+export class StreamCursor {
+  private readonly reader: ReadableStreamDefaultReader<Uint8Array>;
+  private chunk: Uint8Array = new Uint8Array();
+
+  constructor(
+    stream: ReadableStream<Uint8Array>,
+    public position: number,
+  ) {
+    this.reader = stream.getReader();
+  }
+
+  async readInto(offset: number, into: Uint8Array): Promise<void> {
+    const end = offset + into.length;
+    while (this.position < end) {
+      if (this.chunk.length === 0) {
+        const { done, value } = await this.reader.read();
+        if (done) throw new Error("the data ended early");
+        this.chunk = value;
+      }
+      const skipping = this.position < offset;
+      const part = this.chunk.subarray(0, (skipping ? offset : end) - this.position);
+      if (!skipping) into.set(part, this.position - offset);
+      this.chunk = this.chunk.subarray(part.length);
+      this.position += part.length;
+    }
+  }
+
+  /** Reads on to the end, which leaves an HTTP connection fit for the next request. */
+  async finish(): Promise<void> {
+    if (this.chunk.length > 0 || !(await this.reader.read()).done)
+      throw new Error("there was more data than asked for");
+  }
+
+  close(): void {
+    this.reader.cancel().catch(() => {}); // a stream that has failed is closed already
+  }
+}

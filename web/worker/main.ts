@@ -1,0 +1,30 @@
+/** The worker's entry point: it hands each request to Python, and reports its own end. */
+
+import { requestAdapter } from "../executor/device";
+import { messageOf } from "../executor/errors";
+import type { Reply, Request } from "./protocol";
+import { bootPython } from "./python";
+
+type Receive = (call: number, method: string, json: string, data: Request["data"]) => void;
+
+function post(call: number, kind: Reply["kind"], json: string, data?: Reply["data"]): void {
+  postMessage({ call, kind, json, data } satisfies Reply, { transfer: data ? [data.buffer] : [] });
+}
+
+function die(cause: unknown): void {
+  post(0, "fatal", JSON.stringify(messageOf(cause)));
+}
+
+addEventListener("unhandledrejection", ({ reason }) => die(reason));
+
+// No event tells a page that its worker was killed, but the browser does release the worker's locks.
+navigator.locks?.request(self.name, () => new Promise(() => post(0, "alive", "null")));
+
+// The GPU driver starts in another process while Pyodide boots. Any error comes again when the device is opened.
+requestAdapter().catch(() => {});
+
+const receiver: Promise<Receive> = bootPython().then((python) => python.pyimport("webgguf.worker").serve(post));
+
+addEventListener("message", async ({ data: { call, method, json, data } }: MessageEvent<Request>) => {
+  (await receiver)(call, method, json, data);
+});
