@@ -55,7 +55,7 @@ class Methods:
     _executor: BrowserExecutor
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()  # an answer waits until the one before it has wound up
+        self._turn = asyncio.Lock()  # two answers at once would evict each other from the cache at every step
 
     # For web/client: text in, text out.
 
@@ -77,7 +77,7 @@ class Methods:
 
     async def load_program(self, call: Call, program: str) -> None:
         source = await open_source(Blob.new(to_js([call.data])))
-        await self._executor.load_json(program, source, lambda done, total: call.progress("weights", done, total))
+        await self._executor.load_json(program, source, lambda done, total: call.progress("Loading weights", done, total))
 
     def write(self, call: Call, buffer: int, offset: int) -> None:
         self._executor.write(buffer, offset, call.data.to_bytes())

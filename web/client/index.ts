@@ -17,7 +17,7 @@ export async function load(source: string | URL | Blob, options: LoadOptions = {
   const abort = () => connection.close(signal?.reason);
   signal?.addEventListener("abort", abort);
   try {
-    onProgress?.({ stage: "starting", done: 0, total: 0 });
+    onProgress?.({ stage: "Starting Python", done: 0, total: 0 });
     for await (const [kind, value] of connection.call<object>("load", { url, ...settings }, file)) {
       if (kind === "item") return new Model(connection, camelCased(value) as Info);
       onProgress?.(value as LoadProgress);

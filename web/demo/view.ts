@@ -40,7 +40,7 @@ export function showProblem(text: string | null): void {
 export function showProgress({ stage, done, total }: LoadProgress): void {
   if (total > 0) progressBar.value = done / total;
   else progressBar.removeAttribute("value");
-  status.textContent = total > 0 ? `Loading: ${stage}, ${Math.floor((100 * done) / total)}%` : `Loading: ${stage}`;
+  status.textContent = total > 0 ? `${stage}: ${Math.floor((100 * done) / total)}%` : stage;
 }
 
 export function showStatus({ backend, adapter, precision }: Info, usage?: Usage): void {

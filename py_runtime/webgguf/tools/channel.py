@@ -20,8 +20,6 @@ from webgguf.errors import DeviceError
 from webgguf.tools.chromium import Chromium
 from webgguf.tools.server import create_app, create_server, listen, origin_of
 
-CONNECT_SECONDS = 60
-
 StageProgress = Callable[[str, int, int], None]
 Reply = tuple[str, Any]  # its kind and value
 
@@ -47,7 +45,6 @@ class Channel:
             raise
         self._end_browser = weakref.finalize(self, browser.close)  # which also runs at exit
         self._loop = asyncio.new_event_loop()
-        self._loop.call_later(CONNECT_SECONDS, self._check_connected)
         threading.Thread(target=self._serve, args=[listener], daemon=True).start()
         threading.Thread(target=lambda: self._fail(browser.wait()), daemon=True).start()
 
@@ -95,10 +92,6 @@ class Channel:
     def _serve(self, listener: socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._server.serve([listener]))
-
-    def _check_connected(self) -> None:
-        if not self._connected:
-            self._fail(f"the browser did not open the page within {CONNECT_SECONDS} seconds")
 
     async def _relay(self, page: WebSocket) -> None:
         token = page.query_params.get("token", "")

@@ -11,6 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from webgguf.backends.adapters import list_adapters
 from webgguf.errors import DeviceError
 
 PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
@@ -86,8 +87,13 @@ def find_program() -> str:
     raise DeviceError("the webgpu back end needs Chromium or Chrome: put one on PATH, or set WEBGGUF_BROWSER")
 
 
+def has_gpu() -> bool:
+    """Told to use Vulkan on a machine with no GPU, Chromium retries for ever and never reaches SwiftShader."""
+    return any(not adapter.caps.software for adapter in list_adapters())
+
+
 def browser_flags() -> list[str]:
-    flags = [*FLAGS, *(LINUX_GPU_FLAGS if sys.platform == "linux" else ())]
+    flags = [*FLAGS, *(LINUX_GPU_FLAGS if sys.platform == "linux" and has_gpu() else ())]
     if os.geteuid() == 0:
         flags.append("--no-sandbox")  # Chromium refuses to start as root without it
     flags += shlex.split(os.environ.get("WEBGGUF_BROWSER_ARGS", ""))

@@ -3,17 +3,21 @@
 `default_limits` holds the device to WebGPU's default limits and no features, for tests.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Iterator
-from contextlib import aclosing, contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from webgguf.backends.wire import program_json
 from webgguf.engine import EngineLike, Info, Sampling, Step
+from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
 from webgguf.program import Caps, Executor, Program, Progress
 from webgguf.tools.channel import Channel, StageProgress
 from webgguf.tools.server import model_url
+
+START_SECONDS = 120
 
 
 async def start_remote_engine(
@@ -25,16 +29,14 @@ async def start_remote_engine(
     *,
     default_limits: bool = False,
 ) -> EngineLike:
-    with _starting(path) as channel:
-        await channel.request("open_executor", backend=backend, default_limits=default_limits)
+    async with _starting(path, backend, default_limits) as (channel, _):
         started = channel.request("start_engine", url=model_url(path), context=context, precision=precision)
         return RemoteEngine(channel, Info(**await started.result(progress)))
 
 
 async def open_remote_executor(backend: str = "webgpu", *, default_limits: bool = False) -> Executor:
-    with _starting(None) as channel:
-        caps = await channel.request("open_executor", backend=backend, default_limits=default_limits)
-        return RemoteExecutor(channel, Caps(**caps))
+    async with _starting(None, backend, default_limits) as (channel, caps):
+        return RemoteExecutor(channel, caps)
 
 
 class RemoteEngine:
@@ -85,11 +87,17 @@ class RemoteExecutor:
         self._channel.close()
 
 
-@contextmanager
-def _starting(model: Path | None) -> Iterator[Channel]:
+@asynccontextmanager
+async def _starting(model: Path | None, backend: str, default_limits: bool) -> AsyncIterator[tuple[Channel, Caps]]:
+    """Opens a browser and its device, and ends the browser if that or the block fails."""
     channel = Channel(model)
     try:
-        yield channel
+        opened = channel.request("open_executor", backend=backend, default_limits=default_limits)
+        try:
+            caps = await asyncio.wait_for(opened.result(), START_SECONDS)
+        except TimeoutError:
+            raise DeviceError(f"the browser did not open a WebGPU device within {START_SECONDS} seconds") from None
+        yield channel, Caps(**caps)
     except BaseException:
         channel.close()
         raise
