@@ -11,7 +11,8 @@ from typing import Any, cast
 from js import Blob
 from pyodide.ffi import to_js
 
-from webgguf.api import Model, aload
+from webgguf.api.loading import aload
+from webgguf.api.model import Model
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.engine import EngineLike, Sampling, start_engine
