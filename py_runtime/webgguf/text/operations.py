@@ -18,8 +18,8 @@ _WIDEST_FIELD = 999
 _NARROW_PERCENT_FIELD = re.compile(r"%[-+ #0]*\d{0,3}(\.\d{1,3})?[a-zA-Z%]")
 
 
-def _names(names: str) -> dict[str, Forecast | None]:
-    return dict.fromkeys(names.split())
+def _names(names: str, forecast: Forecast | None = None) -> dict[str, Forecast | None]:
+    return dict.fromkeys(names.split(), forecast)
 
 
 def _replace(text: Any, old: Any, new: Any, count: Any = None) -> int:
@@ -74,18 +74,24 @@ def _split(text: str, sep: str | None = None, maxsplit: int = -1) -> int:
 
 # These hand back what they were given, or a part of it, so they are free.
 FREE_FILTERS = ("count", "d", "default", "first", "last", "length")
-FILTERS = _names(
-    "abs capitalize dictsort e escape float from_json int items list lower map max min reject rejectattr reverse safe "
-    "select selectattr string title tojson truncate unique upper wordcount"
-) | {"format": _percent, "indent": _indent, "join": _join, "replace": _replace, "sort": _sort, "trim": _scan}
-METHODS = (
-    _names(
-        "capitalize copy count endswith find get index isalnum isalpha isdigit islower isspace isupper items keys "
-        "lower partition removeprefix removesuffix splitlines startswith title upper values"
-    )
-    | dict.fromkeys(("lstrip", "rfind", "rindex", "rpartition", "rstrip", "strip"), _scan)
-    | {"join": lambda glue, items: _join(items, glue), "replace": _replace, "rsplit": _split, "split": _split}
-)
+FILTERS: dict[str, Forecast | None] = {
+    **_names("abs capitalize dictsort e escape float from_json int items list lower map max min reject rejectattr"),
+    **_names("reverse safe select selectattr string title tojson truncate unique upper wordcount"),
+    "format": _percent,
+    "indent": _indent,
+    "join": _join,
+    "replace": _replace,
+    "sort": _sort,
+    "trim": _scan,
+}
+METHODS: dict[str, Forecast | None] = {
+    **_names("capitalize copy count endswith find get index isalnum isalpha isdigit islower isspace isupper items"),
+    **_names("keys lower partition removeprefix removesuffix splitlines startswith title upper values"),
+    **_names("lstrip rfind rindex rpartition rstrip strip", _scan),
+    **_names("rsplit split", _split),
+    "join": lambda glue, items: _join(items, glue),
+    "replace": _replace,
+}
 OPERATORS: dict[str, Forecast] = {
     "+": lambda left, right: 0,
     "*": _times,

@@ -19,6 +19,9 @@ from webgguf.errors import Error
 from webgguf.text.budget import ITEM_SIZE, MAX_DEPTH, Budget, printed_size
 from webgguf.text.operations import FILTERS, FREE_FILTERS, METHODS, OPERATORS, Forecast, format_forecast
 
+# Jinja adds these to every call.
+_JINJA_ARGUMENTS = ("_loop_vars", "_block_vars")
+
 
 def render(source: str, variables: dict[str, Any]) -> str:
     code = _compile(source)
@@ -55,7 +58,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # Asking for the context keeps Jinja from running these at compile time.
         self.filters["charge_whole"] = pass_context(lambda _, value: self._charge_whole(value))
         self.filters["charge_outer"] = pass_context(lambda _, value: self._charge_outer(value))
-        self.tests = {name: self._charged(test) for name, test in self.tests.items()}
+        tests: dict[str, Any] = self.tests
+        self.tests = {name: self._charged(test) for name, test in tests.items()}
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         allowed = attr in METHODS or isinstance(obj, _Namespace | LoopContext)
@@ -74,13 +78,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self._budget.spend(OPERATORS[operator](left, right))
         return self._charge_outer(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        # A macro can keep its arguments as one value. Jinja's own, such as the loop's variables, begin with `_`.
-        printed_size([args, [value for name, value in kwargs.items() if name not in _JINJA_ARGUMENTS]])
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        named = {name: value for name, value in kwargs.items() if name not in _JINJA_ARGUMENTS}
+        printed_size([args, named])  # A macro can keep its arguments as one value, so they must fit in one.
         owner = getattr(function, "__self__", None)
         if isinstance(owner, str) and (forecast := METHODS[function.__name__]):
             args = _listed(args)
-            self._budget.spend(forecast(owner, *args, **{k: kwargs[k] for k in kwargs.keys() - _JINJA_ARGUMENTS}))
+            self._budget.spend(forecast(owner, *args, **named))
         # The browser's stack is shallower than Python's limit on recursion assumes.
         self._call_depth += 1
         if self._call_depth > MAX_DEPTH:
@@ -125,9 +129,6 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             raise Error("the chat template gives tojson too wide an indent or separator")
         encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
         return "".join(map(self._charge_outer, encoder.iterencode(value)))
-
-
-_JINJA_ARGUMENTS = {"_loop_vars", "_block_vars"}
 
 
 def _listed(args: tuple[Any, ...]) -> tuple[Any, ...]:

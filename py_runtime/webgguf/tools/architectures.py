@@ -42,7 +42,9 @@ ARCHITECTURES = {
     "LlamaForCausalLM": Architecture(
         "llama", _LLAMA_LAYER, _DEFAULTS, adjacent_rope=True, rope_types=("default", "llama3")
     ),
-    "Qwen3ForCausalLM": Architecture("qwen3", _LLAMA_LAYER | _QK_NORMS, _DEFAULTS | {"head_dim": 128}),
+    "Qwen3ForCausalLM": Architecture(
+        "qwen3", _LLAMA_LAYER | _QK_NORMS, _DEFAULTS | {"head_dim": 128, "num_key_value_heads": 32}
+    ),
 }
 
 
@@ -67,7 +69,15 @@ class ModelConfig:
             method = settings["quantization_config"].get("quant_method", "an unnamed method")
             raise UnsupportedError(f"the checkpoint is already quantised with {method}; convert the original instead")
 
-    def keys(self) -> dict[str, int | float]:
+        # Worked out now, so that a bad setting is found before any weights are read.
+        self.keys = self._keys()
+        for key, value in self.keys.items():
+            if type(value) not in (int, float) or not 0 < value < 1 << 32:
+                raise ValueError(f"{key} would be {value!r}")
+        self.modules = self._modules()
+        self.rope_freqs = self._rope_freqs()
+
+    def _keys(self) -> dict[str, int | float]:
         """GGUF's keys, less the architecture's prefix."""
         settings = self.settings
         return {
@@ -85,7 +95,7 @@ class ModelConfig:
             "rope.freq_base": float(self._rope["rope_theta"]),
         }
 
-    def modules(self) -> dict[str, str]:
+    def _modules(self) -> dict[str, str]:
         """Every module that the checkpoint must hold, from its name there to GGUF's."""
         return OUTER_MODULES | {
             f"model.layers.{layer}.{theirs}": f"blk.{layer}.{ours}"
@@ -93,7 +103,7 @@ class ModelConfig:
             for theirs, ours in self.architecture.layer_modules.items()
         }
 
-    def rope_freqs(self) -> NDArray[np.float32] | None:
+    def _rope_freqs(self) -> NDArray[np.float32] | None:
         """Llama 3's divisor for each pair: 1 for those that turn often in the original context, `factor` for slow."""
         if self._rope_type != "llama3":
             return None

@@ -70,7 +70,7 @@ def read_settings(folder: Path) -> tuple[ModelConfig, dict[str, Any]]:
     """The config and GGUF's keys. It needs no weights, so a model can be refused before they are fetched."""
     try:
         config = ModelConfig(read_json(folder / CONFIG))
-        keys = {f"{config.architecture.name}.{key}": value for key, value in config.keys().items()}
+        keys = {f"{config.architecture.name}.{key}": value for key, value in config.keys.items()}
         return config, keys | vocabulary_keys(folder, config.settings)
     except KeyError as error:
         raise FormatError(f"the config or tokenizer in {folder} lacks the setting {error}") from error
@@ -81,7 +81,7 @@ def read_settings(folder: Path) -> tuple[ModelConfig, dict[str, Any]]:
 def _tensors(config: ModelConfig, stored: dict[str, StoredTensor]) -> list[_Tensor]:
     # Old checkpoints saved rope's table, which follows from the config.
     left = {name: tensor for name, tensor in stored.items() if not name.endswith(".inv_freq")}
-    modules = config.modules()
+    modules = dict(config.modules)
     if config.settings["tie_word_embeddings"] and "lm_head.weight" not in left:
         del modules["lm_head"]
     tensors = []
@@ -95,7 +95,7 @@ def _tensors(config: ModelConfig, stored: dict[str, StoredTensor]) -> list[_Tens
                 tensors.append(_Tensor(f"{ours}.{part}", tensor.shape, load))
     if left:
         raise UnsupportedError(f"the checkpoint has a tensor that {config.architecture.name} does not: {min(left)}")
-    if (freqs := config.rope_freqs()) is not None:
+    if (freqs := config.rope_freqs) is not None:
         tensors.append(_Tensor("rope_freqs.weight", freqs.shape, freqs.copy))
     return tensors
 

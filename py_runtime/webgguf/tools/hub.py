@@ -10,11 +10,11 @@ from urllib.parse import unquote
 
 from huggingface_hub import constants, hf_hub_download, model_info
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
-from tqdm import tqdm
+from huggingface_hub.utils.tqdm import tqdm
 
 from webgguf.errors import Error, FormatError, UnsupportedError
+from webgguf.models import ARCHITECTURES
 from webgguf.tools import cache
-from webgguf.tools.architectures import ARCHITECTURES
 from webgguf.tools.checkpoint import CONFIG, SMALL_FILES, weight_files
 from webgguf.tools.convert import DEFAULT_TYPE, checked_type, convert, read_settings
 from webgguf.tools.progress import Progress, no_progress
@@ -74,9 +74,8 @@ def _choose(files: list[str], tag: str | None) -> str | None:
 
 
 def _check_architecture(name: str, architecture: str | None) -> None:
-    supported = [known.name for known in ARCHITECTURES.values()]
-    if architecture and architecture not in supported:
-        raise UnsupportedError(f"{name} has the architecture {architecture!r}; supported: {', '.join(supported)}")
+    if architecture and architecture not in ARCHITECTURES:
+        raise UnsupportedError(f"{name} has the architecture {architecture!r}; supported: {', '.join(ARCHITECTURES)}")
 
 
 class _Repo:
@@ -114,11 +113,17 @@ class _Repo:
         return folder
 
     def _fetch(self, file: str, progress: Progress) -> Path:
-        class Bar(tqdm):  # type: ignore[type-arg]
+        class Bar(tqdm):
             """huggingface_hub reports progress only to a tqdm. This one draws nothing, and passes it on."""
 
             def __init__(self, **options: Any) -> None:
-                super().__init__(**options | {"file": io.StringIO(), "disable": False})
+                super().__init__(**options | {"file": io.StringIO(), "disable": False})  # type: ignore[no-untyped-call]
+
+            def update_transfer(self, count: int) -> None:
+                """Without this, a Xet download makes a second bar, for its bytes on the wire."""
+
+            def set_transfer_postfix_str(self, postfix: str, refresh: bool = False) -> None:
+                """The rest of that protocol."""
 
             def display(self, *args: Any, **kwargs: Any) -> bool:
                 progress(f"Downloading {file}", int(self.n), int(self.total or 0))

@@ -17,7 +17,7 @@ def vocabulary_keys(folder: Path, config: Json) -> dict[str, Any]:
     settings = read_json(folder / "special_tokens_map.json", required=False)
     settings |= read_json(folder / "tokenizer_config.json", required=False)
     pre = _pretokenizer_name(tokenizer)
-    tokens, types = _tokens(tokenizer, config["vocab_size"])
+    tokens, types = _tokens(tokenizer, settings, config["vocab_size"])
     special_ids = _special_ids(tokens, settings, config, read_json(folder / "generation_config.json", required=False))
     keys = {
         "model": "gpt2",
@@ -73,10 +73,12 @@ def _normalizes_to_nfc(tokenizer: Json) -> bool:
     return bool(kinds)
 
 
-def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
+def _tokens(tokenizer: Json, settings: Json, size: int) -> tuple[list[str], list[int]]:
     """Spellings and types by id. An embedding table often has rows to spare, which become unused tokens."""
     known = {token: (text, TokenType.NORMAL) for text, token in tokenizer["model"]["vocab"].items()}
-    for added in tokenizer.get("added_tokens", []):
+    # Either file may list an added token that the other lacks.
+    configured = [added | {"id": int(token)} for token, added in settings.get("added_tokens_decoder", {}).items()]
+    for added in [*tokenizer.get("added_tokens", []), *configured]:
         known[added["id"]] = added["content"], TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
     if max(known) >= size:
         raise FormatError(f"the tokenizer has ids up to {max(known)}, but the model's vocabulary has only {size}")
@@ -87,7 +89,8 @@ def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
 def _special_ids(tokens: list[str], settings: Json, config: Json, generation: Json) -> dict[str, int]:
     def listed(source: Json, role: str) -> list[int]:
         value = source.get(f"{role}_token_id")
-        return [token for token in (value if isinstance(value, list) else [value]) if token in range(len(tokens))]
+        values = value if isinstance(value, list) else [value]
+        return [token for token in values if isinstance(token, int) and 0 <= token < len(tokens)]
 
     ids = {}
     for role, name in _ROLES.items():
