@@ -1,0 +1,175 @@
+import json
+import subprocess
+from dataclasses import replace
+
+import gguf
+import pytest
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers.pre_tokenizers import Sequence, Split
+from webgguf.errors import Error
+from webgguf.text.bpe import merge
+from webgguf.text.patterns import PRETOKENIZERS
+from webgguf.text.split import Splitter
+from webgguf.text.stream import TextStream
+from webgguf.text.tokenizer import Tokenizer
+
+from tests.support.gguf_bytes import header_of
+from tests.support.tiny import tiny_gguf
+
+CASES = ["a\n\nb", "a    b  ", "1234567", "DON'T don't", "one\r\ntwo\r\n", "🦙 日本語", "x<|im_end|> y", "\t e\u0301 ½"]
+FRAGMENTS = [*CASES, *" \t\n\r'/!$aAsS7ſǅʰ\x04\x1c\x85\xa0\u2028\u3000\u200b\u3099\u30fb\u4e00\ue001カ", "'LL", "<|im_"]
+# Unassigned characters are left out, since Python and `tokenizers` know different versions of Unicode.
+TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.characters(exclude_categories=["Cs", "Cn"]), max_size=24).map("".join)
+
+
+@pytest.fixture(scope="module")
+def header(smollm):
+    return header_of(smollm("Q8_0"))
+
+
+@pytest.fixture(scope="module")
+def tokenizer(header):
+    return Tokenizer.from_header(header)
+
+
+@pytest.fixture(scope="module")
+def oracle(smollm_folder):
+    return tokenizers.Tokenizer.from_file(str(smollm_folder / "tokenizer.json"))
+
+
+def variant(header, **keys):
+    changes = {f"tokenizer.ggml.{name}": value for name, value in keys.items()}
+    return Tokenizer.from_header(replace(header, metadata=header.metadata | changes))
+
+
+@settings(max_examples=300)
+@given(TEXTS, st.booleans())
+def test_agrees_with_tokenizers(tokenizer, oracle, text, special):
+    oracle.encode_special_tokens = not special
+    ids = oracle.encode(text).ids
+    assert tokenizer.encode(text, special=special) == ids
+    assert tokenizer.decode(ids, special=special) == oracle.decode(ids, skip_special_tokens=not special)
+
+
+@pytest.mark.parametrize("name", {row.patterns: name for name, row in PRETOKENIZERS.items()}.values())
+def test_patterns_split_as_oniguruma_does(name):
+    patterns = PRETOKENIZERS[name].patterns
+    ours, theirs = Splitter(patterns), Sequence([Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns])
+
+    @given(TEXTS)
+    def check(text):
+        assert ours.split(text) == [piece for piece, _ in theirs.pre_tokenize_str(text)]
+
+    check()
+
+
+@pytest.mark.parametrize("pre", ["smollm", "llama-bpe", "dbrx", "qwen2", "qwen35", "gpt-4o", "deepseek-v3"])
+def test_agrees_with_llama_cpp(header, smollm, llama_tool, tmp_path, pre):
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    for name in "tokens", "token_type", "merges":
+        writer.add_array(f"tokenizer.ggml.{name}", header.get(f"tokenizer.ggml.{name}", list))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    path = smollm("Q8_0") if pre == "smollm" else writer.path
+    text = " ".join(CASES) + " camelCase HTTPServer a/b.py(x)!\n\n  def f_1():\n\treturn 'we'LL' ...\n/usr"
+    command = [llama_tool("llama-tokenize"), "-m", path, "--stdin", "--ids", "--no-escape", "--no-bos", "--log-disable"]
+    expected = json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
+    assert Tokenizer.from_header(header_of(path)).encode(text, special=True) == expected
+
+
+def test_the_published_gpt2_cases(shared_dir):
+    path = shared_dir / "cases/vocab/gpt-2.gguf"
+    tokenizer = Tokenizer.from_header(header_of(path))
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    assert [tokenizer.encode(text) for text in texts] == expected
+    assert [tokenizer.decode(ids) for ids in expected] == texts
+
+
+def test_qwen_text_is_normalised(tmp_path):
+    ours = Tokenizer.from_header(header_of(tiny_gguf(tmp_path, "qwen3")))
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert [ours.encode(text, special=True) for text in CASES] == [theirs.encode(text).ids for text in CASES]
+
+
+@pytest.mark.parametrize("text", ["thequickfox" * 18_200, " " * 200_000], ids=["letters", "spaces"])
+def test_one_huge_piece(tokenizer, oracle, text):
+    assert tokenizer.encode(text) == oracle.encode(text).ids
+
+
+def test_merging_looks_at_each_pair_a_bounded_number_of_times():
+    asked = []
+    assert merge(["a"] * 4096, lambda left, right: asked.append(left) or len(left + right)) == ["a" * 4096]
+    assert len(asked) <= 3 * 4096
+
+
+def test_bos_and_end_tokens(header, tokenizer):
+    assert (len(tokenizer), tokenizer.bos_id, tokenizer.eos_id, tokenizer.add_bos) == (49152, 1, 2, False)
+    assert tokenizer.end_ids == {0, 2}
+    assert tokenizer.token_bytes(2) == b""
+    assert tokenizer.encode("<|im_start|>a", special=True, bos=True) == [1, *tokenizer.encode("a")]
+    assert tokenizer.encode("", bos=True) == [1]
+
+
+def test_user_defined_tokens_always_match_unless_they_end_a_turn(header, tokenizer):
+    ours = variant(header, token_type=[4] * 17 + header.get("tokenizer.ggml.token_type", list)[17:])
+    assert ours.encode("<empty_output>") == [16]
+    assert ours.decode([16]) == "<empty_output>"
+    assert ours.encode("<|im_end|>") == tokenizer.encode("<|im_end|>")
+
+
+def test_odd_input(tokenizer):
+    assert tokenizer.decode(tokenizer.encode("a\ud83db")) == "a\ufffdb"
+    for token in -1, len(tokenizer):
+        with pytest.raises(Error, match="outside the vocabulary"):
+            tokenizer.decode([token])
+    with pytest.raises(Error, match="must be a string"):
+        tokenizer.encode(b"bytes")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"model": "bert"}, "tokenizer model 'bert'"),
+        ({"pre": "novel"}, "pre-tokenizer 'novel'"),
+        ({"token_type": [1]}, "1 token types"),
+        ({"merges": [1]}, "merges should hold str"),
+        ({"eos_token_id": 50_000}, "eos_token_id is 50000"),
+    ],
+)
+def test_a_bad_vocabulary_is_named(header, keys, cause):
+    with pytest.raises(Error, match=cause):
+        variant(header, **keys)
+
+
+def streamed(tokenizer, ids, stop=()):
+    stream = TextStream(tokenizer, stop)
+    return [*map(stream.push, ids), stream.flush()], stream.stopped
+
+
+def test_a_stream_gives_whole_characters(tokenizer):
+    ids = tokenizer.encode("🦙 a 🦙")
+    pieces, _ = streamed(tokenizer, ids)
+    assert pieces[0] == ""
+    assert "".join(pieces) == "🦙 a 🦙"
+    assert "".join(streamed(tokenizer, ids[:-1])[0]) == "🦙 a "
+
+
+@given(st.text("ab 🦙", max_size=20), st.text("ab 🦙", min_size=1, max_size=4))
+def test_a_stream_ends_just_before_a_stop_string(tokenizer, text, stop):
+    pieces, stopped = streamed(tokenizer, tokenizer.encode(text), ["never", stop])
+    assert ("".join(pieces), stopped) == (text.partition(stop)[0], stop in text)
+
+
+def test_a_stream_holds_only_what_may_become_a_stop(tokenizer):
+    assert streamed(tokenizer, tokenizer.encode("one two three"), ["two four"]) == (
+        ["one", " ", "two three", ""],
+        False,
+    )
+    with pytest.raises(Error, match="not empty"):
+        TextStream(tokenizer, [""])
