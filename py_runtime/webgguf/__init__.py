@@ -1,0 +1,21 @@
+"""A browser-first runtime for GGUF language models."""
+
+from webgguf.api.loading import aload, load, load_tokenizer
+from webgguf.api.model import Model, Piece, Usage
+from webgguf.errors import ContextError, DeviceError, Error, FormatError, UnsupportedError
+from webgguf.text.template import render_chat
+
+__all__ = [
+    "ContextError",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "Model",
+    "Piece",
+    "UnsupportedError",
+    "Usage",
+    "aload",
+    "load",
+    "load_tokenizer",
+    "render_chat",
+]

@@ -1,0 +1,120 @@
+"""Opens a source, picks a back end and starts a model."""
+
+import asyncio
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from webgguf.api import runner
+from webgguf.api.model import Model
+from webgguf.api.options import checked
+from webgguf.engine import EngineLike, start_engine
+from webgguf.engine.start import trained_context
+from webgguf.errors import Error
+from webgguf.gguf.header import read_header
+from webgguf.gguf.source import FileSource, Source
+from webgguf.models import check_model
+from webgguf.text.prompt import ChatFormat
+from webgguf.text.tokenizer import Tokenizer
+
+BACKENDS = ("auto", "webgpu", "vulkan", "metal", "d3d12", "numpy")
+PRECISIONS = ("auto", "f16", "f32")
+MAX_CONTEXT = 1 << 21
+
+Location = str | os.PathLike[str]
+Progress = Callable[[str, int, int], None]  # a stage's name, bytes done, bytes in all
+
+
+def load(
+    source: Location,
+    backend: str = "auto",
+    context: int | None = None,
+    precision: str = "auto",
+    *,
+    device: int | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less."""
+    _check_settings(backend, context, precision, device)
+    if not runner.IN_BROWSER:
+        source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
+    return runner.wait(_load(source, backend, context, precision, device, progress))
+
+
+async def aload(
+    source: Location,
+    backend: str = "auto",
+    context: int | None = None,
+    precision: str = "auto",
+    *,
+    device: int | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    _check_settings(backend, context, precision, device)
+    if not runner.IN_BROWSER:
+        source = await asyncio.to_thread(_local_path, source, progress)
+    return await runner.await_(_load(source, backend, context, precision, device, progress))
+
+
+def load_tokenizer(source: Location) -> Tokenizer:
+    """Reads no weights, so a vocabulary-only GGUF works."""
+    location = source if runner.IN_BROWSER else _local_path(source, None)
+
+    async def read() -> Tokenizer:
+        return Tokenizer.from_header(await read_header(await _open(location)))
+
+    return runner.wait(read())
+
+
+def _check_settings(backend: str, context: int | None, precision: str, device: int | None) -> None:
+    for name, value, known in (("back end", backend, BACKENDS), ("precision", precision, PRECISIONS)):
+        if value not in known:
+            raise Error(f"unknown {name} {value!r}; choose from {', '.join(known)}")
+    if context is not None:
+        checked("context", context, 2, MAX_CONTEXT, whole=True)
+    if device is not None and (backend == "webgpu" or runner.IN_BROWSER):
+        raise Error("a browser chooses its own adapter, so the webgpu back end takes no device")
+
+
+def _local_path(source: Location, progress: Progress | None) -> Path:
+    from webgguf.tools.fetch import resolve
+
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"a model is named by a path, a URL or a Hub name, not by {type(source).__name__}")
+    return resolve(source, progress)
+
+
+async def _open(location: Location) -> Source:
+    if runner.IN_BROWSER:
+        from webgguf.backends.browser import open_source
+
+        return await open_source(location)
+    return FileSource(Path(location))
+
+
+async def _load(
+    location: Location, backend: str, context: int | None, precision: str, device: int | None, progress: Progress | None
+) -> Model:
+    source = await _open(location)
+    header = await read_header(source)
+    check_model(header)
+    tokenizer = Tokenizer.from_header(header)
+    chat_format = ChatFormat.from_header(header, tokenizer)
+    if context and context > (trained := trained_context(header) or context):
+        warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
+
+    engine: EngineLike
+    if runner.IN_BROWSER:
+        from webgguf.backends import browser
+
+        engine = await start_engine(header, source, await browser.open_executor(backend), context, precision, progress)
+    elif backend == "webgpu":
+        from webgguf.tools.headless import start_remote_engine
+
+        engine = await start_remote_engine(Path(location), backend, context, precision, progress)
+    else:
+        from webgguf.backends import native
+
+        engine = await start_engine(header, source, native.open_executor(backend, device), context, precision, progress)
+    return Model(engine, tokenizer, chat_format)

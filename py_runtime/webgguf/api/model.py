@@ -1,0 +1,185 @@
+"""A loaded model: text in, pieces of text out."""
+
+import time
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from webgguf.api import runner
+from webgguf.api.options import Options, Request, checked, make_request
+from webgguf.engine import EngineLike
+from webgguf.errors import ContextError, Error
+from webgguf.text.prompt import ChatFormat
+from webgguf.text.stream import TextStream
+from webgguf.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Messages = Sequence[Mapping[str, Any]]
+ANSWER_SHARE = 4  # truncation keeps a quarter of the context for the answer
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    prefill_s: float  # until the first token
+    decode_s: float  # from the first token to the last
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some whole text, and the tokens made since the last piece. Only the last piece has the other fields."""
+
+    text: str
+    tokens: list[int]
+    finish_reason: str | None = None  # "stop" or "length"
+    usage: Usage | None = None
+    notice: str | None = None  # something to tell the user: the context filled, or old turns were left out
+
+
+class Model:
+    """Made by `load`. To cancel an answer, stop iterating."""
+
+    def __init__(self, engine: EngineLike, tokenizer: Tokenizer, chat_format: ChatFormat) -> None:
+        self._engine = engine
+        self._chat_format = chat_format
+        self._closed = False
+        self.tokenizer = tokenizer
+        self.info = engine.info
+
+    def chat(
+        self,
+        messages: Messages,
+        *,
+        truncate: bool = False,
+        variables: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[Piece, None, None]:
+        """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template."""
+        return runner.iterate(self._chat(messages, truncate, variables or {}, make_request(options)))
+
+    def achat(
+        self,
+        messages: Messages,
+        *,
+        truncate: bool = False,
+        variables: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> AsyncGenerator[Piece, None]:
+        return runner.aiterate(self._chat(messages, truncate, variables or {}, make_request(options)))
+
+    def complete(self, prompt: str, **options: Unpack[Options]) -> Generator[Piece, None, None]:
+        """Continues raw text, in which the spellings of control tokens are parsed."""
+        return runner.iterate(self._complete(prompt, make_request(options)))
+
+    def acomplete(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
+        return runner.aiterate(self._complete(prompt, make_request(options)))
+
+    def logits(self, ids: Iterable[int]) -> "NDArray[np.float32]":
+        """One row for each id, from an empty context."""
+        return runner.wait(self._logits(ids))
+
+    async def alogits(self, ids: Iterable[int]) -> "NDArray[np.float32]":
+        return await runner.await_(self._logits(ids))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            runner.call(self._engine.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _open_engine(self) -> EngineLike:
+        if self._closed:
+            raise Error("the model is closed")
+        return self._engine
+
+    def _chat(
+        self, messages: Messages, truncate: bool, variables: Mapping[str, Any], request: Request
+    ) -> AsyncGenerator[Piece, None]:
+        prompt = self._chat_format.encode(messages, **variables)
+        room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
+        if not truncate or len(prompt) <= room:
+            return self._answer(self._fitting(prompt), request)
+
+        # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.
+        turns = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        notice = None
+
+        def from_turn(turn: int) -> list[int]:
+            return self._chat_format.encode([*messages[: turns[0]], *messages[turn:]], **variables)
+
+        if len(turns) > 1:
+            kept = turns[bisect_left(turns, True, 1, len(turns) - 1, key=lambda turn: len(from_turn(turn)) <= room)]
+            prompt, dropped = from_turn(kept), kept - turns[0]
+            notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
+        return self._answer(self._fitting(prompt), request, notice)
+
+    def _complete(self, prompt: str, request: Request) -> AsyncGenerator[Piece, None]:
+        ids = self.tokenizer.encode(prompt, special=True, bos=self.tokenizer.add_bos)
+        return self._answer(self._fitting(ids), request)
+
+    def _fitting(self, prompt: list[int]) -> list[int]:
+        if not prompt:
+            raise Error("the prompt is empty")
+        if len(prompt) >= self.info.context:
+            raise ContextError(
+                f"the prompt has {len(prompt):,} tokens, which leaves no room in a context of {self.info.context:,}; "
+                "shorten it, or load the model with a larger context"
+            )
+        return prompt
+
+    async def _answer(
+        self, prompt: list[int], request: Request, notice: str | None = None
+    ) -> AsyncGenerator[Piece, None]:
+        stream = TextStream(self.tokenizer, request.stop)
+        started = first = latest = time.perf_counter()
+        made, cached, stopped = 0, 0, False
+        text, unsent = "", []
+        async with aclosing(self._open_engine.generate(prompt, request.max_tokens, request.sampling)) as steps:
+            async for step in steps:
+                latest = time.perf_counter()
+                first, cached = first if made else latest, step.cached
+                for token in step.tokens:
+                    if stopped := token in self.tokenizer.end_ids:
+                        break
+                    made += 1
+                    unsent.append(token)
+                    text = stream.push(token)
+                    if stopped := stream.stopped:
+                        break
+                    if text:
+                        yield Piece(text, unsent)
+                        text, unsent = "", []
+                if stopped:
+                    break
+        if not stopped and made < request.max_tokens:
+            full = f"The answer was cut off: the context of {self.info.context:,} tokens is full."
+            notice = f"{notice} {full}" if notice else full
+        usage = Usage(len(prompt), cached, made, first - started, latest - first)
+        yield Piece(text + stream.flush(), unsent, "stop" if stopped else "length", usage, notice)
+
+    async def _logits(self, ids: Iterable[int], stepwise: bool = False) -> "NDArray[np.float32]":
+        import numpy as np
+
+        tokens = [checked("a token id", token, 0, self.info.vocabulary - 1, whole=True) for token in ids]
+        if len(tokens) > self.info.context:
+            raise ContextError(f"{len(tokens):,} tokens do not fit a context of {self.info.context:,}")
+        result = np.empty((len(tokens), self.info.vocabulary), np.float32)
+        done = 0
+        async for data in self._open_engine.logits(tokens, stepwise):
+            rows = np.frombuffer(data, np.float32).reshape(-1, self.info.vocabulary)
+            result[done : done + len(rows)] = rows
+            done += len(rows)
+        return result

@@ -1,0 +1,72 @@
+"""Where a model's coroutines run, so that the sync and async APIs share one path.
+
+In CPython they run on one background event loop, which leaves the caller's own loop, if any, free. Pyodide has no
+threads, so there they run on the page's loop.
+"""
+
+import asyncio
+import sys
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+IN_BROWSER = sys.platform == "emscripten"
+
+
+@cache
+def _background() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="webgguf", daemon=True).start()
+    return loop
+
+
+def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _background())
+
+
+def wait(work: Coroutine[Any, Any, T]) -> T:
+    if IN_BROWSER:
+        from pyodide.ffi import run_sync
+
+        result: T = run_sync(work)
+        return result
+    future = _start(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
+async def await_(work: Coroutine[Any, Any, T]) -> T:
+    return await (work if IN_BROWSER else asyncio.wrap_future(_start(work)))
+
+
+def call(function: Callable[[], None]) -> None:
+    async def work() -> None:
+        function()
+
+    if IN_BROWSER:
+        function()
+    else:
+        wait(work())
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    # An abandoned `items` is closed by the loop that ran it, when it is collected.
+    while step := wait(_next(items)):
+        yield step[0]
+
+
+async def aiterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+    while step := await await_(_next(items)):
+        yield step[0]
+
+
+async def _next(items: AsyncGenerator[T, None]) -> list[T]:
+    with suppress(StopAsyncIteration):
+        return [await anext(items)]
+    return []

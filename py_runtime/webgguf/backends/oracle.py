@@ -1,0 +1,75 @@
+"""The `numpy` back end: runs a Program's calls with the reference ops, on weights that the `gguf` package decodes."""
+
+import asyncio
+from collections.abc import Awaitable
+
+import gguf
+import ml_dtypes
+import numpy as np
+
+from webgguf.backends.reference import OPS, Array
+from webgguf.backends.upload import stream_weights
+from webgguf.errors import DeviceError
+from webgguf.gguf.formats import FORMATS
+from webgguf.gguf.source import Source
+from webgguf.program import Call, Caps, Operand, Program, Progress
+
+DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i32": np.int32, "i64": np.int64}
+DECODED_BUDGET = 2 << 30  # bytes of f32 weights kept between steps; the rest is decoded at each use
+
+
+class NumpyExecutor:
+    caps = Caps("numpy", "CPU", language="numpy", software=True, f16=True, max_binding_bytes=1 << 40)
+
+    def __init__(self) -> None:
+        self.close()
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        self.close()
+        self._program = program
+        try:
+            self._buffers = [np.zeros(buffer.size, np.uint8) for buffer in program.buffers]
+        except MemoryError as error:
+            raise DeviceError(f"out of memory: {error}; try a shorter context") from error
+        async for _ in stream_weights(program, source, self.write, progress):
+            pass
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self._buffers[buffer][offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        with np.errstate(all="ignore"):
+            for call in self._program.entries[entry] * repeat:
+                assert isinstance(call, Call)
+                arrays = {name: self._array(operand, rows) for name, operand in call.operands.items()}
+                OPS[call.op](**arrays, **call.attrs)
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        result: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        # Settling it later gives the loop a turn, so that a cancel gets through.
+        data = self._buffers[buffer][offset : offset + size].tobytes()
+        result.get_loop().call_soon(lambda: result.cancelled() or result.set_result(data))
+        return result
+
+    def close(self) -> None:
+        self._program = Program()
+        self._buffers: list[Array] = []
+        self._decoded: dict[int, Array] = {}
+
+    def _array(self, operand: Operand, rows: int) -> Array:
+        if self._program.buffers[operand.buffer].role == "weights":
+            return self._weights(operand)
+        dtype = np.dtype(DTYPES[operand.dtype])
+        shape = [rows if axis == operand.row_axis else size for axis, size in enumerate(operand.shape)]
+        strides = [stride * dtype.itemsize for stride in operand.strides]
+        return np.ndarray(shape, dtype, self._buffers[operand.buffer], operand.offset * dtype.itemsize, strides)
+
+    def _weights(self, operand: Operand) -> Array:
+        if operand.buffer in self._decoded:
+            return self._decoded[operand.buffer]
+        form = FORMATS[operand.dtype]
+        stored = self._buffers[operand.buffer][: form.bytes_for(int(np.prod(operand.shape)))]
+        weights = gguf.dequantize(stored.reshape(*operand.shape[:-1], -1), gguf.GGMLQuantizationType(form.ggml_id))
+        if weights.nbytes + sum(kept.nbytes for kept in self._decoded.values()) <= DECODED_BUDGET:
+            self._decoded[operand.buffer] = weights
+        return weights

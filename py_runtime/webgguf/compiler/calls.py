@@ -1,0 +1,17 @@
+"""Lowers nodes to calls of ops, for executors that run ops themselves."""
+
+from webgguf.compiler.memory import Memory, Rows
+from webgguf.graph.ir import Node, Value
+from webgguf.program import Call, Dispatch, Operand
+
+
+def lower_to_calls(nodes: list[Node], memory: Memory) -> list[Dispatch | Call]:
+    def operand(value: Value) -> Operand:
+        tensor = value.tensor
+        buffer = memory.pack((Rows.all_of(tensor),)).buffer if tensor.role == "weights" else memory.buffer(tensor)
+        return Operand(buffer, tensor.dtype, value.shape, value.strides, value.offset, value.row_axis)
+
+    return [
+        Call(node.op, {name: operand(value) for name, value in node.operands.items()}, node.attrs)
+        for node in memory.walk(nodes)
+    ]

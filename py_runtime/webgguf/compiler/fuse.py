@@ -1,0 +1,147 @@
+"""Rewrites a graph's nodes into fewer, larger ones, and drops those that nothing needs.
+
+`project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to three parts, each with
+`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `gated`, two parts make one result, `silu(y0) * y1`.
+With `residual`, that is added to the one result.
+
+`rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
+that put `k` in `keys` and `v` in `values`.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from webgguf.graph.ir import Node, Tensor, Value
+
+MAX_PARTS = 3
+
+
+class Rewriter:
+    """One pass over the nodes. A rule edits the node that it is shown, and may absorb earlier ones into it."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.readers = Counter(value.tensor for node in nodes for value in node.inputs.values())
+        self.writers: dict[Tensor, Node] = {}
+        self.kept: dict[Node, None] = {}
+
+    def private_source(self, value: Value, op: str) -> Node | None:
+        """The `op` node that computes `value`, if only one node reads it."""
+        node = self.writers.get(value.tensor)
+        private = value.tensor.role == "scratch" and self.readers[value.tensor] == 1
+        return node if private and node and node.op == op else None
+
+    def absorb(self, *nodes: Node) -> None:
+        for node in nodes:
+            del self.kept[node]
+
+
+def rewrite(nodes: list[Node], rule: Callable[[Rewriter, Node], None]) -> list[Node]:
+    rewriter = Rewriter(nodes)
+    for node in nodes:
+        rewriter.kept[node] = None
+        rule(rewriter, node)
+        if node in rewriter.kept:
+            rewriter.writers.update((value.tensor, node) for value in node.outputs.values())
+    return list(rewriter.kept)
+
+
+def part_count(node: Node) -> int:
+    return sum(f"weight{part}" in node.inputs for part in range(MAX_PARTS))
+
+
+def as_projection(node: Node) -> Node:
+    """A copy of the node, with a matmul spelled as a `project` of one part."""
+    if node.op == "matmul":
+        return Node("project", {"x": node.inputs["x"], "weight0": node.inputs["weight"]}, {"y0": node.outputs["y"]})
+    return Node(node.op, dict(node.inputs), dict(node.outputs), dict(node.attrs))
+
+
+def fuse_add(graph: Rewriter, node: Node) -> None:
+    """A bias or the residual stream joins the product that it is added to."""
+    if node.op != "map" or node.attrs["function"] != "add":
+        return
+    a, b = node.inputs["a"], node.inputs["b"]
+    name, product, addend = ("bias0", a, b) if b.tensor.role == "weights" else ("residual", b, a)
+    source = graph.private_source(product, "project")
+    if source and not {name, "residual"} & source.inputs.keys():
+        graph.absorb(source)
+        node.op, node.attrs = "project", {}
+        node.inputs, node.outputs = source.inputs | {name: addend}, {"y0": node.outputs["y"]}
+
+
+def fuse_siblings(graph: Rewriter, node: Node) -> None:
+    """Neighbouring products of one input become parts of one node."""
+    if node.op != "project" or len(graph.kept) < 2:
+        return
+    recent = reversed(graph.kept)
+    _, before = next(recent), next(recent)
+    if before.op != "project" or before.inputs["x"] != node.inputs["x"] or "residual" in before.inputs | node.inputs:
+        return
+    if (part := part_count(before)) < MAX_PARTS:
+        graph.absorb(node)
+        before.inputs |= {f"{name[:-1]}{part}": value for name, value in node.inputs.items() if name != "x"}
+        before.outputs[f"y{part}"] = node.outputs["y0"]
+
+
+def fuse_gate(graph: Rewriter, node: Node) -> None:
+    if node.op != "map" or node.attrs["function"] != "silu_mul":
+        return
+    gate, up = node.inputs["a"], node.inputs["b"]
+    source = graph.private_source(gate, "project")
+    if source and source is graph.private_source(up, "project") and source.outputs == {"y0": gate, "y1": up}:
+        graph.absorb(source)
+        node.op, node.inputs, node.outputs = "project", source.inputs, {"y0": node.outputs["y"]}
+        node.attrs = {"gated": True}
+
+
+def absorb_norm(graph: Rewriter, node: Node, operand: str, name: str, width: int) -> None:
+    norm = graph.private_source(node.inputs[operand], "norm")
+    if norm and norm.inputs["weight"].width == width:
+        epsilon = norm.attrs["epsilon"]
+        if node.attrs.setdefault("epsilon", epsilon) == epsilon:
+            graph.absorb(norm)
+            node.inputs |= {operand: norm.inputs["x"], name: norm.inputs["weight"]}
+
+
+def fuse_norm(graph: Rewriter, node: Node) -> None:
+    if node.op == "project":
+        absorb_norm(graph, node, "x", "norm", node.inputs["x"].width)
+
+
+def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
+    """Everything between the QKV product and attention becomes one node, in the place of the last cache write."""
+    if node.op != "attention":
+        return
+    keys, values = node.inputs["keys"], node.inputs["values"]
+    write_k, write_v = graph.writers.get(keys.tensor), graph.writers.get(values.tensor)
+    if not (write_k and write_v and write_k.op == write_v.op == "set_rows"):
+        return
+    rope_q = graph.private_source(node.inputs["q"], "rope")
+    rope_k = graph.private_source(write_k.inputs["source"], "rope")
+    if not (rope_q and rope_k) or rope_q.attrs != rope_k.attrs:
+        return
+    graph.absorb(rope_q, rope_k, write_k)
+    v = write_v.inputs["source"].tensor.whole(row_axis=0)
+    write_v.op, write_v.attrs = "rope_store", rope_q.attrs
+    write_v.inputs = rope_q.inputs | {"k": rope_k.inputs["x"], "v": v}
+    write_v.outputs = rope_q.outputs | {"keys": keys, "values": values}
+    for operand in ("x", "k"):
+        absorb_norm(graph, write_v, operand, f"{operand}_norm", keys.width)
+
+
+def fuse(nodes: list[Node]) -> list[Node]:
+    nodes = [as_projection(node) for node in nodes]
+    for rule in (fuse_add, fuse_siblings, fuse_gate, fuse_norm, fuse_cache_writes):
+        nodes = rewrite(nodes, rule)
+    return nodes
+
+
+def prune(nodes: list[Node]) -> list[Node]:
+    """Keeps what changes state, and what that reads."""
+    needed: set[Tensor] = set()
+    kept = []
+    for node in reversed(nodes):
+        if any(value.tensor.role == "state" or value.tensor in needed for value in node.outputs.values()):
+            kept.append(node)
+            needed.update(value.tensor for value in node.inputs.values())
+    return kept[::-1]

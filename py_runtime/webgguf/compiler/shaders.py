@@ -1,0 +1,60 @@
+"""Renders shader templates into a Program's kernels, each distinct variant once."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from webgguf.errors import UnsupportedError
+from webgguf.program import Caps, Dispatch, Kernel, Program
+
+MAX_GROUPS = 65535  # along one axis of a dispatch
+STORAGE = re.compile(r"^var<storage, (read|read_write)> (\w+):", re.MULTILINE)
+PACKAGE = Path(__file__).parent.parent
+
+
+@cache
+def templates() -> jinja2.Environment:
+    folders = [PACKAGE / "shaders", PACKAGE.parent.parent / "shaders"]  # in a wheel, and in a checkout
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folders),
+        line_statement_prefix="#",
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        keep_trailing_newline=True,
+    )
+
+
+class Shaders:
+    def __init__(self, program: Program, caps: Caps) -> None:
+        self.program = program
+        self.caps = caps
+        self._variants: dict[str, tuple[int, list[str]]] = {}
+
+    def dispatch(self, name: str, buffers: dict[str, int], grid: tuple[int, int, int], **params: Any) -> Dispatch:
+        """`buffers` are named as in the shader, and `grid` is (x, y, rows a workgroup)."""
+        if max(grid[:2]) > MAX_GROUPS:
+            raise UnsupportedError(f"a tensor is too large for the {name} kernel: it needs a grid of {grid[:2]}")
+        key = repr((name, params))
+        if key not in self._variants:
+            self._variants[key] = self._render(name, params)
+        kernel, bindings = self._variants[key]
+        return Dispatch(kernel, tuple(buffers[binding] for binding in bindings), *grid)
+
+    def _render(self, name: str, params: dict[str, Any]) -> tuple[int, list[str]]:
+        """Numbers the bindings in the order declared, and enables just the features that the code uses."""
+        source = templates().get_template(f"{name}.wgsl").render(params, caps=self.caps)
+        source = re.sub(r"[ \t]*//.*", "", source)
+        declared = STORAGE.findall(source)
+        numbers = iter(range(len(declared)))
+        source = STORAGE.sub(lambda line: f"@group(0) @binding({next(numbers)}) {line[0]}", source)
+        if re.search(r"\bf16\b", source):
+            source = "enable f16;\n" + source
+        if self.caps.subgroup_directive and "subgroup" in source:
+            source = "enable subgroups;\n" + source
+        kernel = Kernel(name, source, tuple(access == "read_write" for access, _ in declared))
+        if kernel not in self.program.kernels:
+            self.program.kernels.append(kernel)
+        return self.program.kernels.index(kernel), [binding for _, binding in declared]

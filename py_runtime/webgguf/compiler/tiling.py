@@ -1,0 +1,50 @@
+"""Picks a matmul kernel and its shape from the sizes and the device's caps. Timings are from an H100."""
+
+from typing import NamedTuple
+
+from webgguf.program import Caps
+
+SLICE = 32  # weights that a decoder yields at once
+
+MATVEC_THREADS = 256
+MATVEC_LANES = 32  # threads that share a row
+MATVEC_MIN_GROUPS = 256  # a thread takes more rows only while this many workgroups remain
+MATVEC_MAX_LOADS = 8  # slices that a thread holds in registers at once
+TILE_TOKENS = 64
+
+
+class Tiling(NamedTuple):
+    kernel: str
+    outputs: int  # of each token, that one workgroup computes
+    tokens: int  # that one workgroup computes
+    params: dict[str, int]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def choose_tiling(caps: Caps, tokens: int, width: int, outputs: int, matrices: int) -> Tiling:
+    """`matrices` is 2 when each output takes a row of a gate and a row of an up matrix, and otherwise 1."""
+    if caps.software:
+        rows, tokens = 4 // matrices, min(tokens, 4)
+        return Tiling("matmul_serial", 32 * rows, tokens, {"threads": 32, "rows": rows})
+    if tokens > 1:
+        return Tiling("matmul_tiled", 64 // matrices, TILE_TOKENS, {"threads": 128})
+
+    slices = ceil_div(width, SLICE)
+    lanes = min(MATVEC_LANES, next_power_of_two(max(slices, 4)))
+    teams = MATVEC_THREADS // lanes
+    room = (caps.max_shared_bytes - MATVEC_THREADS * 20) // (9 * 16 * lanes)  # beside the reduction's own arrays
+    steps = min(ceil_div(slices, lanes), room, MATVEC_MAX_LOADS // matrices)
+    rows = 1
+    while (
+        2 * rows * matrices <= min(4, MATVEC_MAX_LOADS // steps) and outputs // (2 * rows * teams) >= MATVEC_MIN_GROUPS
+    ):
+        rows *= 2
+    params = {"threads": MATVEC_THREADS, "lanes": lanes, "rows": rows, "steps": steps}
+    return Tiling("matvec", teams * rows, 1, params)

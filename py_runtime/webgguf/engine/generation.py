@@ -1,0 +1,155 @@
+"""The one generation loop. It queues work on an executor and reads tokens back behind it."""
+
+import asyncio
+import struct
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+from webgguf.engine.measure import measure
+from webgguf.engine.protocol import Info, Step
+from webgguf.errors import Error
+from webgguf.step import NOT_FINITE, Row, Sampling
+from webgguf.program import Executor, Program
+
+LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
+MAX_LEAD_STEPS = 32
+SUBMITS_IN_LEAD = 4
+DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
+LOGITS_READ_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    prefill_rows: int
+    score_rows: int
+    end_ids: frozenset[int]
+
+
+class Engine:
+    """Calls may interleave freely: one that finds the cache taken over rebuilds its own and carries on."""
+
+    def __init__(self, executor: Executor, program: Program, info: Info, limits: Limits) -> None:
+        self.info = info
+        self._executor = executor
+        self._ports = program.ports
+        self._deep_entry = "decode_deep" if "decode_deep" in program.entries else "decode"
+        self._limits = limits
+        self._cached: list[int] = []  # the tokens whose keys and values are known to be in the cache
+        self._owner: object = None
+        self._lock = asyncio.Lock()
+        self._closed = False
+
+    async def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
+        tokens = list(prompt)
+        end = min(len(prompt) + limit, self.info.context)
+        reads: deque[Awaitable[bytes]] = deque()
+        reused, queued, started = None, 0, 0.0
+        while len(tokens) < end:
+            async with self._lock:
+                if self._owner is not reads:
+                    reads.clear()
+                    kept = await self._resume(tokens, sampling, owner=reads)
+                    reused, queued = kept if reused is None else reused, len(tokens)
+                lead = self._lead(len(tokens) - len(prompt), time.perf_counter() - started)
+                batch = max(1, lead // SUBMITS_IN_LEAD)
+                while queued < end and queued - len(tokens) + batch <= lead:
+                    steps = min(batch, end - queued)
+                    self._decode(queued - 1, steps)
+                    reads.append(self._device.read(self._ports["history"], 4 * queued, 4 * steps))
+                    queued += steps
+                new, ended = self._accept(await reads.popleft(), sampling)
+                started = started or time.perf_counter()
+                tokens += new
+                self._cached = tokens[:-1]
+            yield Step(new, reused or 0)
+            if ended:
+                return
+
+    async def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
+        owner, row_bytes = object(), 4 * self.info.vocabulary
+        chunk = 1 if stepwise else min(self._limits.score_rows, max(1, LOGITS_READ_BYTES // row_bytes))
+        for first in range(0, len(ids), chunk):
+            rows = ids[first : first + chunk]
+            async with self._lock:
+                if self._owner is not owner:
+                    await self._resume(ids[: first + 1], Sampling(), owner)
+                self._write_rows(rows, first)
+                if stepwise:
+                    self._decode(first, 1)
+                else:
+                    self._device.submit("score", len(rows))
+                data = await self._device.read(self._ports["logits"], 0, len(rows) * row_bytes)
+                self._cached += rows
+            yield data
+
+    async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
+        return await measure(self, prompt_tokens, steps, depth, runs)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._executor.close()
+
+    @property
+    def _device(self) -> Executor:
+        if self._closed:
+            raise Error("the model is closed")
+        return self._executor
+
+    async def _resume(self, tokens: list[int], sampling: Sampling, owner: object) -> int:
+        """Gets all but the last token into the cache, and the last ready to decode. Returns how many were there."""
+        self._owner = None
+        kept = next((i for i, (a, b) in enumerate(zip(self._cached, tokens, strict=False)) if a != b), len(self._cached))
+        kept = min(kept, len(tokens) - 1)
+        del self._cached[kept:]
+        if not kept:
+            self._device.submit("reset")
+
+        previous: Awaitable[bytes] | None = None
+        for first in range(kept, len(tokens) - 1, self._limits.prefill_rows):
+            rows = tokens[first : min(first + self._limits.prefill_rows, len(tokens) - 1)]
+            self._write_rows(rows, first)
+            self._device.submit("prefill", len(rows))
+            self._cached += rows
+            # Staying one chunk ahead keeps the device busy, and lets a cancel through.
+            waiting, previous = previous, self._device.read(self._ports["batch"], 0, 4)
+            if waiting:
+                await waiting
+
+        self._device.write(self._ports["history"], 0, struct.pack(f"<{len(tokens)}i", *tokens))
+        self._device.write(self._ports["settings"], 0, sampling.pack())
+        self._write_rows(tokens[-1:], len(tokens) - 1)
+        self._owner = owner
+        return kept
+
+    def _write_rows(self, tokens: list[int], first: int) -> None:
+        fields = [field for position, token in enumerate(tokens, first) for field in Row(token, position, position)]
+        self._device.write(self._ports["batch"], 0, struct.pack(f"<{len(fields)}i", *fields))
+
+    def _decode(self, position: int, steps: int) -> None:
+        """The entry follows from the position alone, so that rounding does not depend on how steps were batched."""
+        shallow = min(steps, max(0, DEEP_POSITION - position))
+        for entry, repeat in (("decode", shallow), (self._deep_entry, steps - shallow)):
+            if repeat:
+                self._device.submit(entry, 1, repeat)
+
+    def _lead(self, produced: int, seconds: float) -> int:
+        """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
+        if produced == 0 or self._executor.caps.language != "wgsl":
+            return 1
+        rate = (produced - 1) / max(seconds, 1e-6)
+        return min(MAX_LEAD_STEPS, 2 + min(produced, int(rate * LEAD_SECONDS)))
+
+    def _accept(self, data: bytes, sampling: Sampling) -> tuple[list[int], bool]:
+        """The tokens up to the first end token, and whether there was one."""
+        tokens = list(struct.unpack(f"<{len(data) // 4}i", data))
+        for index, token in enumerate(tokens):
+            if token == NOT_FINITE:
+                self._cached, self._owner = [], None
+                raise Error("the model's logits are NaN or infinite; its weights may be damaged")
+            if sampling.stop_at_end and token in self._limits.end_ids:
+                return tokens[: index + 1], True
+        return tokens, False

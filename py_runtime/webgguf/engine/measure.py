@@ -1,0 +1,42 @@
+"""Times the real generation loop, readbacks and sampling included."""
+
+import random
+import statistics
+import time
+from typing import Any
+
+from webgguf.engine.protocol import EngineLike
+from webgguf.errors import ContextError
+from webgguf.step import Sampling
+
+GREEDY = Sampling(stop_at_end=False)
+
+
+async def measure(engine: EngineLike, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
+    """Prefill runs up to the first new token, and decode from there on. Both start after `depth` cached tokens."""
+    needed = depth + max(prompt_tokens + 1, steps + 2)
+    if needed > engine.info.context:
+        raise ContextError(f"this benchmark needs a context of {needed:,} tokens, not {engine.info.context:,}")
+    rng = random.Random(0)
+    prefix = [rng.randrange(engine.info.vocabulary) for _ in range(depth)]
+
+    async def timed(first: int, length: int, new_tokens: int) -> tuple[float, float]:
+        """Seconds until the first token, and from then until the last. A new `first` keeps the cache from helping."""
+        prompt = [*prefix, first % engine.info.vocabulary]
+        prompt += [rng.randrange(engine.info.vocabulary) for _ in range(length - 1)]
+        marks = [time.perf_counter()]
+        async for _ in engine.generate(prompt, new_tokens, GREEDY):
+            marks.append(time.perf_counter())
+        return marks[1] - marks[0], marks[-1] - marks[1]
+
+    prefills = [(await timed(run, prompt_tokens, 1))[0] for run in range(runs + 1)][1:]  # the first warms up
+    decodes = [(await timed(run, 1, steps + 1))[1] for run in range(runs + 1)][1:]
+    return {
+        "prefill_tps": spread([prompt_tokens / seconds for seconds in prefills]),
+        "decode_tps": spread([steps / seconds for seconds in decodes]),
+        "first_token_ms": 1000 * statistics.median(prefills),
+    }
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "min": min(values), "max": max(values)}

@@ -1,0 +1,38 @@
+"""An engine as `Model` sees it: token ids in, token ids out. It may live in this process or in a browser."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from webgguf.step import Sampling
+
+
+@dataclass(frozen=True)
+class Info:
+    backend: str
+    adapter: str
+    precision: str  # of the KV cache: "f32", "f16", or "packed-f16" where the adapter lacks shader-f16
+    context: int
+    vocabulary: int
+    device_bytes: int
+    dispatches_per_token: int
+
+
+@dataclass(frozen=True)
+class Step:
+    tokens: list[int]
+    cached: int  # how many of the prompt's tokens were in the cache already
+
+
+class EngineLike(Protocol):
+    info: Info
+
+    def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
+        """At most `limit` new tokens, ending after an end token or when the context is full."""
+
+    def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
+        """Rows of f32, from an empty context. `stepwise` takes them from the decode kernels, a token at a time."""
+
+    async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,67 @@
+"""Tensors, views of them, and the nodes that read and write those views."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+from webgguf.gguf.formats import FORMATS
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Storage. Weights come from the file (or from `words`), state outlives an entry, and scratch does not."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    role: Literal["weights", "state", "scratch"]
+    file_offset: int = 0
+    words: tuple[int, ...] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return FORMATS[self.dtype].bytes_for(prod(self.shape))
+
+    def whole(self, row_axis: int | None = None) -> "Value":
+        strides = tuple(prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return Value(self, self.shape, strides, 0, row_axis)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A view, slowest axis first and counted in elements.
+
+    `row_axis` is sized for the most rows that an entry takes; a submit says how many of them are live.
+    """
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    row_axis: int | None = None
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.dtype
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1]
+
+    def first_rows(self, rows: int) -> "Value":
+        return Value(self.tensor, (rows, *self.shape[1:]), self.strides, self.offset, 0)
+
+    def column(self, index: int) -> "Value":
+        return Value(self.tensor, self.shape[:1], self.strides[:1], self.offset + index, self.row_axis)
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def operands(self) -> dict[str, Value]:
+        return self.inputs | self.outputs

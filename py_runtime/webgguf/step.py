@@ -1,0 +1,42 @@
+"""The device records that say what a step works on, so that one recording serves every step."""
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """One token of a batch, as four i32.
+
+    The cache's token axis holds each sequence's run of cells in turn, so a sequence starts at `cell - position`.
+    """
+
+    token: int
+    position: int
+    cell: int
+    done: int = 0
+
+
+TOKEN, POSITION, CELL, DONE = range(4)
+
+NOT_FINITE = -1  # what `sample` gives in place of a token when a logit is NaN or +inf
+PENALTY_WINDOW = 64  # how many recent tokens the repetition penalty sees, as in llama.cpp
+SAMPLING_RECORD = struct.Struct("<fIfffIII")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in llama.cpp's order: penalty, top-k, top-p, min-p, and only then the temperature."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int = 0
+    stop_at_end: bool = True
+
+    def pack(self) -> bytes:
+        seed_high, seed_low = divmod(self.seed % 2**64, 2**32)
+        limits = self.temperature, min(self.top_k, 2**31), self.top_p, self.min_p, self.repetition_penalty
+        return SAMPLING_RECORD.pack(*limits, seed_low, seed_high, self.stop_at_end)

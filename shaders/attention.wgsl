@@ -1,0 +1,111 @@
+// Attention for rows that each have their own position. A workgroup owns `together` query heads of one KV head, and
+// every `splits`-th tile of 64 keys. Four threads score each key. Then a thread owns one quad of the output and some
+// of the tile's keys, with an online softmax of its own, so that threads need to agree only once, at the end.
+// With splits, the results stay unnormalised for attention_merge.wgsl.
+
+# include "step.wgsl"
+# include "cache.wgsl"
+# set result = "partials" if splits > 1 else "y"
+var<storage, read> q: array<vec4f>;
+var<storage, read> keys: array<CacheQuad>;
+var<storage, read> values: array<CacheQuad>;
+var<storage, read> batch: array<Row>;
+var<storage, read_write> {{ result }}: array<vec4f>;
+
+# set quads = head // 4
+# set teams = 256 // columns
+# set own_keys = range(64 // teams)
+const QUADS = {{ quads }}u;
+const COLUMNS = {{ columns }}u;  // QUADS, rounded up to a power of two
+const TEAMS = {{ teams }}u;
+const LOWEST = -1e30;
+var<workgroup> queries: array<vec4f, {{ together }} * QUADS>;
+var<workgroup> scores: array<f32, {{ together }} * 256>;  // four addends for each key
+var<workgroup> team_sums: array<vec4f, 256>;
+var<workgroup> team_softmax: array<vec2f, TEAMS>;
+
+@compute @workgroup_size(256)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
+  let row = batch[id.z];
+  if id.y * 64 > row.position { return; }
+  let first_head = id.z * {{ heads }} + {{ first * group }} + id.x * {{ together }};
+  let sequence = id.x * {{ together }} / {{ group }} * {{ cells }} + row.cell - row.position;
+  let team = thread / COLUMNS;
+  let column = min(thread % COLUMNS, QUADS - 1);
+
+  for (var i = thread; i < {{ together }} * QUADS; i += 256) { queries[i] = q[first_head * QUADS + i] * {{ scale }}; }
+  # for h in range(together)
+  var sum{{ h }} = vec4f();
+  var peak{{ h }} = LOWEST;
+  var mass{{ h }} = 0.0;
+  # endfor
+
+  for (var tile = id.y * 64; tile <= row.position; tile += {{ splits * 64 }}) {
+    let key = (sequence + min(tile + thread / 4, row.position)) * QUADS;
+    # for i in range(0, quads, 4)
+    let k{{ i }} = keys[key + min(thread % 4 + {{ i }}, QUADS - 1)];
+    # endfor
+    # for j in own_keys
+    let v{{ j }} = values[(sequence + min(tile + team + {{ j * teams }}, row.position)) * QUADS + column];
+    # endfor
+    workgroupBarrier();
+
+    # for h in range(together)
+    {
+      var products = vec4f();
+      # for i in range(0, quads, 4)
+      if thread % 4 + {{ i }} < QUADS { products += queries[thread % 4 + {{ h * quads + i }}] * from_cache(k{{ i }}); }
+      # endfor
+      scores[{{ h * 256 }} + thread] = dot(products, vec4f(1));
+    }
+    # endfor
+    workgroupBarrier();
+
+    # for h in range(together)
+    {
+      var peak = peak{{ h }};
+      # for j in own_keys
+      let seen{{ j }} = tile + team + {{ j * teams }} <= row.position;
+      let score{{ j }} = {% for part in range(4) %}scores[team * 4 + {{ h * 256 + j * teams * 4 + part }}] + {% endfor %}0;
+      peak = max(peak, select(LOWEST, score{{ j }}, seen{{ j }}));
+      # endfor
+      let fade = exp(peak{{ h }} - peak);
+      peak{{ h }} = peak;
+      sum{{ h }} *= fade;
+      mass{{ h }} *= fade;
+      # for j in own_keys
+      let weight{{ j }} = select(0, exp(score{{ j }} - peak), seen{{ j }});
+      sum{{ h }} += weight{{ j }} * from_cache(v{{ j }});
+      mass{{ h }} += weight{{ j }};
+      # endfor
+    }
+    # endfor
+  }
+
+  # for h in range(together)
+  {{ "workgroupBarrier();" if h }}
+  team_sums[thread] = sum{{ h }};
+  if thread % COLUMNS == 0 { team_softmax[team] = vec2f(peak{{ h }}, mass{{ h }}); }
+  workgroupBarrier();
+  if thread < QUADS {
+    var peak = LOWEST;
+    # for other in range(teams)
+    peak = max(peak, team_softmax[{{ other }}].x);
+    # endfor
+    var sum = vec4f();
+    var mass = 0.0;
+    # for other in range(teams)
+    let fade{{ other }} = exp(team_softmax[{{ other }}].x - peak);
+    sum += fade{{ other }} * team_sums[{{ other * columns }} + thread];
+    mass += fade{{ other }} * team_softmax[{{ other }}].y;
+    # endfor
+    # if splits > 1
+    let at = ((first_head + {{ h }}) * {{ splits }} + id.y) * (QUADS + 1);
+    partials[at + thread] = sum;
+    if thread == 0 { partials[at + QUADS] = vec4f(peak, mass, 0, 0); }
+    # else
+    y[(first_head + {{ h }}) * QUADS + thread] = sum / mass;
+    # endif
+  }
+  # endfor
+}

@@ -1,0 +1,20 @@
+// Looks up one row of a matrix for each token. A thread decodes one slice. A shard skips the rows of other shards.
+
+# set dtypes = [table.dtype]
+# include "quants/slice.wgsl"
+var<storage, read> index: array<i32>;
+var<storage, read_write> y: array<f32>;
+
+const WIDTH = {{ width }}u;
+const SLICES = (WIDTH + 31) / 32;
+
+@compute @workgroup_size({{ threads }})
+fn main(@builtin(global_invocation_id) id: vec3u) {
+  let row = u32(index[{{ index.offset }} + id.z * {{ index.strides[0] }}]) - {{ first }};
+  if id.x >= SLICES || row >= {{ rows }} { return; }
+  let planes = vec4u({{ (table.planes + (0, 0, 0))[:4] | join(", ") }});
+  var w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));
+  for (var i = 0u; i < min(32, WIDTH - id.x * 32); i++) {
+    y[id.z * WIDTH + id.x * 32 + i] = w.scale[i / 16] * w.quads[i / 4][i % 4] + w.minimum;
+  }
+}

@@ -1,0 +1,82 @@
+// Many tokens times a matrix. A workgroup owns 64 weight rows by `tokens` tokens, and a thread 4 rows by an eighth of
+// the tokens, in registers. Each step decodes one slice of every row into shared memory, once for all the tokens,
+// while the next step's loads are in flight. When gated, the tile's rows are 32 of the gate and the same 32 of up.
+
+# extends "project.wgsl"
+
+# block shared
+var<workgroup> w_tile: array<vec4f, 8 * 64>;  // [quad][row]
+var<workgroup> x_tile: array<vec4f, {{ tokens }} * 8>;  // [token][quad]
+
+fn stage_weights(w: Slice, row: u32) {
+  # for q in range(8)
+  w_tile[{{ q * 64 }} + row] = w.quads[{{ q }}] * w.scale[{{ q // 4 }}] + w.minimum;
+  # endfor
+}
+# endblock
+
+# block product
+# set own_tokens = range(tokens // 8)
+# set loads = range(tokens // 16)
+  let column = thread % 16;  // this thread's tile rows are column + 16i, and its tokens are band + 8j
+  let band = thread / 16;
+  let matrix = thread / {{ outputs }};  // the first 64 threads each fetch one row
+  let row_start = min(work.row + thread % {{ outputs }}, work.rows - 1) * SLICES;
+  # for j in own_tokens
+  var sums{{ j }} = vec4f();
+  # endfor
+  # for format in formats
+  var w{{ loop.index0 }}: Raw_{{ format }};
+  if matrix == {{ loop.index0 }} { w{{ loop.index0 }} = load_{{ format }}(work.planes[{{ loop.index0 }}], row_start); }
+  # endfor
+  var scales = norm_quad(thread % 8);
+  # for j in loads
+  var x{{ j }} = x_quad(work.token + thread / 8 + {{ 16 * j }}, thread % 8);
+  var squares{{ j }} = 0.0;
+  # endfor
+
+  for (var slice = 0u; slice < SLICES; slice++) {
+    let next = min(slice + 1, SLICES - 1);
+    # for format in formats
+    if matrix == {{ loop.index0 }} {
+      stage_weights(decode_{{ format }}(w{{ loop.index0 }}), thread);
+      w{{ loop.index0 }} = load_{{ format }}(work.planes[{{ loop.index0 }}], row_start + next);
+    }
+    # endfor
+    # for j in loads
+    x_tile[thread + {{ 128 * j }}] = x{{ j }} * scales;
+    squares{{ j }} += dot(x{{ j }}, x{{ j }});
+    x{{ j }} = x_quad(work.token + thread / 8 + {{ 16 * j }}, next * 8 + thread % 8);
+    # endfor
+    scales = norm_quad(next * 8 + thread % 8);
+    workgroupBarrier();
+
+    # for q in range(8)
+    {
+      let w = transpose(mat4x4f({% for i in range(4) %}w_tile[{{ q * 64 + 16 * i }} + column], {% endfor %}));
+      # for j in own_tokens
+      let a{{ j }} = x_tile[band * 8 + {{ 64 * j + q }}];
+      sums{{ j }} = fma(w[3], a{{ j }}.wwww, fma(w[2], a{{ j }}.zzzz, fma(w[1], a{{ j }}.yyyy, fma(w[0], a{{ j }}.xxxx, sums{{ j }}))));
+      # endfor
+    }
+    # endfor
+    workgroupBarrier();
+  }
+
+  # if norm
+  #   for j in loads
+  x_tile[thread + {{ 128 * j }}] = vec4f(squares{{ j }});
+  #   endfor
+  workgroupBarrier();
+  # endif
+  # for j in own_tokens
+  {
+    let token = work.token + band + {{ 8 * j }};
+    let sums = sums{{ j }} * inverse_rms({% for q in range(8) %}x_tile[band * 8 + {{ 64 * j + q }}].x + {% endfor %}0);
+    # for i in range(outputs // 16)
+    let row{{ i }} = work.row + column + {{ 16 * i }};
+    store(work, token, row{{ i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), residual_at(token, row{{ i }}));
+    # endfor
+  }
+  # endfor
+# endblock

@@ -1,0 +1,105 @@
+// What the matmul kernels share: operands, the fused norm and epilogue, and the choice of part (see compiler/fuse.py).
+// A kernel fills in `product`, which is emitted once for each mix of weight formats among the parts.
+// The norm's weights scale x as it is read, and its 1/rms scales the sums, so it needs no pass of its own.
+
+# from "floats.wgsl" import vector
+# set dtypes = parts | map(attribute="matrices") | sum(start=[]) | map(attribute="dtype") | unique | list
+# set gated = parts[0].matrices | length == 2
+# include "quants/slice.wgsl"
+# include "silu.wgsl"
+
+var<storage, read> x: array<{{ "f32" if width % 32 else "vec4f" }}>;
+# if norm or parts | map(attribute="biases") | sum(start=[]) | select | list
+var<storage, read> vectors: array<vec4u>;
+# endif
+# if residual
+var<storage, read> residual: array<f32>;
+# endif
+# for part in parts
+var<storage, read_write> {{ part.output }}: array<f32>;
+#   for bias in part.biases
+{{ vector("bias_%s_%d" % (part.output, loop.index0), bias) if bias }}
+#   endfor
+# endfor
+
+const WIDTH = {{ width }}u;
+const SLICES = (WIDTH + 31) / 32;
+const LAST_TOKEN = {{ capacity - 1 }}u;
+
+// A workgroup's share: outputs from `row` on, of a part that has `rows` of them, for the tokens from `token` on.
+struct Work { part: u32, planes: array<vec4u, 2>, rows: u32, row: u32, token: u32 }
+
+fn x_quad(token: u32, quad: u32) -> vec4f {
+  # if width % 32
+  let at = min(token, LAST_TOKEN) * WIDTH + quad * 4;
+  return select(vec4f(), vec4f(x[at], x[at + 1], x[at + 2], x[at + 3]), quad * 4 + vec4u(0, 1, 2, 3) < vec4u(WIDTH));
+  # else
+  return x[min(token, LAST_TOKEN) * (WIDTH / 4) + quad];
+  # endif
+}
+
+# if norm
+{{ vector("norm", norm) }}
+fn inverse_rms(squares: f32) -> f32 { return inverseSqrt(squares / f32(WIDTH) + {{ epsilon }}); }
+# else
+fn norm_quad(quad: u32) -> vec4f { return vec4f(1); }
+fn inverse_rms(squares: f32) -> f32 { return 1; }
+# endif
+
+// Apart from `store`, so that a kernel can ask for it early.
+fn residual_at(token: u32, row: u32) -> f32 {
+  # if residual
+  return residual[token * {{ parts[0].output_width }} + {{ parts[0].first }} + row];
+  # else
+  return 0;
+  # endif
+}
+
+// `sums.y` is the up matrix's sum when the node is gated.
+fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
+  if row >= work.rows || token > LAST_TOKEN { return; }
+  # for part in parts
+  if work.part == {{ loop.index0 }} {
+    let at = {{ part.first }} + row;
+    var biased = sums;
+    # for bias in part.biases
+    #   if bias
+    biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_at(at);
+    #   endif
+    # endfor
+    {{ part.output }}[token * {{ part.output_width }} + at] = {{ "silu(biased.x) * biased.y" if gated else "biased.x" }} + addend;
+  }
+  # endfor
+}
+
+{% block shared %}{% endblock %}
+
+# set mixes = []
+# for part in parts if part.matrices | map(attribute="dtype") | list not in mixes
+#   set formats = part.matrices | map(attribute="dtype") | list
+#   set _ = mixes.append(formats)
+fn product_{{ formats | join("_") }}(work: Work, thread: u32, together: u32) {
+{% block product scoped %}{% endblock %}
+}
+# endfor
+
+# set shuffles = lanes is defined and caps.subgroup_min
+@compute @workgroup_size({{ threads }})
+fn main(
+  @builtin(workgroup_id) group: vec3u,
+  @builtin(local_invocation_index) thread: u32,
+  {{ "@builtin(subgroup_size) together: u32," if shuffles }}
+) {
+  var work: Work;
+  # for part in parts
+  if group.x >= {{ part.start }} {
+    let planes = array({% for i in (0, -1) %}vec4u({{ (part.matrices[i].planes + (0, 0, 0))[:4] | join(", ") }}), {% endfor %});
+    work = Work({{ loop.index0 }}, planes, {{ part.rows }}, (group.x - {{ part.start }}) * {{ outputs }}, group.z * {{ tokens }});
+  }
+  # endfor
+  # for formats in mixes
+  if {% for part in parts if part.matrices | map(attribute="dtype") | list == formats %}group.x - {{ part.start }} < {{ (part.rows + outputs - 1) // outputs }} || {% endfor %}false {
+    product_{{ formats | join("_") }}(work, thread, {{ "together" if shuffles else 1 }});
+  }
+  # endfor
+}

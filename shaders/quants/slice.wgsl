@@ -1,0 +1,49 @@
+// Kernels see a matrix as slices of 32 weights, counted row by row. Each format has a `load`, which only fetches, and a
+// `decode`, so that a kernel can put many loads in flight before it needs the first. `planes` locates the format's
+// fields in `matrices`, in the order of gguf/formats.py.
+
+var<storage, read> matrices: array<vec4u>;
+
+// Weight 4q + i is `scale[q / 4] * quads[q][i] + minimum`.
+struct Slice { quads: array<vec4f, 8>, scale: vec2f, minimum: f32 }
+
+fn word_at(plane: u32, i: u32) -> u32 { return matrices[plane + i / 4][i % 4]; }
+
+// Each byte is laid into the mantissa of a float, which is cheaper than converting an integer.
+fn bytes_less(word: u32, zero: f32) -> vec4f {
+  let fields = vec4u(word, word, word >> 16, word >> 16) & vec4u(0xff, 0xff00, 0xff, 0xff00);
+  let powers = vec4f(8388608, 32768, 8388608, 32768);
+  return bitcast<vec4f>(fields | bitcast<vec4u>(powers)) - (powers + zero);
+}
+
+// A slice from 32 unsigned bytes, of which `zero` stands for 0.
+fn from_bytes(low: vec4u, high: vec4u, zero: f32, scale: vec2f, minimum: f32) -> Slice {
+  return Slice(array(
+    bytes_less(low.x, zero), bytes_less(low.y, zero), bytes_less(low.z, zero), bytes_less(low.w, zero),
+    bytes_less(high.x, zero), bytes_less(high.y, zero), bytes_less(high.z, zero), bytes_less(high.w, zero),
+  ), scale, minimum);
+}
+
+fn nibbles(words: vec4u, shift: u32) -> vec4u { return (words >> vec4u(shift)) & vec4u(0x0f0f0f0f); }
+
+// The f16 in half `which % 2` of a word.
+fn half_of(word: u32, which: u32) -> f32 { return unpack2x16float(word >> (which % 2 * 16)).x; }
+
+// The dot product of a slice and 32 activations.
+fn slice_dot(w: Slice, x: array<vec4f, 8>) -> f32 {
+  var halves = vec2f();
+  # for q in range(8)
+  #   for i in "xyzw"
+  halves[{{ q // 4 }}] = fma(w.quads[{{ q }}].{{ i }}, x[{{ q }}].{{ i }}, halves[{{ q // 4 }}]);
+  #   endfor
+  # endfor
+  var sum = dot(halves, w.scale);
+  if w.minimum != 0 {  // a constant for most formats
+    sum += w.minimum * dot(x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7], vec4f(1));
+  }
+  return sum;
+}
+
+# for dtype in dtypes
+#   include "quants/" ~ ("float" if dtype in ("f32", "f16", "bf16") else dtype) ~ ".wgsl"
+# endfor

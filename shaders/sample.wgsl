@@ -1,0 +1,144 @@
+// Picks a token without sorting. One workgroup owns a row, and thread t the tokens t, t + 256, ...
+// Top-k, top-p and min-p each keep the logits above some bar, which is found bit by bit. The k-th best of the threads'
+// best logits bounds it from below, so the search runs over a short list. The Gumbel-max trick then draws the token:
+// its noise is a hash of the seed, the position and the token, so a seed means the same on every back end.
+
+# include "step.wgsl"
+var<storage, read> batch: array<Row>;
+var<storage, read> history: array<u32>;
+var<storage, read> settings: array<Sampling>;
+var<storage, read_write> logits: array<f32>;
+var<storage, read_write> candidates: array<u32>;
+var<storage, read_write> token: array<u32>;
+
+const VOCABULARY = {{ vocabulary }}u;
+const THREADS = 256u;
+const POSITIVE_INFINITY = 0xff800000u;  // as ranks
+const NEGATIVE_INFINITY = 0x007fffffu;
+var<workgroup> bests: array<vec2u, THREADS + 16>;
+var<workgroup> addends: array<f32, THREADS + 16>;
+var<workgroup> lower_bound: u32;
+
+// Integers in the order of the floats, with every NaN on top.
+fn rank_of(value: f32) -> u32 {
+  let bits = bitcast<u32>(value);
+  return select(bits | 0x80000000, ~bits, bits >= 0x80000000 && bits <= 0xff800000);
+}
+
+// Of two (rank, token) pairs, the higher rank; on a tie, the lower token.
+fn better(a: vec2u, b: vec2u) -> vec2u { return select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y)); }
+
+# macro reduction(name, type, shared, combine)
+fn {{ name }}(own: {{ type }}, thread: u32) -> {{ type }} {
+  {{ shared }}[thread] = own;
+  workgroupBarrier();
+  var result = own;
+  if thread < 16 {
+    # for i in range(1, 16)
+    result = {{ combine }}(result, {{ shared }}[thread + {{ 16 * i }}]);
+    # endfor
+    {{ shared }}[THREADS + thread] = result;
+  }
+  workgroupBarrier();
+  result = {{ shared }}[THREADS];
+  # for i in range(1, 16)
+  result = {{ combine }}(result, {{ shared }}[THREADS + {{ i }}]);
+  # endfor
+  return result;
+}
+# endmacro
+fn plus(a: f32, b: f32) -> f32 { return a + b; }
+{{ reduction("total", "f32", "addends", "plus") }}
+{{ reduction("best_of_all", "vec2u", "bests", "better") }}
+
+fn hash(input: u32) -> u32 {
+  var h = (input ^ (input >> 16)) * 0x7feb352d;
+  h = (h ^ (h >> 15)) * 0x846ca68b;
+  return h ^ (h >> 16);
+}
+
+// Where a thread's own candidates are: at `start + thread + THREADS * i`, for i below `count`.
+struct List { start: u32, thread: u32, count: u32, top: f32 }
+
+// How many candidates reach the bar, or else their share of the softmax, unnormalised.
+fn weight_from(list: List, bar: u32, by_mass: bool) -> f32 {
+  var own = 0.0;
+  for (var i = 0u; i < list.count; i++) {
+    let logit = logits[list.start + candidates[list.start + list.thread + i * THREADS]];
+    if rank_of(logit) >= bar { own += select(1, exp(logit - list.top), by_mass); }
+  }
+  return total(own, list.thread);
+}
+
+// The highest bar that leaves at least `wanted`.
+fn highest_bar(list: List, wanted: f32, by_mass: bool) -> u32 {
+  var bar = 0u;
+  for (var bit = 0x80000000u; bit != 0; bit >>= 1) {
+    bar |= select(0, bit, weight_from(list, bar | bit, by_mass) >= wanted);
+  }
+  return bar;
+}
+
+// Runs `body` on `id` and `rank` for each of the thread's tokens, with 16 loads in flight.
+# macro scan(body)
+  for (var first = thread; first < VOCABULARY; first += 16 * THREADS) {
+    # for i in range(16)
+    let logit{{ i }} = logits[start + min(first + {{ i }} * THREADS, VOCABULARY - 1)];
+    # endfor
+    # for i in range(16)
+    if first + {{ i }} * THREADS < VOCABULARY { let id = first + {{ i }} * THREADS; let rank = rank_of(logit{{ i }}); {{ body }} }
+    # endfor
+  }
+# endmacro
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+  let row = batch[group.z];
+  let wish = settings[group.z];
+  let start = group.z * VOCABULARY;
+
+  if wish.penalty != 1 {  // all read before any writes, so a token that recurs is penalised once
+    let recent = start + history[row.cell - min(thread, min(row.position, {{ window - 1 }}))];
+    let logit = logits[recent];
+    storageBarrier();
+    logits[recent] = select(logit * wish.penalty, logit / wish.penalty, logit > 0);
+    storageBarrier();
+  }
+
+  var own_best = vec2u();
+  {{ scan("if rank > own_best.x { own_best = vec2u(rank, id); }") }}
+  let best = best_of_all(own_best, thread);
+  var chosen = best.y;
+
+  if wish.temperature > 0 && wish.top_k != 1 {
+    var beaten_by = 0u;
+    for (var other = 0u; other < THREADS; other++) {
+      beaten_by += u32(bests[other].x > own_best.x || (bests[other].x == own_best.x && other < thread));
+    }
+    if beaten_by + 1 == wish.top_k { lower_bound = own_best.x; }
+    workgroupBarrier();
+
+    var bar = max(lower_bound, NEGATIVE_INFINITY + 1);
+    var list = List(start, thread, 0, logits[start + best.y]);
+    if own_best.x >= bar {
+      {{ scan("if rank >= bar { candidates[start + thread + list.count * THREADS] = id; list.count++; }") }}
+    }
+    if wish.top_k > 0 { bar = max(bar, highest_bar(list, f32(wish.top_k), false)); }
+    if wish.top_p < 1 { bar = max(bar, highest_bar(list, wish.top_p * weight_from(list, bar, true), true)); }
+    bar = min(bar, best.x);
+
+    let stream = hash(hash(hash(wish.seed_low) ^ wish.seed_high) ^ row.position);
+    var draw = vec2u();
+    for (var i = 0u; i < list.count; i++) {
+      let id = candidates[start + thread + i * THREADS];
+      let logit = logits[start + id];
+      if rank_of(logit) >= bar && (id == best.y || exp(logit - list.top) >= wish.min_p) {
+        let chance = (f32(hash(hash(id) + stream) >> 9) + 0.5) * 0x1p-23f;
+        let noise = -log(max(-log(chance), 0x1p-24f));
+        draw = better(draw, vec2u(rank_of(logit - list.top + wish.temperature * noise), id));
+      }
+    }
+    chosen = best_of_all(draw, thread).y;
+  }
+  if thread == 0 { token[group.z] = select(NOT_FINITE, chosen, best.x > NEGATIVE_INFINITY && best.x < POSITIVE_INFINITY); }
+}
