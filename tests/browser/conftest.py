@@ -1,0 +1,66 @@
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gguf import GGUFReader
+import webgguf
+from playwright.sync_api import Browser, Page, Playwright, expect, sync_playwright
+from webgguf.tools.chromium import find_program
+
+from tests.browser.loopback import Site, serving
+from tests.support.tiny import CONTROL_TOKENS, tiny_gguf
+
+PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here is about time
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@dataclass
+class Tiny:
+    """A tiny model, and the tokens that NumPy picks greedily after `prompt`."""
+
+    path: Path
+    prompt: str
+    tokens: list[int]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory: pytest.TempPathFactory) -> Tiny:
+    path, prompt = tiny_gguf(tmp_path_factory.mktemp("tiny"), "llama", "Q8_0"), "Once upon a time"
+    output = next(tensor for tensor in GGUFReader(path, "r+").tensors if tensor.name == "output.weight")
+    output.data[: len(CONTROL_TOKENS)] = 0  # no answer ends by itself, so there is always one to interrupt
+    with webgguf.load(path, backend="numpy", precision="f32") as model:
+        tokens = [token for piece in model.complete(prompt, max_tokens=6, temperature=0) for token in piece.tokens]
+        ranked = np.sort(model.logits(model.tokenizer.encode(prompt) + tokens[:-1])[-len(tokens) :])
+    assert len(set(tokens)) > 4
+    assert (ranked[:, -1] - ranked[:, -2]).min() > 0.05, "rounding could change a choice this close"
+    return Tiny(path, prompt, tokens)
+
+
+@pytest.fixture(scope="module")
+def playwright(tiny: Tiny) -> Iterator[Playwright]:
+    """Playwright occupies this thread's event loop, so it starts after `tiny` is made and ends with the module."""
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def chromium(playwright: Playwright) -> Browser:
+    return playwright.chromium.launch(executable_path=find_program(), args=["--enable-unsafe-webgpu"])
+
+
+@pytest.fixture
+def page(chromium: Browser) -> Iterator[Page]:
+    with chromium.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()
+
+
+@pytest.fixture
+def site(tiny: Tiny, tmp_path: Path) -> Iterator[Site]:
+    shutil.copy(tiny.path, tmp_path / "tiny.gguf")
+    with serving(tiny.path, tmp_path, temperature=0) as running:
+        yield running
