@@ -6,7 +6,7 @@ import sys
 from rattler import VirtualPackage, install, solve
 
 # Debian's lavapipe silently ends loops at 65,535 iterations. llama.cpp is the oracle for GGUF files.
-PACKAGES = ["mesa-lavapipe 26.*", "llama.cpp 9222 cpu*"]
+PACKAGES = ["mesa-lavapipe 26.*", "llama.cpp ==9222 cpu*"]
 
 
 async def main(prefix: str) -> None:

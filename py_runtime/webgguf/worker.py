@@ -6,6 +6,7 @@ import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from js import Blob
@@ -78,7 +79,7 @@ class Methods:
 
     async def load_program(self, call: Call, program: str) -> None:
         source = await open_source(Blob.new(to_js([call.data])))
-        await self._executor.load_json(program, source, lambda done, total: call.progress("Loading weights", done, total))
+        await self._executor.load_json(program, source, partial(call.progress, "Loading weights"))
 
     def write(self, call: Call, buffer: int, offset: int) -> None:
         self._executor.write(buffer, offset, call.data.to_bytes())

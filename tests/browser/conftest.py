@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf import GGUFReader
 import webgguf
+from gguf import GGUFReader
 from playwright.sync_api import Browser, Page, Playwright, expect, sync_playwright
 from webgguf.tools.chromium import find_program
 
