@@ -16,7 +16,7 @@ assets: $(VENV)/.has-assets  ## rebuild the page and the worker's copy of the pa
 
 test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
-		$(VENV)/bin/pytest $(ARGS)
+		$(VENV)/bin/pytest -n 2 --dist loadfile -m "not heavy" $(ARGS)
 
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check

@@ -105,6 +105,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     storageBarrier();
   }
 
+  if thread == 0 { lower_bound = 0; }  // lavapipe does not zero shared memory as WebGPU promises
   var own_best = vec2u();
   {{ scan("if rank > own_best.x { own_best = vec2u(rank, id); }") }}
   let best = best_of_all(own_best, thread);

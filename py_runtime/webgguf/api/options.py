@@ -35,7 +35,8 @@ class Request:
 
 
 def checked(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
-    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real) or not low <= value <= high:
+    kind: Any = Integral if whole else Real
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:
         bounds = f" from {low:,} to {high:,}" if high < math.inf else f" of at least {low}" * (low > -math.inf)
         raise Error(f"{name} must be a {'whole ' * whole}number{bounds}, not {value!r:.40}")
     return int(value) if whole else float(value)

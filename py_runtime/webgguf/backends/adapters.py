@@ -1,5 +1,7 @@
 """The GPU adapters that wgpu reaches natively, and what each can do."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -27,10 +29,10 @@ class Adapter:
 
 @cache
 def list_adapters() -> list[Adapter]:
-    try:
+    if not os.environ.get("XDG_RUNTIME_DIR"):
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for Wayland, and prints an error
+    with suppress(RuntimeError):  # if the host program already uses wgpu, its choice stands
         set_instance_extras(backends=["Primary"])  # leaves out OpenGL, which cannot run these shaders
-    except RuntimeError:
-        pass  # the host program already uses wgpu, and its choice stands
     handles = [handle for handle in wgpu.gpu.enumerate_adapters_sync() if handle.info["backend_type"] != "OpenGL"]
     handles.sort(key=lambda handle: KINDS.index(handle.info["adapter_type"]))
     return [Adapter(handle, caps_of(handle), handle.info["description"]) for handle in handles]

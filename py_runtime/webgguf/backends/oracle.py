@@ -22,7 +22,9 @@ class NumpyExecutor:
     caps = Caps("numpy", "CPU", language="numpy", software=True, f16=True, max_binding_bytes=1 << 40)
 
     def __init__(self) -> None:
-        self.close()
+        self._program = Program()
+        self._buffers: list[Array] = []
+        self._decoded: dict[int, Array] = {}
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
         self.close()
@@ -48,13 +50,11 @@ class NumpyExecutor:
         result: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         # Settling it later gives the loop a turn, so that a cancel gets through.
         data = self._buffers[buffer][offset : offset + size].tobytes()
-        result.get_loop().call_soon(lambda: result.cancelled() or result.set_result(data))
+        result.get_loop().call_soon(lambda: None if result.cancelled() else result.set_result(data))
         return result
 
     def close(self) -> None:
-        self._program = Program()
-        self._buffers: list[Array] = []
-        self._decoded: dict[int, Array] = {}
+        self._program, self._buffers, self._decoded = Program(), [], {}
 
     def _array(self, operand: Operand, rows: int) -> Array:
         if self._program.buffers[operand.buffer].role == "weights":

@@ -46,7 +46,9 @@ def rope(
     x: Array, batch: Array, turns: Array, y: Array, head: int, adjacent: bool, factors: Array | None = None
 ) -> None:
     pairs = len(turns)
-    angle = 2 * np.pi * batch[:, POSITION, None, None].astype(np.float64) * (turns if factors is None else turns / factors)
+    angle = (
+        2 * np.pi * batch[:, POSITION, None, None].astype(np.float64) * (turns if factors is None else turns / factors)
+    )
     first = np.arange(pairs) * (2 if adjacent else 1)
     second = first + (1 if adjacent else pairs)
     heads = x.reshape(len(x), -1, head).copy()

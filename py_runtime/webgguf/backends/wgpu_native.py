@@ -111,7 +111,9 @@ class WgpuExecutor:
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, offset, target, 0, size)
         staging.status = 0
         callback = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": on_mapped, "userdata1": staging.handle}
-        lib.wgpuBufferMapAsync(target, lib.WGPUMapMode_Read, 0, size, ffi.new("WGPUBufferMapCallbackInfo *", callback)[0])
+        lib.wgpuBufferMapAsync(
+            target, lib.WGPUMapMode_Read, 0, size, ffi.new("WGPUBufferMapCallbackInfo *", callback)[0]
+        )
 
         loop = asyncio.get_running_loop()
         if not self._reads:

@@ -10,8 +10,8 @@ from webgguf.compiler.memory import ALIGNMENT, Memory, Rows
 from webgguf.compiler.shaders import Shaders
 from webgguf.compiler.tiling import SLICE, ceil_div, choose_tiling, next_power_of_two
 from webgguf.graph.ir import Node, Tensor, Value
-from webgguf.step import PENALTY_WINDOW
 from webgguf.program import Call, Dispatch
+from webgguf.step import PENALTY_WINDOW
 
 THREADS = 64  # of the kernels in which a thread owns one element
 FILL_GROUPS = 2048  # at most; their threads stride over the rest

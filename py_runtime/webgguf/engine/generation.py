@@ -11,8 +11,8 @@ from typing import Any
 from webgguf.engine.measure import measure
 from webgguf.engine.protocol import Info, Step
 from webgguf.errors import Error
-from webgguf.step import NOT_FINITE, Row, Sampling
 from webgguf.program import Executor, Program
+from webgguf.step import NOT_FINITE, Row, Sampling
 
 LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
 MAX_LEAD_STEPS = 32
@@ -102,7 +102,9 @@ class Engine:
     async def _resume(self, tokens: list[int], sampling: Sampling, owner: object) -> int:
         """Gets all but the last token into the cache, and the last ready to decode. Returns how many were there."""
         self._owner = None
-        kept = next((i for i, (a, b) in enumerate(zip(self._cached, tokens, strict=False)) if a != b), len(self._cached))
+        kept = next(
+            (i for i, (a, b) in enumerate(zip(self._cached, tokens, strict=False)) if a != b), len(self._cached)
+        )
         kept = min(kept, len(tokens) - 1)
         del self._cached[kept:]
         if not kept:

@@ -6,10 +6,10 @@ from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
-from webgguf.step import SAMPLING_RECORD, Row
 from webgguf.models import llama, qwen3
 from webgguf.models.checkpoint import Checkpoint
 from webgguf.models.layers import Caches, Layers
+from webgguf.step import SAMPLING_RECORD, Row
 
 ARCHITECTURES: dict[str, Callable[[Layers], Value]] = {
     "llama": llama.forward,

@@ -6,8 +6,8 @@ import struct
 from webgguf.errors import FormatError, UnsupportedError
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
-from webgguf.step import TOKEN
 from webgguf.models.checkpoint import Checkpoint
+from webgguf.step import TOKEN
 
 MAX_HEAD_WIDTH = 512
 

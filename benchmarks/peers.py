@@ -1,0 +1,90 @@
+"""Runs webgguf, llama.cpp and wllama on one model. Each returns median `prefill` and `decode` tokens a second."""
+
+import json
+import os
+import queue
+import statistics
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from webgguf.tools import server
+from webgguf.tools.chromium import Chromium
+
+PAGE_SECONDS = 900
+
+
+def run_json(*command: object) -> Any:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{command[0]} failed: {done.stderr[-2000:]}")
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def browser_args(extra: str) -> Iterator[None]:
+    before = os.environ.get("WEBGGUF_BROWSER_ARGS", "")
+    os.environ["WEBGGUF_BROWSER_ARGS"] = f"{before} {extra}"
+    try:
+        yield
+    finally:
+        os.environ["WEBGGUF_BROWSER_ARGS"] = before
+
+
+def webgguf(model: Path, prompt: int, steps: int, runs: int, *flags: object) -> dict[str, Any]:
+    sizes = "-p", prompt, "-n", steps, "--runs", runs
+    report = run_json(sys.executable, "-m", "webgguf", "bench", model, "--json", *sizes, *flags)
+    return {"prefill": report["prefill_tps"]["median"], "decode": report["decode_tps"]["median"], **report}
+
+
+def llama_cpp(program: str, model: Path, prompt: int, steps: int, runs: int, *flags: object) -> dict[str, Any]:
+    """The median of the samples, because its first few on a GPU are much slower than the rest."""
+    tests = run_json(program, "-m", model, "-o", "json", "-fa", 1, "-p", prompt, "-n", steps, "-r", runs, *flags)
+    rates = {"prefill" if test["n_prompt"] else "decode": statistics.median(test["samples_ts"]) for test in tests}
+    return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"], "build": tests[0]["build_number"]}
+
+
+def wllama(folder: Path, model: Path, prompt: int, steps: int, runs: int, threads: int, gpu: bool) -> dict[str, Any]:
+    """`folder` holds the npm package's esm/index.js and esm/wasm/wllama.wasm."""
+    settings = {"prompt": prompt, "steps": steps, "runs": runs, "threads": threads, "layers": 999 * gpu}
+    return page_result("wllama.html", folder, model, settings)
+
+
+def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, Any]) -> dict[str, Any]:
+    """Opens a page of this folder in the headless browser, and waits for the JSON that it posts."""
+    results: queue.Queue[dict[str, Any]] = queue.Queue()
+
+    async def receive(request: Request) -> Response:
+        results.put(await request.json())
+        return Response()
+
+    routes = [
+        Route("/result", receive, methods=["POST"]),
+        Mount("/wllama", StaticFiles(directory=wllama_folder)),
+        Mount("/benchmarks", StaticFiles(directory=Path(__file__).parent)),
+    ]
+    with server.listen(None) as listener:
+        site = server.create_server(server.create_app(model, {}, routes))
+        serving = threading.Thread(target=site.run, args=[[listener]], daemon=True)
+        serving.start()
+        search = urlencode({"model": f"/{server.model_url(model)}", **query})
+        browser = Chromium(f"{server.origin_of(listener)}/benchmarks/{page}?{search}")
+        try:
+            result = results.get(timeout=PAGE_SECONDS)
+        finally:
+            browser.close()
+            site.should_exit = True
+            serving.join()
+    if "error" in result:
+        raise SystemExit(f"{page} failed: {result['error']}")
+    return result

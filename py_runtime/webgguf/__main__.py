@@ -1,0 +1,3 @@
+from webgguf.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `webgguf` command. A failure exits 1 with one line on standard error; bad usage exits 2."""
+
+import sys
+import warnings
+from typing import TextIO
+
+import typer
+
+from webgguf.cli import bench, files, talk
+from webgguf.errors import Error
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (talk.web, talk.chat, talk.run, files.convert, files.inspect, bench.devices, bench.bench):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def default(invocation: typer.Context) -> None:
+    """Run GGUF language models, in a browser or natively. With no command, opens the chat page."""
+    if invocation.invoked_subcommand is None:
+        talk.web()
+
+
+def show_warning(
+    message: Warning | str, _kind: type[Warning], _file: str, _line: int, _to: TextIO | None = None, _: object = None
+) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    try:
+        app(prog_name="webgguf")
+    except (Error, OSError) as error:
+        print("error:", *str(error).split(), file=sys.stderr)
+        sys.exit(1)

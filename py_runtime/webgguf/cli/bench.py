@@ -1,0 +1,75 @@
+"""The commands that look at this machine: `devices` and `bench`."""
+
+import sys
+import time
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from webgguf.api import runner
+from webgguf.cli.common import Backend, Context, Device, Json, ModelName, Precision, describe, open_model, print_json
+from webgguf.tools.fetch import resolve
+from webgguf.tools.host_memory import PeakMemory
+from webgguf.tools.progress import terminal_progress
+
+
+def devices(as_json: Json = False) -> None:
+    """List the native adapters, fastest first. --device takes their index."""
+    from webgguf.backends.adapters import list_adapters
+
+    found: list[dict[str, Any]] = [
+        {
+            "index": index,
+            "name": adapter.caps.adapter,
+            "backend": adapter.caps.backend,
+            "driver": adapter.driver,
+            "software": adapter.caps.software,
+            "f16": adapter.caps.f16,
+            "subgroups": adapter.caps.subgroup_min > 0,
+            "max_binding_bytes": adapter.caps.max_binding_bytes,
+        }
+        for index, adapter in enumerate(list_adapters())
+    ]
+    if as_json:
+        print_json({"devices": found})
+        return
+    for row in found:
+        traits = [trait for trait in ("software", "f16", "subgroups") if row[trait]]
+        traits.append(f"buffers up to {row['max_binding_bytes'] >> 20:,} MiB")
+        print(f"{row['index']}  {row['backend']}  {row['name']}  ({', '.join(traits)})")
+    if not found:
+        print("No GPU adapter was found.", file=sys.stderr)
+
+
+def bench(
+    model: ModelName,
+    prompt_tokens: Annotated[int, typer.Option("-p", min=1, help="Tokens to prefill.")] = 512,
+    steps: Annotated[int, typer.Option("-n", min=1, help="Tokens to decode.")] = 128,
+    depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
+    runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
+    backend: Backend = "auto",
+    device: Device = None,
+    context: Context = None,
+    precision: Precision = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure prefill and decode speed."""
+    with terminal_progress() as progress:
+        path = resolve(model, progress)
+    context = context or depth + max(prompt_tokens + 1, steps + 2)
+    started = time.perf_counter()
+    with PeakMemory() as memory, open_model(str(path), backend, device, context, precision) as loaded:
+        load_s = time.perf_counter() - started
+        report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs))
+    report |= {"load_s": load_s, "peak_host_bytes": memory.peak, **asdict(loaded.info)}
+    report |= {"model": path.name, "prompt_tokens": prompt_tokens, "steps": steps, "depth": depth, "runs": runs}
+    if as_json:
+        print_json(report)
+        return
+    print(f"{path.name}: {describe(loaded)}")
+    for phase in ("prefill", "decode"):
+        print(phase.ljust(12), "{median:,.1f} tokens/s ({min:,.1f} to {max:,.1f})".format(**report[f"{phase}_tps"]))
+    print(f"first token  {report['first_token_ms']:,.1f} ms\nload         {load_s:.1f} s")
+    print(f"memory       {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
+    print(f"dispatches   {loaded.info.dispatches_per_token} a token")

@@ -1,0 +1,52 @@
+"""The arguments and output that commands share."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from webgguf.api.loading import BACKENDS, PRECISIONS, load
+from webgguf.api.model import Model
+from webgguf.tools.progress import terminal_progress
+
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
+    def check(value: str) -> str:
+        for choice in choices:
+            if value.lower() == choice.lower():
+                return choice
+        raise typer.BadParameter(f"{value!r} is not one of {', '.join(choices)}")
+
+    return typer.Option(*flags, callback=check, help=f"{name}: {', '.join(choices)}.")
+
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A path, a URL, or a Hub name such as owner/repo:Q4_0.")
+]
+Backend = Annotated[str, one_of("Where to run", BACKENDS)]
+Device = Annotated[int | None, typer.Option(help="An index from `devices`. Default: the fastest.")]
+Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
+Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def open_model(name: str, backend: str, device: int | None, context: int | None, precision: str) -> Model:
+    with terminal_progress() as progress:
+        return load(name, backend, context, precision, device=device, progress=progress)
+
+
+def describe(model: Model) -> str:
+    info = model.info
+    return f"{info.backend} on {info.adapter}, {info.precision} cache, context of {info.context:,}"
+
+
+def printable(text: str) -> str:
+    """A model's or a file's text, less the characters that would command a terminal."""
+    return CONTROL_CHARACTERS.sub("", text)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,85 @@
+"""The commands that work on model files: `convert` and `inspect`."""
+
+import math
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from webgguf.api import runner
+from webgguf.cli.common import Json, ModelName, one_of, print_json, printable
+from webgguf.errors import Error
+from webgguf.gguf.header import Header, read_header
+from webgguf.gguf.source import FileSource
+from webgguf.models import check_model
+from webgguf.text.tokenizer import Tokenizer
+from webgguf.tools import convert as conversion
+from webgguf.tools.fetch import resolve
+from webgguf.tools.progress import terminal_progress
+
+SHOWN_ITEMS = 8  # a longer array is summarised
+
+
+def convert(
+    source: Annotated[str, typer.Argument(help="A folder or Hub repo that holds a safetensors checkpoint.")],
+    out: Annotated[Path, typer.Option("-o", "--out", help="The GGUF file to write.")],
+    type_name: Annotated[str, one_of("Weight type", ("F32", "F16", "BF16", "Q8_0", "Q4_0"), "--type")] = "Q8_0",
+) -> None:
+    """Convert a transformers checkpoint to GGUF."""
+    folder = Path(source)
+    if folder.is_file():
+        raise Error(f"{source} is a file; give the folder that holds config.json and the safetensors files")
+    with terminal_progress() as progress:
+        if folder.is_dir():
+            conversion.convert(folder, out, type_name, progress)
+        else:
+            shutil.copyfile(resolve(f"{source}:{type_name}", progress), out)
+    print(out)
+
+
+def inspect(
+    model: ModelName,
+    tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what a GGUF file holds, and whether webgguf can run it."""
+    with terminal_progress() as progress:
+        header = runner.wait(read_header(FileSource(resolve(model, progress))))
+    infos = header.tensors.values()
+    summary = {
+        "name": header.name,
+        "version": header.version,
+        "architecture": header.metadata.get("general.architecture"),
+        "file_bytes": header.file_size,
+        "parameters": sum(math.prod(info.shape) for info in infos),
+        "types": dict(Counter(info.type_name.upper() for info in infos)),
+        "problem": problem_with(header),
+    }
+    metadata = {key: abridged(value) for key, value in header.metadata.items()}
+    listed = [{"name": info.name, "type": info.type_name.upper(), "shape": info.shape} for info in infos]
+    if as_json:
+        print_json(summary | {"metadata": metadata, "tensors": listed})
+        return
+    summary["problem"] = summary["problem"] or "none: webgguf can run it"
+    lines = [f"{key}: {value:,}" if isinstance(value, int) else f"{key}: {value}" for key, value in summary.items()]
+    lines += ["", *(f"{key} = {value!r:.100}" for key, value in metadata.items())]
+    if tensors:
+        lines += ["", *(f"{row['name']:40} {row['type']:6} {row['shape']}" for row in listed)]
+    print(printable("\n".join(lines)))
+
+
+def problem_with(header: Header) -> str | None:
+    try:
+        check_model(header)
+        Tokenizer.from_header(header)
+    except Error as error:
+        return str(error)
+    return None
+
+
+def abridged(value: Any) -> Any:
+    if isinstance(value, list):
+        return [abridged(item) for item in value] if len(value) <= SHOWN_ITEMS else f"[{len(value):,} items]"
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no NaN

@@ -1,0 +1,189 @@
+"""The commands that generate text: `web`, `chat` and `run`."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from webgguf.api import runner
+from webgguf.api.model import Piece
+from webgguf.api.options import Options, make_request
+from webgguf.cli.common import (
+    Backend,
+    Context,
+    Device,
+    Json,
+    ModelName,
+    Precision,
+    describe,
+    one_of,
+    open_model,
+    print_json,
+    printable,
+)
+from webgguf.errors import ContextError, DeviceError, Error
+from webgguf.gguf.header import read_header
+from webgguf.gguf.source import FileSource
+from webgguf.models import check_model
+from webgguf.tools.fetch import DEFAULT_MODEL, resolve
+from webgguf.tools.progress import terminal_progress
+
+MAX_PROMPT_BYTES = 16 << 20
+
+MaxTokens = Annotated[int | None, typer.Option("-n", "--max-tokens", min=0, help="Default: until the context is full.")]
+Temperature = Annotated[float | None, typer.Option(min=0, help="0 is greedy. Default: 0.7.")]
+TopK = Annotated[int | None, typer.Option(min=0, help="0 turns it off. Default: 40.")]
+TopP = Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.95.")]
+MinP = Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.05.")]
+Penalty = Annotated[float | None, typer.Option(help="Over the last 64 tokens. Default: 1, which is none.")]
+Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
+System = Annotated[str | None, typer.Option(help="A system message.")]
+
+
+def web(
+    model: ModelName = DEFAULT_MODEL,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: any free one.")] = None,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
+    temperature: Temperature = None,
+    backend: Annotated[str, one_of("Where to run", ("auto", "webgpu"))] = "auto",
+    context: Context = None,
+    precision: Precision = "auto",
+) -> None:
+    """Open the chat page, with MODEL loading."""
+    from webgguf.tools.server import serve_chat
+
+    make_request({"temperature": temperature})
+    with terminal_progress() as progress:
+        path = resolve(model, progress)
+    check_model(runner.wait(read_header(FileSource(path))))
+    settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
+    serve_chat(path, port, not no_open, settings)
+
+
+def chat(
+    model: ModelName = DEFAULT_MODEL,
+    system: System = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    backend: Backend = "auto",
+    device: Device = None,
+    context: Context = None,
+    precision: Precision = "auto",
+) -> None:
+    """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
+    options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    options.update(repetition_penalty=repetition_penalty, seed=seed)
+    make_request(options)
+    opening = [{"role": "system", "content": system}] if system else []
+    messages = list(opening)
+    loaded = open_model(model, backend, device, context, precision)
+    print(f"{describe(loaded)}. /new starts again, and /exit ends.", file=sys.stderr)
+    with suppress(EOFError):
+        while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
+            if line == "/new":
+                messages = list(opening)
+            elif line:
+                asked = [*messages, {"role": "user", "content": line}]
+                pieces: list[Piece] = []
+                try:
+                    show(loaded.chat(asked, truncate=True, **options), pieces)
+                except KeyboardInterrupt:
+                    print()
+                except (ContextError, DeviceError) as error:
+                    print(f"error: {error}", file=sys.stderr)
+                    if isinstance(error, DeviceError):
+                        loaded.close()
+                        loaded = open_model(model, backend, device, context, precision)
+                    continue
+                messages = [*asked, {"role": "assistant", "content": "".join(piece.text for piece in pieces)}]
+    loaded.close()
+
+
+def run(
+    model: ModelName,
+    prompt: Annotated[str | None, typer.Argument(help="Default: standard input.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A UTF-8 file to use as the prompt, after PROMPT if given.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
+    system: System = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    stop: Annotated[list[str] | None, typer.Option(help="End before this text. May be repeated.")] = None,
+    backend: Backend = "auto",
+    device: Device = None,
+    context: Context = None,
+    precision: Precision = "auto",
+    as_json: Json = False,
+) -> None:
+    """Print one answer."""
+    if raw and system:
+        raise typer.BadParameter("--system needs the chat template, which --raw skips")
+    if prompt is None and file is None and sys.stdin.isatty():
+        raise typer.BadParameter("give a PROMPT, a --file, or text on standard input")
+    options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    options.update(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
+    make_request(options)
+    if file or prompt is None:
+        prompt = "\n\n".join(filter(None, [prompt, read_prompt(file)]))
+    if not prompt:
+        raise Error("the prompt is empty")
+
+    with open_model(model, backend, device, context, precision) as loaded:
+        messages = [{"role": "system", "content": system or ""}] * bool(system) + [{"role": "user", "content": prompt}]
+        answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
+        if not as_json:
+            show(answer, [])
+            return
+        pieces = list(answer)
+    last = pieces[-1]
+    assert last.usage
+    print_json(
+        {
+            "text": "".join(piece.text for piece in pieces),
+            "tokens": [token for piece in pieces for token in piece.tokens],
+            "prompt_tokens": last.usage.prompt_tokens,
+            "finish_reason": last.finish_reason,
+            "notice": last.notice,
+            "backend": loaded.info.backend,
+            "adapter": loaded.info.adapter,
+            "precision": loaded.info.precision,
+        }
+    )
+
+
+def read_prompt(file: Path | None) -> str:
+    name = file or "standard input"
+    try:
+        with open(file or sys.stdin.fileno(), encoding="utf-8-sig", closefd=bool(file)) as stream:
+            text = stream.read(MAX_PROMPT_BYTES + 1)
+    except UnicodeDecodeError as error:
+        raise Error(f"{name} is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from error
+    if len(text) > MAX_PROMPT_BYTES:
+        raise Error(f"{name} is over the limit of {MAX_PROMPT_BYTES >> 20} MiB for a prompt")
+    if "\0" in text:
+        raise Error(f"{name} is not UTF-8 text: it holds NUL bytes; save it as UTF-8")
+    return text
+
+
+def show(answer: Iterable[Piece], shown: list[Piece]) -> None:
+    """Streams an answer. `shown` keeps what was printed even if it is interrupted."""
+    for piece in answer:
+        shown.append(piece)
+        print(printable(piece.text) if sys.stdout.isatty() else piece.text, end="", flush=True)
+    print(flush=True)
+    if shown[-1].notice:
+        print(f"note: {shown[-1].notice}", file=sys.stderr)
