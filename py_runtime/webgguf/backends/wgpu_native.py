@@ -23,6 +23,7 @@ from webgguf.program import Dispatch, Kernel, Program, Progress
 SMALL_READ = 256  # bytes; staging buffers of this size carry tokens back
 SMALL_READS = 16  # made at load; more than generation has in flight
 POLL_SECONDS = 0.0005
+LOST = "the GPU device was lost; load the model again"
 
 
 class Pipeline(NamedTuple):
@@ -52,6 +53,8 @@ def device_errors(doing: str) -> Iterator[None]:
         detail = " ".join(str(error).split())
         if isinstance(error, wgpu.GPUOutOfMemoryError) or "not enough memory" in detail.lower():
             raise DeviceError(f"the GPU ran out of memory while {doing}; try a smaller model or context") from error
+        if "device is lost" in detail.lower():
+            raise DeviceError(LOST) from error
         raise DeviceError(f"the GPU failed while {doing}: {detail}") from error
 
 
@@ -150,7 +153,7 @@ class WgpuExecutor:
             staging, size, result = self._reads.popleft()
             if staging.status != lib.WGPUMapAsyncStatus_Success:
                 if not result.done():
-                    result.set_exception(DeviceError("the GPU device was lost; load the model again"))
+                    result.set_exception(DeviceError(LOST))
                     result.exception()  # a read may be dropped unawaited
                 continue
             if not result.done():

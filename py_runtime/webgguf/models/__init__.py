@@ -33,7 +33,7 @@ def check_model(header: Header) -> None:
 def build_entries(
     header: Header, context: int, cache_type: str, prefill_rows: int, score_rows: int, end_ids: tuple[int, ...]
 ) -> dict[str, Graph]:
-    """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` turns a token into the next."""
+    """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` makes the next token."""
     forward = forward_pass(header)
     file = Checkpoint(header)
     caches = Caches(context, cache_type)

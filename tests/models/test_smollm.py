@@ -1,0 +1,50 @@
+"""A real model against transformers."""
+
+from functools import cache
+
+import pytest
+
+import webgguf
+from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits, transformers_model
+
+MAX_MEAN_KL = 0.005
+TEXT = (
+    "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n"
+    "Air scatters short waves of sunlight more than long ones, as Rayleigh showed in 1871."
+)
+TYPES = ("F16", "Q8_0", "Q4_0")
+LANES = [("vulkan", name) for name in TYPES] + [("numpy", "Q4_0")]
+LANES += [pytest.param("webgpu", name, marks=pytest.mark.heavy) for name in TYPES]
+
+
+@cache
+def reference(checkpoint, file):
+    ids = webgguf.load_tokenizer(file).encode(TEXT, special=True)
+    return ids, transformers_logits(transformers_model(checkpoint, file), ids)
+
+
+@pytest.mark.parametrize(("backend", "type_name"), LANES)
+def test_logits_agree_with_transformers(smollm, smollm_folder, backend, type_name):
+    ids, expected = reference(smollm_folder, smollm(type_name))
+    with webgguf.load(smollm(type_name), backend, context=64) as model:
+        prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected[:8], stepwise_logits(model, ids[:8]))
+    print(f"mean KL on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
+    assert prefill < MAX_MEAN_KL
+    assert decode < MAX_MEAN_KL
+
+
+def test_a_greedy_chat_is_that_of_transformers(smollm, smollm_folder):
+    from transformers import AutoTokenizer
+
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Capital of France?"}]
+    prompt = AutoTokenizer.from_pretrained(smollm_folder).apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
+    oracle = transformers_model(smollm_folder, smollm("Q8_0"))
+    *expected, end = oracle.generate(**prompt, do_sample=False, max_new_tokens=40)[0, prompt.input_ids.shape[1] :]
+    with webgguf.load(smollm("Q8_0"), "vulkan", context=128) as model:
+        pieces = list(model.chat(messages, temperature=0))
+    assert end.item() in model.tokenizer.end_ids
+    assert [token for piece in pieces for token in piece.tokens] == [token.item() for token in expected]
+    assert "Paris" in "".join(piece.text for piece in pieces)
+    assert pieces[-1].finish_reason == "stop"
