@@ -6,6 +6,7 @@ await build({
   entryPoints: {
     webgguf: "client/index.ts",
     worker: "worker/main.ts",
+    host: "worker/host.ts",
     demo: "demo/main.ts",
     headless: "headless/main.ts",
   },

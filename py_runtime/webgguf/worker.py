@@ -3,9 +3,10 @@
 import asyncio
 import json
 import traceback
+import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -14,11 +15,15 @@ from pyodide.ffi import to_js
 
 from webgguf.api.loading import aload
 from webgguf.api.model import Model
+from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.engine import EngineLike, Sampling, start_engine
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
+from webgguf.gguf.source import Source
+from webgguf.program import Program, Progress
+from webgguf.text.tokenizer import Tokenizer
 
 Post = Callable[..., None]
 
@@ -49,6 +54,19 @@ class Call:
         self.reply("error", error_fields(error))
 
 
+class Rehearsal:
+    """An executor that allocates and compiles, but reads no weights."""
+
+    def __init__(self, executor: BrowserExecutor) -> None:
+        self._executor = executor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._executor, name)
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        await self._executor.load(replace(program, uploads=[]), source)
+
+
 class Methods:
     """What a request may name. A method that is not `async` takes effect at once, in the order of the requests."""
 
@@ -61,9 +79,21 @@ class Methods:
 
     # For web/client: text in, text out.
 
-    async def load(self, call: Call, url: str | None = None, **settings: Any) -> None:
-        self._model = await aload(url or call.data, progress=call.progress, **settings)
+    async def load(self, call: Call, url: str | None = None, cache: bool = True, **settings: Any) -> None:
+        warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
+        source: Any = await open_source(url or call.data, call.progress, cache)
+        self._model = await aload(source, progress=call.progress, **settings)
         call.reply("item", self._model.info)
+
+    async def rehearse(
+        self, call: Call, url: str, backend: str = "auto", context: int | None = None, precision: str = "auto"
+    ) -> None:
+        """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
+        source = await open_source(url)
+        header = await read_header(source)
+        Tokenizer.from_header(header)
+        executor: Any = Rehearsal(cast(BrowserExecutor, await open_executor(backend)))
+        call.reply("item", (await start_engine(header, source, executor, context, precision)).info)
 
     async def chat(self, call: Call, **arguments: Any) -> None:
         await self._stream(call, self._model.achat(**arguments))
@@ -96,7 +126,7 @@ class Methods:
         return deliver()
 
     async def start_engine(self, call: Call, url: str, context: int | None, precision: str) -> None:
-        source = await open_source(url)
+        source = await open_source(url, cache=False)
         header = await read_header(source)
         self._engine = await start_engine(header, source, self._executor, context, precision, call.progress)
         call.reply("item", self._engine.info)
@@ -117,8 +147,9 @@ class Methods:
                 call.reply("item", item)
 
 
-def serve(post: Post) -> Callable[[int, str, str, Any], None]:
+def serve(post: Post, host: Any) -> Callable[[int, str, str, Any], None]:
     """Returns the function that takes each request."""
+    browser.host = host
     methods = Methods()
     running: dict[int, asyncio.Future[None]] = {}
 

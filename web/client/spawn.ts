@@ -3,7 +3,7 @@ import type { Reply } from "../worker/protocol";
 /** Starts the worker. However it comes to an end, `onDeath` hears why. */
 export function spawnWorker(onReply: (reply: Reply) => void, onDeath: (cause: string) => void): Worker {
   const name = `webgguf-${crypto.getRandomValues(new Uint32Array(2)).join("-")}`;
-  const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module", name });
+  const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module", name });
   const die = (cause: string) => onDeath(`the worker died: ${cause}`);
 
   worker.onerror = (event) => die(event.message || "its script did not load");

@@ -2,6 +2,10 @@ export interface LoadOptions {
   backend?: "auto" | "webgpu";
   context?: number;
   precision?: "auto" | "f16" | "f32";
+  /** Keep a model that comes from a URL in the origin private file system. The default is true. */
+  cache?: boolean;
+  /** Hears what does not stop a load, such as a full cache. The default is `console.warn`. */
+  onWarning?: (message: string) => void;
   onProgress?: (progress: LoadProgress) => void;
   signal?: AbortSignal;
 }

@@ -6,7 +6,7 @@ const RANGE_NOT_SATISFIABLE = 416;
 
 /** Asks for the first byte, which tells the file's size and whether the server does range requests. */
 export async function openUrl(url: string): Promise<Source> {
-  const name = new URL(url).pathname.split("/").pop() || url;
+  const name = nameOf(url);
   const response = await request(url, { headers: { Range: "bytes=0-0" } });
   if (response.status === RANGE_NOT_SATISFIABLE) return new BlobSource(new Blob(), name);
   if (response.status === PARTIAL_CONTENT) return new RangeSource(url, name, await sizeOf(url, response), response);
@@ -15,6 +15,14 @@ export async function openUrl(url: string): Promise<Source> {
   if (size > 0 && !response.headers.has("Content-Encoding")) return new SequentialSource(url, name, size, response);
   // Only the whole body can tell the size now. The browser keeps a Blob outside the page's memory.
   return new BlobSource(await downloading(name, () => response.blob()), name);
+}
+
+/** The file's validator, a space, and its size. Either may be empty, where the server does not tell it. */
+export async function stampOf(url: string, signal?: AbortSignal): Promise<string> {
+  const { status, headers, body } = await request(url, { headers: { Range: "bytes=0-0" }, signal });
+  body?.cancel().catch(() => {});
+  const size = status === PARTIAL_CONTENT ? headers.get("Content-Range")?.split("/")[1] : headers.get("Content-Length");
+  return `${headers.get("ETag") ?? headers.get("Last-Modified") ?? ""} ${size ?? ""}`;
 }
 
 class RangeSource implements Source {
@@ -76,6 +84,12 @@ class SequentialSource implements Source {
     }
     await this.cursor.readInto(offset, into);
   }
+}
+
+export function nameOf(url: string): string {
+  // URLSearchParams decodes percent signs and, unlike decodeURIComponent, accepts stray ones.
+  const last = new URL(url).pathname.split("/").pop() ?? "";
+  return new URLSearchParams(`name=${last.replace(/[+&]/g, encodeURIComponent)}`).get("name") || url;
 }
 
 async function request(url: string, options: RequestInit = {}): Promise<Response> {

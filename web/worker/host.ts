@@ -1,13 +1,17 @@
-/** What Python imports as `webgguf_host`. Only webgguf/backends/browser.py calls it. */
+/** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
+import { CachedSource, type Reports } from "../cache/source";
 import { WebGpuExecutor } from "../executor/executor";
 import { openUrl } from "../executor/http";
+import { locate } from "../executor/hub";
 import type { Progress } from "../executor/program";
 import { BlobSource, type Source } from "../executor/source";
 
 export const host = {
-  async openSource(source: string | Blob): Promise<Source> {
-    return typeof source === "string" ? openUrl(new URL(source, location.href).href) : new BlobSource(source);
+  async openSource(source: string | Blob, cache: boolean, hub?: string): Promise<Source> {
+    if (typeof source !== "string") return new BlobSource(source);
+    const url = await locate(source, location.href, hub);
+    return cache ? CachedSource.open(url) : openUrl(url);
   },
 
   async readSource(source: Source, offset: number, length: number): Promise<Uint8Array> {
@@ -18,7 +22,15 @@ export const host = {
 
   openWebGpu: WebGpuExecutor.open,
 
-  loadProgram(executor: WebGpuExecutor, json: string, source: Source, progress?: Progress): Promise<void> {
-    return executor.load(JSON.parse(json), source, progress ?? (() => {}));
+  loadProgram(
+    executor: WebGpuExecutor,
+    json: string,
+    source: Source,
+    uploaded: Progress,
+    progress: Reports["progress"],
+    warn: Reports["warn"],
+  ): Promise<void> {
+    const load = (weights: Source) => executor.load(JSON.parse(json), weights, uploaded);
+    return source instanceof CachedSource ? source.withWeights({ progress, warn }, load) : load(source);
   },
 };

@@ -2,6 +2,7 @@
 
 import { requestAdapter } from "../executor/device";
 import { messageOf } from "../executor/errors";
+import { host } from "./host";
 import type { Reply, Request } from "./protocol";
 import { bootPython } from "./python";
 
@@ -23,7 +24,7 @@ navigator.locks?.request(self.name, () => new Promise(() => post(0, "alive", "nu
 // The GPU driver starts in another process while Pyodide boots. Any error comes again when the device is opened.
 requestAdapter().catch(() => {});
 
-const receiver: Promise<Receive> = bootPython().then((python) => python.pyimport("webgguf.worker").serve(post));
+const receiver: Promise<Receive> = bootPython().then((python) => python.pyimport("webgguf.worker").serve(post, host));
 
 addEventListener("message", async ({ data: { call, method, json, data } }: MessageEvent<Request>) => {
   (await receiver)(call, method, json, data);

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from webgguf.api import runner
+from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
 from webgguf.api.options import checked
 from webgguf.engine import EngineLike, start_engine
@@ -37,6 +38,7 @@ def load(
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less."""
     _check_settings(backend, context, precision, device)
+    progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
     return runner.wait(_load(source, backend, context, precision, device, progress))
@@ -52,6 +54,7 @@ async def aload(
     progress: Progress | None = None,
 ) -> Model:
     _check_settings(backend, context, precision, device)
+    progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = await asyncio.to_thread(_local_path, source, progress)
     return await runner.await_(_load(source, backend, context, precision, device, progress))
@@ -85,18 +88,18 @@ def _local_path(source: Location, progress: Progress | None) -> Path:
     return resolve(source, progress)
 
 
-async def _open(location: Location) -> Source:
+async def _open(location: Location, progress: Progress | None = None) -> Source:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_source
 
-        return await open_source(location)
+        return await open_source(location, progress)
     return FileSource(Path(location))
 
 
 async def _load(
     location: Location, backend: str, context: int | None, precision: str, device: int | None, progress: Progress | None
 ) -> Model:
-    source = await _open(location)
+    source = await _open(location, progress)
     header = await read_header(source)
     check_model(header)
     tokenizer = Tokenizer.from_header(header)
@@ -117,4 +120,4 @@ async def _load(
         from webgguf.backends import native
 
         engine = await start_engine(header, source, native.open_executor(backend, device), context, precision, progress)
-    return Model(engine, tokenizer, chat_format)
+    return Model(header.name, engine, tokenizer, chat_format)

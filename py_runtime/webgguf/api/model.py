@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from webgguf.api import runner
+from webgguf.api.display import card
 from webgguf.api.options import Options, Request, checked, make_request
 from webgguf.engine import EngineLike
 from webgguf.errors import ContextError, Error
@@ -46,7 +47,8 @@ class Piece:
 class Model:
     """Made by `load`. To cancel an answer, stop iterating."""
 
-    def __init__(self, engine: EngineLike, tokenizer: Tokenizer, chat_format: ChatFormat) -> None:
+    def __init__(self, name: str, engine: EngineLike, tokenizer: Tokenizer, chat_format: ChatFormat) -> None:
+        self._name = name
         self._engine = engine
         self._chat_format = chat_format
         self._closed = False
@@ -98,6 +100,17 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _repr_html_(self) -> str:
+        info = self.info
+        rows = {
+            "back end": f"{info.backend} on {info.adapter}",
+            "cache precision": info.precision,
+            "context": f"{info.context:,} tokens",
+            "vocabulary": f"{info.vocabulary:,} tokens",
+            "memory": "none: the model is closed" if self._closed else f"{info.device_bytes / 1e6:,.0f} MB",
+        }
+        return card(self._name, rows)
 
     @property
     def _open_engine(self) -> EngineLike:

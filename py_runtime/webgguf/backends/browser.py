@@ -1,36 +1,68 @@
 """The bridge from Python in Pyodide to the TypeScript executor and sources (web/worker/host.ts)."""
 
-from collections.abc import Awaitable, Generator, Iterator
+import os
+import warnings
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import webgguf_host as host
+import js
+from pyodide.code import run_js
 from pyodide.ffi import JsException, to_js
 
 from webgguf.backends.wire import error_named, program_json
-from webgguf.errors import DeviceError, UnsupportedError
+from webgguf.errors import DeviceError, Error, UnsupportedError
 from webgguf.gguf.source import Source
 from webgguf.program import Caps, Executor, Program, Progress
 
+ASSETS = Path(__file__).parent.parent / "_assets"
+StageProgress = Callable[[str, int, int], None]
 
-async def open_source(source: object) -> Source:
-    """`source` is a URL, or a JavaScript Blob or File."""
+host: Any = None  # our worker sets this; any other Pyodide gets it from the wheel, on first use
+
+
+async def open_source(source: object, progress: StageProgress | None = None, cache: bool = True) -> Source:
+    """`source` is a URL, a Hub name, a file in Pyodide's file system, or a JavaScript Blob."""
+    if isinstance(source, BrowserSource):
+        return source
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source)):  # noqa: PTH113
+        source = _as_file(Path(source))
+    elif not isinstance(source, str) and not js.Blob.prototype.isPrototypeOf(source):
+        raise Error(f"a model is named by a path, a URL, a Hub name or a Blob, not by {type(source).__name__}")
+    await _import_host()
     with _own_errors():
-        return BrowserSource(await host.openSource(source))
+        return BrowserSource(await host.openSource(source, cache, os.environ.get("HF_ENDPOINT")), progress)
 
 
 async def open_executor(backend: str, *, default_limits: bool = False) -> Executor:
     if backend not in ("auto", "webgpu"):
         raise DeviceError(f"the {backend} back end does not run in a browser; use webgpu")
+    await _import_host()
     with _own_errors():
         return BrowserExecutor(await host.openWebGpu(default_limits))
+
+
+async def _import_host() -> None:
+    global host
+    if host is None:
+        script = js.URL.createObjectURL(_as_file(ASSETS / "host.js", "text/javascript"))
+        host = (await run_js("(url) => import(url)")(script)).host
+
+
+def _as_file(path: Path, media_type: str = "") -> Any:
+    try:
+        return js.File.new(to_js([path.read_bytes()]), path.name, type=media_type)
+    except OSError as error:
+        raise Error(f"cannot open {path}: {error.strerror}") from error
 
 
 class BrowserSource:
     """Python reads the header through this. The executor takes `handle`, so weights never enter Python's heap."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, progress: StageProgress | None) -> None:
         self.handle = handle
+        self.progress = progress or _ignore  # of its download into the cache
         self.name: str = handle.name
         self.size = int(handle.size)
 
@@ -50,8 +82,8 @@ class BrowserExecutor:
         if not isinstance(source, BrowserSource):
             raise UnsupportedError("in a browser, a model comes from a URL, a File or a Blob")
         with _own_errors():
-            # Pyodide frees the callback's proxy when the promise settles.
-            await host.loadProgram(self._handle, program, source.handle, progress)
+            # Pyodide frees the callbacks' proxies when the promise settles.
+            await host.loadProgram(self._handle, program, source.handle, progress or _ignore, source.progress, _warn)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         self._handle.write(buffer, offset, to_js(data))  # a copy, so there is no proxy to free
@@ -77,6 +109,14 @@ class _Bytes:
             buffer = yield from self._promise.__await__()
         data: bytes = buffer.to_bytes()
         return data
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class ChatFormat:
 
     @classmethod
     def from_header(cls, header: Header, tokenizer: Tokenizer) -> Self:
-        return cls(header.name, header.get("tokenizer.chat_template", str, ""), Vocabulary(header), tokenizer)
+        return cls(header.name, header.get("tokenizer.chat_template", str, ""), tokenizer._vocabulary, tokenizer)
 
     def encode(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """The prompt for the next answer. `variables` go to the template."""

@@ -41,6 +41,8 @@ class Vocabulary:
         self.kinds: list[int] = array_of(header, "tokenizer.ggml.token_type", int, [Kind.NORMAL] * len(self.tokens))
         if len(self.kinds) != len(self.tokens):
             raise FormatError(f"{header.name} has {len(self.tokens):,} tokens but {len(self.kinds):,} token types")
+        normal = Kind.NORMAL.value
+        self._unusual = [token for token, kind in enumerate(self.kinds) if kind != normal]
         self.bos_id = self._id_of("bos")
         self.eos_id = self._id_of("eos")
         self.end_ids = frozenset(
@@ -65,7 +67,7 @@ class Vocabulary:
                 yield self._special_ids[part] if index % 2 else part
 
     def _of_kind(self, *kinds: Kind) -> list[int]:
-        return [token for token, kind in enumerate(self.kinds) if kind in kinds]
+        return [token for token in self._unusual if self.kinds[token] in kinds]
 
     def _id_of(self, role: str) -> int | None:
         key = f"tokenizer.ggml.{role}_token_id"

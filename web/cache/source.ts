@@ -1,0 +1,123 @@
+import { messageOf, WebggufError } from "../executor/errors";
+import { openUrl, stampOf } from "../executor/http";
+import { BlobSource, checkBounds, type Source } from "../executor/source";
+import { DATA_FILE, type Entry, fileIn, folderOf, lockOf, readEntry, removeFolder } from "./entries";
+import { EntryFile } from "./file";
+
+const CHUNK_BYTES = 8 << 20;
+const CHUNKS_IN_FLIGHT = 4;
+const REVALIDATE_MS = 3000; // after this, a silent server is taken for an absent one
+
+export interface Reports {
+  progress(stage: string, done: number, total: number): void;
+  warn(message: string): void;
+}
+
+/** A URL, by way of the cache. Reading its header stores nothing, so a file that is no model is never kept. */
+export class CachedSource implements Source {
+  readonly name: string;
+  readonly size: number;
+
+  static async open(url: string): Promise<CachedSource> {
+    const whole = await findWhole(url).catch(() => undefined);
+    if (!whole) return new CachedSource(url, await stampOf(url), await openUrl(url));
+    const { entry, file } = whole;
+    const stamp = await stampOf(url, AbortSignal.timeout(REVALIDATE_MS)).catch(() => entry.stamp);
+    return new CachedSource(url, stamp, stamp === entry.stamp ? new BlobSource(file, entry.name) : await openUrl(url));
+  }
+
+  private constructor(
+    private readonly url: string,
+    private readonly stamp: string,
+    private readonly origin: Source,
+  ) {
+    this.name = origin.name;
+    this.size = origin.size;
+  }
+
+  readInto(offset: number, into: Uint8Array): Promise<void> {
+    return this.origin.readInto(offset, into);
+  }
+
+  /** Lends `use` the stored file. The download waits for its first read, by when the model is known to fit. */
+  async withWeights(reports: Reports, use: (weights: Source) => Promise<void>): Promise<void> {
+    const ended = Promise.withResolvers<void>();
+    const stop = new AbortController();
+    let file: Promise<EntryFile | undefined> | undefined;
+    let released: Promise<void> | undefined;
+
+    const open = () => {
+      const opened = Promise.withResolvers<EntryFile | undefined>();
+      released = this.whileStored(reports, stop.signal, (stored) => {
+        opened.resolve(stored);
+        return ended.promise;
+      }).catch((error) => {
+        if (error instanceof WebggufError || stop.signal.aborted) return opened.reject(error);
+        const why = error.name === "QuotaExceededError" ? "the browser's storage is full" : messageOf(error);
+        reports.warn(`${this.name} was not cached, so it will be downloaded again next time: ${why}`);
+        opened.resolve(undefined);
+      });
+      return opened.promise;
+    };
+    const readInto = async (offset: number, into: Uint8Array) => {
+      checkBounds(this, offset + into.length);
+      file ??= open();
+      const stored = await file;
+      return stored ? stored.read(offset, into) : this.readInto(offset, into);
+    };
+
+    try {
+      await use({ name: this.name, size: this.size, readInto });
+    } finally {
+      stop.abort();
+      ended.resolve();
+      await released;
+    }
+  }
+
+  private async whileStored(reports: Reports, signal: AbortSignal, use: (file: EntryFile) => Promise<void>) {
+    const { url, name, size, stamp } = this;
+    if (!navigator.storage?.getDirectory) throw new Error("this page has no private file system");
+    const { held } = await navigator.locks.query();
+    if (held?.some((lock) => lock.name === lockOf(url))) reports.progress("Waiting for another tab", 0, 0);
+    await navigator.locks.request(lockOf(url), { signal }, async () => {
+      let file: EntryFile | undefined;
+      try {
+        file = await EntryFile.open({ url, name, size, stamp, stored: 0 }, !stamp.startsWith(" "));
+        await this.download(file, reports, signal);
+        await use(file);
+        file.close();
+      } catch (error) {
+        file?.close();
+        if ((error as Error).name === "QuotaExceededError") await removeFolder(url);
+        throw error;
+      }
+    });
+  }
+
+  private async download(file: EntryFile, reports: Reports, signal: AbortSignal): Promise<void> {
+    const inFlight: Promise<Uint8Array>[] = [];
+    const spare: ArrayBufferLike[] = [];
+    for (let asked = file.stored; file.stored < this.size; ) {
+      reports.progress("Downloading", file.stored, this.size);
+      for (; asked < this.size && inFlight.length < CHUNKS_IN_FLIGHT; asked += CHUNK_BYTES) {
+        const length = Math.min(CHUNK_BYTES, this.size - asked);
+        const chunk = new Uint8Array(spare.pop() ?? new ArrayBuffer(length), 0, length);
+        const read = this.origin.readInto(asked, chunk).then(() => chunk);
+        read.catch(() => {}); // it is awaited in its turn, unless an earlier one fails
+        inFlight.push(read);
+      }
+      const chunk = await (inFlight.shift() as Promise<Uint8Array>);
+      signal.throwIfAborted();
+      await file.append(chunk);
+      spare.push(chunk.buffer);
+      if (file.stored === this.size) reports.progress("Downloading", this.size, this.size);
+    }
+  }
+}
+
+async function findWhole(url: string): Promise<{ entry: Entry; file: File } | undefined> {
+  const folder = await folderOf(url);
+  const [entry, file] = await Promise.all([readEntry(folder), fileIn(folder, DATA_FILE)]);
+  return entry && entry.stored === entry.size && file.size === entry.size ? { entry, file } : undefined;
+}
