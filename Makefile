@@ -45,5 +45,5 @@ $(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
 	touch "$@"
 
 web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev
-	cd web && npm ci
+	cd web && npm ci --ignore-scripts
 	touch $@

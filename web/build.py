@@ -1,6 +1,9 @@
 """Builds the page, the worker, Pyodide and the worker's Python into py_runtime/webgguf/_assets."""
 
+import filecmp
+import os
 import shutil
+from importlib import metadata
 from pathlib import Path
 from runpy import run_path
 
@@ -10,25 +13,49 @@ WEB = Path(__file__).resolve().parent
 ASSETS = WEB.parent / "py_runtime" / "webgguf" / "_assets"
 MODULES = WEB / "node_modules"
 
-PAGES = ("demo/index.html", "demo/demo.css", "headless/headless.html")
+PAGES = ("demo/index.html", "headless/headless.html")
 PYODIDE = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "pyodide-lock.json", "python_stdlib.zip")
 
 
 def build() -> None:
     install_modules()
     (ASSETS / "pyodide").mkdir(parents=True, exist_ok=True)
-    node([str(WEB / "bundle.mjs"), str(ASSETS)], return_completed_process=True, cwd=WEB, check=True)
     for page in PAGES:
-        shutil.copy(WEB / page, ASSETS)
+        update(ASSETS / Path(page).name, WEB / page)
     for name in PYODIDE:
-        shutil.copy(MODULES / "pyodide" / name, ASSETS / "pyodide")
-    shutil.copy(run_path(str(WEB / "snapshot.py"))["make_snapshot"](), ASSETS / "python.snapshot")
+        update(ASSETS / "pyodide" / name, MODULES / "pyodide" / name)
+    shutil.copytree(WEB / "notebook", ASSETS / "notebooks", dirs_exist_ok=True)
+    update(ASSETS / "python.snapshot", run_path(str(WEB / "snapshot.py"))["make_snapshot"]())
+    (ASSETS / "licenses.txt").write_text(licenses(), "utf-8")
+    node([str(WEB / "bundle.mjs"), str(ASSETS)], return_completed_process=True, cwd=WEB, check=True)
+
+
+def update(target: Path, source: Path) -> None:
+    """A server may be reading `target`, so it is replaced in one step, and only if it differs."""
+    if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
+        Path(shutil.copyfile(source, ASSETS.parent / f"_partial-{os.getpid()}")).replace(target)
+
+
+def licenses() -> str:
+    """Of everything that the assets hold."""
+    paths = {
+        "webgguf": WEB.parent / "LICENSE",
+        "marked": MODULES / "marked/LICENSE",
+        "DOMPurify": MODULES / "dompurify/LICENSE",
+    }
+    for library in "Jinja2", "MarkupSafe":
+        paths[library] = next(Path(file.locate()) for file in metadata.files(library) or () if "LICENSE" in file.name)
+    texts = {name: path.read_text("utf-8") for name, path in paths.items()}
+    texts["Pyodide"] = (
+        "Mozilla Public License 2.0, with CPython under the PSF License: https://github.com/pyodide/pyodide\n"
+    )
+    return "\n".join(f"== {name} ==\n{text}" for name, text in texts.items())
 
 
 def install_modules() -> None:
     installed = MODULES / ".package-lock.json"
     if not installed.exists() or installed.stat().st_mtime < (WEB / "package-lock.json").stat().st_mtime:
-        npm(["ci", "--omit=dev"], return_completed_process=True, cwd=WEB, check=True)
+        npm(["ci", "--ignore-scripts"], return_completed_process=True, cwd=WEB, check=True)
 
 
 if __name__ == "__main__":

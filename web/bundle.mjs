@@ -1,8 +1,16 @@
-/** Bundles the TypeScript into the folder that build.py names. */
+/** Bundles the TypeScript into the folder that build.py names, which holds the site's other files already. */
 
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { build } from "esbuild";
 
+const outdir = process.argv[2];
+const common = { outdir, bundle: true, format: "esm", target: "es2023" };
+const NOT_THE_PAGES = /^(headless\.|host\.js|service-worker\.js|licenses\.txt|notebooks)/;
+
 await build({
+  ...common,
   entryPoints: {
     webgguf: "client/index.ts",
     worker: "worker/main.ts",
@@ -10,8 +18,18 @@ await build({
     demo: "demo/main.ts",
     headless: "headless/main.ts",
   },
-  outdir: process.argv[2],
-  bundle: true,
-  format: "esm",
-  target: "es2023",
+});
+await build({ ...common, entryPoints: ["demo/demo.css"] });
+
+// The hash makes the service worker differ whenever any file does, which is how a browser learns of a new version.
+const files = readdirSync(outdir, { recursive: true })
+  .filter((file) => !NOT_THE_PAGES.test(file) && statSync(join(outdir, file)).isFile())
+  .map((file) => file.replaceAll("\\", "/"))
+  .sort();
+const hash = files.reduce((sum, file) => sum.update(readFileSync(join(outdir, file))), createHash("sha256"));
+await build({
+  ...common,
+  format: "iife",
+  entryPoints: ["offline/service-worker.ts"],
+  define: { SITE: JSON.stringify({ files, hash: hash.digest("hex").slice(0, 16) }) },
 });

@@ -6,6 +6,7 @@ A snapshot holds no files. So it imports every module that the worker can need, 
 import hashlib
 import json
 import os
+import re
 from importlib import metadata
 from pathlib import Path
 
@@ -17,6 +18,7 @@ SHADERS = WEB.parent / "shaders"
 CACHE = WEB / "node_modules" / ".cache" / "webgguf"  # `npm ci` empties it, so it never outlives its Pyodide
 
 BROWSER_PARTS = ("api", "compiler", "engine", "gguf", "graph", "models", "text")
+LATE_IMPORT = re.compile(r"^ +from (webgguf\.[\w.]+) import", re.MULTILINE)  # one inside a function
 LIBRARIES = ("jinja2", "markupsafe")  # MarkupSafe runs without its compiled extension
 
 LOAD_LIBRARIES = """
@@ -46,10 +48,11 @@ def make_snapshot() -> Path:
         if file.suffix == ".py"
     }
     sources = {path.relative_to(PACKAGE.parent): path for path in PACKAGE.rglob("*.py")}
-    modules = sorted(".".join(name.with_suffix("").parts) for name in sources if name.parts[1] in BROWSER_PARTS)
-    modules = [module.removesuffix(".__init__") for module in modules] + ["webgguf.worker"]
     sources |= {"webgguf/shaders" / path.relative_to(SHADERS): path for path in SHADERS.rglob("*") if path.is_file()}
     package = {name.as_posix(): path.read_text("utf-8") for name, path in sources.items()}
+    in_browser = "".join(text for name, text in package.items() if name.split("/")[1] in BROWSER_PARTS)
+    late = {module for module in LATE_IMPORT.findall(in_browser) if module.split(".")[1] in BROWSER_PARTS}
+    modules = ["webgguf.worker", *sorted(late)]
     base = layer("libraries", libraries, LOAD_LIBRARIES)
     return layer("package", package, LOAD_PACKAGE.format(modules=modules), base)
 

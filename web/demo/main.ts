@@ -1,97 +1,60 @@
 /** The chat page. */
 
-import { type LoadOptions, load, type Message, type Model } from "../client/index";
 import { messageOf } from "../executor/errors";
-import * as view from "./view";
+import { startServiceWorker } from "../offline/register";
+import { Conversation } from "./conversation";
+import { byId, submitOnEnter } from "./dom";
+import { Picker } from "./picker";
+import { Settings, type Site } from "./settings";
+import { setUpSidebar } from "./sidebar";
+import { ModelSlot } from "./slot";
+import { showProblem } from "./status";
 
-interface Settings extends Pick<LoadOptions, "backend" | "context" | "precision"> {
-  model: string;
-  name: string;
-  temperature?: number;
+const LAST_MODEL_KEY = "webgguf/last-model";
+
+addEventListener("error", ({ message }) => showProblem(`Something went wrong: ${message}`));
+addEventListener("unhandledrejection", ({ reason }) => showProblem(`Something went wrong: ${messageOf(reason)}`));
+byId("dismiss").onclick = () => showProblem(null);
+
+await startServiceWorker();
+const site: Site = await (await fetch("settings.json")).json();
+const settings = new Settings(site);
+const slot = new ModelSlot(settings);
+
+// A site that names a model opens with it, so there another choice lasts only as long as the tab.
+const choices = site.model ? sessionStorage : localStorage;
+const picker = new Picker(settings, site.hub, (source) => {
+  slot.load(source);
+  if (source instanceof File) choices.removeItem(LAST_MODEL_KEY);
+  else choices.setItem(LAST_MODEL_KEY, source);
+  navigator.storage?.persist(); // asks the browser not to evict what is about to be downloaded
+});
+const first = choices.getItem(LAST_MODEL_KEY) ?? site.model;
+if (first) slot.load(new URL(first, location.href).href);
+
+const conversation = new Conversation(slot, settings);
+setUpSidebar(conversation);
+byId("open-settings").onclick = () => settings.edit(() => slot.load());
+byId("new-chat").onclick = () => conversation.open();
+byId("stop").onclick = () => conversation.stop();
+
+const box = byId<HTMLTextAreaElement>("message");
+function setText(text: string): void {
+  if (box.value !== text) box.value = text;
+  box.style.height = "auto";
+  box.style.height = `${box.scrollHeight}px`;
 }
-
-const { controls } = view;
-const { model: url, name, temperature, ...loadOptions }: Settings = await (await fetch("settings.json")).json();
-
-let model: Model | undefined;
-let chat: Message[] = [];
-let answering: AbortController | undefined;
-
-async function loadModel(): Promise<void> {
-  view.showProblem(null);
-  view.showState("loading");
-  try {
-    model = await load(url, { ...loadOptions, onProgress: view.showProgress });
-    view.showStatus(model.info);
-  } catch (error) {
-    view.showProblem(`The model did not load: ${messageOf(error)}`);
-  }
-  view.showState(model ? "ready" : "unloaded");
-}
-
-async function answer(loaded: Model, text: string, signal: AbortSignal): Promise<void> {
-  const turns = chat; // "New chat" replaces the list, and this answer must not land in the new one
-  const question = { role: "user", content: text };
-  const reply = { role: "assistant", content: "" };
-  const asked = view.addParagraph("user", text);
-  const answered = view.addParagraph("assistant");
-  try {
-    for await (const piece of loaded.chat([...turns, question], { temperature, truncate: true, signal })) {
-      reply.content += piece.text;
-      if (piece.text) view.extendParagraph(answered, piece.text);
-      if (piece.notice) view.addParagraph("notice", piece.notice);
-      if (piece.usage) view.showStatus(loaded.info, piece.usage);
-    }
-  } catch (error) {
-    if (!signal.aborted) showFailure(error);
-  }
-  if (reply.content) {
-    turns.push(question, reply);
-  } else {
-    // Templates want turns to alternate, so a question with no answer goes back in the box.
-    asked.remove();
-    answered.remove();
-    if (turns === chat) controls.message.value ||= text;
-  }
-}
-
-function showFailure(error: unknown): void {
-  view.showProblem(`The answer failed: ${messageOf(error)}`);
-  if (error instanceof Error && error.name === "ContextError") return; // the message is at fault, not the model
-  model?.close();
-  model = undefined;
-}
-
-controls.composer.addEventListener("submit", async (event) => {
+box.oninput = () => setText(box.value);
+submitOnEnter(box);
+byId("composer").onsubmit = async (event) => {
   event.preventDefault();
-  const text = controls.message.value.trim();
-  if (!model || answering || !text) return;
-  controls.message.value = "";
-  view.showProblem(null);
-  view.showState("answering");
-  answering = new AbortController();
-  await answer(model, text, answering.signal);
-  answering = undefined;
-  view.showState(model ? "ready" : "unloaded");
-  controls.message.focus();
-});
+  const text = box.value.trim();
+  if (!text || conversation.busy) return;
+  setText("");
+  if (byId("reload").hidden) showProblem(null);
+  if (!(await conversation.ask(text))) setText(box.value || text);
+};
 
-controls.message.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  controls.composer.requestSubmit();
-});
-
-controls.stop.addEventListener("click", () => answering?.abort());
-controls.reload.addEventListener("click", loadModel);
-controls.newChat.addEventListener("click", () => {
-  answering?.abort();
-  chat = [];
-  view.clearTranscript();
-  if (model) view.showProblem(null);
-  controls.message.focus();
-});
-
-view.showModelName(name);
-controls.message.focus();
-await loadModel();
+box.disabled = byId("send").disabled = false;
+box.focus();
+if (!first) picker.open();

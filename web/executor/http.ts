@@ -75,6 +75,10 @@ class SequentialSource implements Source {
     await this.lastRead;
   }
 
+  close(): void {
+    this.cursor.close();
+  }
+
   private async advance(offset: number, into: Uint8Array): Promise<void> {
     if (offset < this.cursor.position) {
       this.cursor.close();

@@ -6,6 +6,8 @@ export interface Source {
   readonly size: number;
   /** Fills all of `into`, or rejects. The caller owns the memory, so streaming leaves no large garbage behind. */
   readInto(offset: number, into: Uint8Array): Promise<void>;
+  /** Ends a download that is under way. */
+  close?(): void;
 }
 
 export class BlobSource implements Source {

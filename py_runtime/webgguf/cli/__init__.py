@@ -6,11 +6,16 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, files, talk
+from webgguf.cli import bench, files, sites, talk
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (talk.web, talk.chat, talk.run, files.convert, files.inspect, bench.devices, bench.bench):
+for command in (
+    *(sites.web, sites.notebook, sites.export),
+    *(talk.chat, talk.run),
+    *(files.convert, files.inspect),
+    *(bench.devices, bench.bench),
+):
     app.command()(command)
 
 
@@ -18,7 +23,7 @@ for command in (talk.web, talk.chat, talk.run, files.convert, files.inspect, ben
 def default(invocation: typer.Context) -> None:
     """Run GGUF language models, in a browser or natively. With no command, opens the chat page."""
     if invocation.invoked_subcommand is None:
-        talk.web()
+        sites.web()
 
 
 def show_warning(

@@ -1,4 +1,4 @@
-"""The commands that generate text: `web`, `chat` and `run`."""
+"""The commands that generate text: `chat` and `run`."""
 
 import sys
 from collections.abc import Iterable
@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from webgguf.api import runner
 from webgguf.api.model import Piece
 from webgguf.api.options import Options, make_request
 from webgguf.cli.common import (
@@ -19,17 +18,12 @@ from webgguf.cli.common import (
     ModelName,
     Precision,
     describe,
-    one_of,
     open_model,
     print_json,
     printable,
 )
 from webgguf.errors import ContextError, DeviceError, Error
-from webgguf.gguf.header import read_header
-from webgguf.gguf.source import FileSource
-from webgguf.models import check_model
-from webgguf.tools.fetch import DEFAULT_MODEL, resolve
-from webgguf.tools.progress import terminal_progress
+from webgguf.tools.fetch import DEFAULT_MODEL
 
 MAX_PROMPT_BYTES = 16 << 20
 
@@ -41,26 +35,6 @@ MinP = Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.05.")
 Penalty = Annotated[float | None, typer.Option(help="Over the last 64 tokens. Default: 1, which is none.")]
 Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system message.")]
-
-
-def web(
-    model: ModelName = DEFAULT_MODEL,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: any free one.")] = None,
-    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
-    temperature: Temperature = None,
-    backend: Annotated[str, one_of("Where to run", ("auto", "webgpu"))] = "auto",
-    context: Context = None,
-    precision: Precision = "auto",
-) -> None:
-    """Open the chat page, with MODEL loading."""
-    from webgguf.tools.server import serve_chat
-
-    make_request({"temperature": temperature})
-    with terminal_progress() as progress:
-        path = resolve(model, progress)
-    check_model(runner.wait(read_header(FileSource(path))))
-    settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
-    serve_chat(path, port, not no_open, settings)
 
 
 def chat(

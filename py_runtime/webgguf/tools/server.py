@@ -26,6 +26,9 @@ from webgguf.errors import Error
 
 ASSETS = Path(__file__).parent.parent / "_assets"
 LOOPBACK = "127.0.0.1"
+CHAT_PORT = 28417
+SETTINGS_FILE = "settings.json"
+SITE_FORMAT = "webgguf-site-1"
 HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
@@ -35,11 +38,21 @@ HEADERS = {
 
 
 def serve_chat(path: Path, port: int | None, open_browser: bool, settings: Mapping[str, Any]) -> None:
-    """Serves the chat page until interrupted. `settings` may hold temperature, context, precision and backend."""
-    app = create_app(path, settings)
-    with listen(port) as listener, suppress(KeyboardInterrupt):
+    """`settings` may hold temperature, context, precision and backend."""
+    serve(create_app(path, settings), f"Chat with {path.name}", port, CHAT_PORT, open_browser)
+
+
+def serve(app: ASGIApp, what: str, port: int | None, usual_port: int, open_browser: bool) -> None:
+    """Serves until interrupted. A browser keeps chats and models by origin, so the port stays the same if it can."""
+    try:
+        listener = listen(usual_port if port is None else port)
+    except Error:
+        if port is not None:
+            raise
+        listener = listen(None)
+    with listener, suppress(KeyboardInterrupt):
         url = f"{origin_of(listener)}/"
-        print(f"Chat with {path.name} at {url} (Ctrl+C stops the server)", flush=True)
+        print(f"{what} at {url} (Ctrl+C stops the server)", flush=True)
         if open_browser:
             # A text-mode browser holds its caller until it quits.
             Thread(target=webbrowser.open, args=[url], daemon=True).start()
@@ -47,17 +60,39 @@ def serve_chat(path: Path, port: int | None, open_browser: bool, settings: Mappi
 
 
 def create_app(model: Path | None, settings: Mapping[str, Any], extra_routes: Sequence[BaseRoute] = ()) -> Starlette:
-    if not (ASSETS / "worker.js").exists():
-        raise Error("the web assets have not been built; run `make assets`")
-    return Starlette(
-        routes=[
+    return static_app(
+        built_assets(),
+        [
             *extra_routes,
-            *(_model_routes(model, settings) if model else ()),
-            Mount("/", StaticFiles(directory=ASSETS, html=True)),
+            *([model_route(f"/model/{model.name}", model)] if model else ()),
+            Route(f"/{SETTINGS_FILE}", lambda _: JSONResponse(site_settings(model, settings))),
         ],
+    )
+
+
+def static_app(folder: Path, routes: Sequence[BaseRoute]) -> Starlette:
+    return Starlette(
+        routes=[*routes, Mount("/", StaticFiles(directory=folder, html=True))],
         # Checking the Host keeps out a foreign page whose name has been pointed at this machine.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]), Middleware(_isolated)],
     )
+
+
+def built_assets() -> Path:
+    if not (ASSETS / "worker.js").exists():
+        raise Error("the web assets have not been built; run `make assets`")
+    return ASSETS
+
+
+def site_settings(model: Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What the page reads first. It leaves out defaults, so that they do not outrank a user's own settings."""
+    fields = {
+        "format": SITE_FORMAT,
+        "model": model and model_url(model),
+        "hub": os.environ.get("HF_ENDPOINT"),
+        **settings,
+    }
+    return {key: value for key, value in fields.items() if value not in (None, "auto")}
 
 
 def model_url(model: Path) -> str:
@@ -98,21 +133,18 @@ class _ModelResponse(FileResponse):
     chunk_size = 1 << 20  # each chunk is a trip to a thread
 
 
-def _model_routes(model: Path, settings: Mapping[str, Any]) -> list[Route]:
+def model_route(path: str, model: Path) -> Route:
     if not model.is_file():
         raise Error(f"cannot open {model}: it is not a file")
-    page_settings = {key: value for key, value in settings.items() if value is not None}
-    page_settings |= {"model": model_url(model), "name": model.stem}
+    folder, _, name = path.rpartition("/")
 
     async def send_model(request: Request) -> Response:
-        if request.path_params["name"] != model.name or not model.is_file():
+        if request.path_params.get("name", name) != name or not model.is_file():
             raise HTTPException(404)
         return _ModelResponse(model, media_type="application/octet-stream")
 
-    async def send_settings(request: Request) -> Response:
-        return JSONResponse(page_settings)
-
-    return [Route("/model/{name}", send_model), Route("/settings.json", send_settings)]
+    # A file's name may hold braces, which a route would take for a parameter.
+    return Route(f"{folder}/{{name}}" if folder else path, send_model)
 
 
 def _isolated(app: ASGIApp) -> ASGIApp:

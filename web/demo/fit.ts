@@ -1,0 +1,29 @@
+import type { LoadOptions } from "../client/index";
+import { start } from "../client/start";
+import { messageOf } from "../executor/errors";
+import { openUrl } from "../executor/http";
+import { bytes } from "./status";
+
+/** No browser tells how much memory a GPU has. So a worker reads the header, and really allocates the model. */
+export async function judgeFit(url: string, options: LoadOptions): Promise<{ fits: boolean; summary: string }> {
+  const source = await openUrl(url);
+  source.close?.();
+  const lines = [`${source.name} is ${bytes(source.size)}.`];
+  let fits = false;
+  try {
+    const { connection, info } = await start("rehearse", url, options);
+    connection.close("the rehearsal is over");
+    // Where memory is shared with the system, an allocation can succeed and still not be there when it is used.
+    const systemBytes = ((navigator as { deviceMemory?: number }).deviceMemory ?? Infinity) * 2 ** 30;
+    fits = info.deviceBytes < systemBytes;
+    lines.push(
+      `It ${fits ? "fits" : "may not fit"}: it takes ${bytes(info.deviceBytes)} of memory on ${info.adapter}.`,
+    );
+  } catch (error) {
+    if ((error as Error).name !== "DeviceError") throw error;
+    lines.push(`It does not fit: ${messageOf(error)}`);
+  }
+  const { quota = Infinity, usage = 0 } = (await navigator.storage?.estimate()) ?? {};
+  if (source.size > quota - usage) lines.push("The browser may lack room to keep it for next time.");
+  return { fits, summary: lines.join("\n") };
+}

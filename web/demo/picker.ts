@@ -1,0 +1,116 @@
+/** The dialog in which a model is chosen, and the cache is managed. */
+
+import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
+import { messageOf } from "../executor/errors";
+import { locate } from "../executor/hub";
+import { button, byId, chooseFile, make } from "./dom";
+import { judgeFit } from "./fit";
+import type { Settings } from "./settings";
+import { bytes } from "./status";
+
+const SUGGESTIONS = {
+  "HuggingFaceTB/SmolLM2-360M-Instruct-GGUF": "Small and quick. A good first choice, and fit for a phone.",
+  "Qwen/Qwen3-0.6B-GGUF": "Small, and thinks before it answers.",
+  "bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_0": "A good writer for its size.",
+  "Qwen/Qwen3-1.7B-GGUF": "The ablest here. It wants a GPU.",
+};
+
+const dialog = byId<HTMLDialogElement>("picker");
+const address = byId<HTMLInputElement>("address");
+const download = byId("download");
+
+export class Picker {
+  private lookup = new AbortController();
+
+  constructor(
+    private readonly settings: Settings,
+    private readonly hub: string | undefined,
+    private readonly onChoice: (source: string | File) => void,
+  ) {
+    byId("open-picker").onclick = () => this.open();
+    byId("close-picker").onclick = () => dialog.close();
+    dialog.onclose = () => this.lookup.abort();
+    byId("lookup").onsubmit = (event) => {
+      event.preventDefault();
+      this.lookUp(address.value.trim());
+    };
+    byId("suggestions").append(
+      ...Object.entries(SUGGESTIONS).map(([name, note]) =>
+        make(
+          "li",
+          {},
+          choice(name, note, () => this.lookUp(name)),
+        ),
+      ),
+    );
+
+    chooseFile(byId("open-file"), byId("model-file"), (file) => this.choose(file));
+    addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
+    addEventListener("drop", (event) => {
+      const file = event.dataTransfer?.files[0];
+      if (!file) return;
+      event.preventDefault();
+      this.choose(file);
+    });
+  }
+
+  open(): void {
+    say(null);
+    this.listCache();
+    dialog.showModal();
+  }
+
+  private choose(source: string | File): void {
+    dialog.close();
+    this.onChoice(source);
+  }
+
+  private async lookUp(text: string): Promise<void> {
+    this.lookup.abort();
+    this.lookup = new AbortController();
+    const { signal } = this.lookup;
+    address.value = text;
+    say("Reading the model's header…");
+    try {
+      const url = await locate(text, location.href, this.hub);
+      const { fits, summary } = await judgeFit(url, { ...this.settings.loading, signal });
+      signal.throwIfAborted();
+      say(summary);
+      Object.assign(download, {
+        hidden: false,
+        textContent: fits ? "Download" : "Try anyway",
+        onclick: () => this.choose(url),
+      });
+      download.focus();
+    } catch (error) {
+      if (!signal.aborted) say(messageOf(error));
+    }
+  }
+
+  private async listCache(): Promise<void> {
+    const models = await cachedModels().catch(() => []); // a private window may have no file system
+    byId("cached-section").hidden = models.length === 0;
+    byId("cached").replaceChildren(...models.map((model) => this.cachedItem(model)));
+  }
+
+  private cachedItem({ url, name, size, stored }: CachedModel): HTMLElement {
+    const note = stored === size ? bytes(size) : `${bytes(stored)} of ${bytes(size)}; choose it to resume`;
+    const remove = async () => {
+      await deleteCachedModel(url).catch((error) => say(messageOf(error)));
+      await this.listCache();
+      address.focus();
+    };
+    const open = choice(name, `${note} · ${new URL(url).host}`, () => this.choose(url));
+    return make("li", {}, open, button("Delete", remove, { ariaLabel: `Delete ${name}` }));
+  }
+}
+
+function choice(name: string, note: string, onclick: () => void): HTMLElement {
+  return make("button", { type: "button", className: "quiet model", onclick }, name, make("small", {}, note));
+}
+
+function say(text: string | null): void {
+  byId("verdict").hidden = text === null;
+  byId("verdict-text").textContent = text;
+  download.hidden = true;
+}
