@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable
 
-import gguf
-import ml_dtypes
 import numpy as np
+from gguf.constants import GGMLQuantizationType
+from gguf.quants import dequantize, quantize
 
 from webgguf.backends.reference import OPS, Array
 from webgguf.backends.upload import stream_weights
@@ -14,8 +14,22 @@ from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.source import Source
 from webgguf.program import Call, Caps, Operand, Program, Progress
 
-DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i32": np.int32, "i64": np.int64}
+DTYPES = {"f32": np.float32, "f16": np.float16, "i32": np.int32, "i64": np.int64}
 DECODED_BUDGET = 2 << 30  # bytes of f32 weights kept between steps; the rest is decoded at each use
+
+
+def encode_state(values: Array, dtype: str) -> bytes:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype == "bf16":
+            return quantize(values.astype(np.float32), GGMLQuantizationType.BF16).tobytes()
+        return values.astype(DTYPES[dtype]).tobytes()
+
+
+def decode_state(data: bytes, dtype: str) -> Array:
+    """NumPy has no bf16, so that comes back as f32."""
+    if dtype == "bf16":
+        return dequantize(np.frombuffer(data, np.uint8), GGMLQuantizationType.BF16)
+    return np.frombuffer(data, DTYPES[dtype])
 
 
 class NumpyExecutor:
@@ -43,8 +57,7 @@ class NumpyExecutor:
         with np.errstate(all="ignore"):
             for call in self._program.entries[entry] * repeat:
                 assert isinstance(call, Call)
-                arrays = {name: self._array(operand, rows) for name, operand in call.operands.items()}
-                OPS[call.op](**arrays, **call.attrs)
+                self._run(call, rows)
 
     def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
         result: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
@@ -56,20 +69,30 @@ class NumpyExecutor:
     def close(self) -> None:
         self._program, self._buffers, self._decoded = Program(), [], {}
 
-    def _array(self, operand: Operand, rows: int) -> Array:
-        if self._program.buffers[operand.buffer].role == "weights":
-            return self._weights(operand)
-        dtype = np.dtype(DTYPES[operand.dtype])
-        shape = [rows if axis == operand.row_axis else size for axis, size in enumerate(operand.shape)]
-        strides = [stride * dtype.itemsize for stride in operand.strides]
-        return np.ndarray(shape, dtype, self._buffers[operand.buffer], operand.offset * dtype.itemsize, strides)
+    def _run(self, call: Call, rows: int) -> None:
+        arrays, widened = {}, {}
+        for name, operand in call.operands.items():
+            if self._program.buffers[operand.buffer].role == "weights":
+                arrays[name] = self._weights(operand)
+                continue
+            flat = self._buffers[operand.buffer]
+            if operand.dtype == "bf16":
+                flat = widened[operand.buffer] = decode_state(flat.tobytes(), "bf16")
+            else:
+                flat = flat.view(DTYPES[operand.dtype])
+            shape = [rows if axis == operand.row_axis else size for axis, size in enumerate(operand.shape)]
+            strides = [stride * flat.itemsize for stride in operand.strides]
+            arrays[name] = np.ndarray(shape, flat.dtype, flat, operand.offset * flat.itemsize, strides)
+        OPS[call.op](**arrays, **call.attrs)
+        for buffer, flat in widened.items():
+            self.write(buffer, 0, encode_state(flat, "bf16"))
 
     def _weights(self, operand: Operand) -> Array:
         if operand.buffer in self._decoded:
             return self._decoded[operand.buffer]
         form = FORMATS[operand.dtype]
         stored = self._buffers[operand.buffer][: form.bytes_for(int(np.prod(operand.shape)))]
-        weights = gguf.dequantize(stored.reshape(*operand.shape[:-1], -1), gguf.GGMLQuantizationType(form.ggml_id))
+        weights = dequantize(stored.reshape(*operand.shape[:-1], -1), GGMLQuantizationType(form.ggml_id))
         if weights.nbytes + sum(kept.nbytes for kept in self._decoded.values()) <= DECODED_BUDGET:
             self._decoded[operand.buffer] = weights
         return weights

@@ -77,9 +77,9 @@ class Graph:
     def keep(self, result: Value, state: Tensor) -> Value:
         """Redirects the latest result into state, where the host can read it."""
         outputs = self.nodes[-1].outputs
-        assert outputs["y"] is result
-        outputs["y"] = state.whole().first_rows(self.rows)
-        return outputs["y"]
+        (name,) = (name for name, value in outputs.items() if value is result)
+        outputs[name] = state.whole().first_rows(self.rows)
+        return outputs[name]
 
     def _scratch(self, dtype: str, width: int) -> Value:
         return Tensor("scratch", dtype, (self.rows, width), "scratch").whole(row_axis=0)

@@ -1,0 +1,138 @@
+"""Runs one case on an executor. A case builds a small graph, and all its state is read back afterwards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from gguf.constants import GGMLQuantizationType
+from gguf.quants import quantize
+
+from webgguf.backends.oracle import decode_state, encode_state
+from webgguf.backends.reference import Array
+from webgguf.compiler import compile_program
+from webgguf.gguf.formats import FORMATS
+from webgguf.gguf.source import BytesSource
+from webgguf.graph.builder import Graph
+from webgguf.graph.ir import Tensor, Value
+from webgguf.program import Caps, Executor, Program
+
+SENTINEL = 776  # exact in every type
+
+State = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    dtype: str  # of its 16-bit state if it has any, and otherwise of its weights
+    label: str
+    build: Callable[["Setup"], None]
+    rows: int = 1
+    live: int | None = None  # rows that are submitted; all of them by default
+    tolerance: float = 1e-5  # relative to each result's largest element; 0 asks for equal values
+    entry: str = "run"
+    fused: bool = True
+    binding_limit: int | None = None
+    kernels: tuple[str, ...] = ()  # the dispatches that it must lower to on a hardware adapter
+    half_state: bool = False  # it has f16 state, and so runs with and without shader-f16
+    leaves_f16: bool = False  # its values pass 65,504, so its FP32 twin is meant to differ
+    full: bool = False  # left out of the default run
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, [self.op, self.dtype, self.label]))
+
+
+class Setup:
+    """What a case's `build` gets: a graph, and seeded operands for it. `widened` makes all f16 state f32."""
+
+    def __init__(self, case: Case, widened: bool = False) -> None:
+        self.graph = Graph(case.rows)
+        self.rows = case.rows
+        self.live = case.rows if case.live is None else case.live
+        self.rng = np.random.default_rng(0)
+        self.file = bytearray()
+        self.initial: dict[Tensor, bytes] = {}
+        self.results: set[Tensor] = set()
+        self._widened = widened
+        case.build(self)
+
+    def state(self, values: Any, dtype: str = "f32", row_axis: int | None = None) -> Value:
+        shape, data = np.shape(values), encode_state(np.asarray(values), dtype)
+        if self._widened and dtype == "f16":
+            dtype, data = "f32", encode_state(decode_state(data, "f16"), "f32")
+        tensor = Tensor(f"state{len(self.initial)}", dtype, shape, "state")
+        self.initial[tensor] = data
+        return tensor.whole(row_axis)
+
+    def activations(self, width: int, scale: float = 1.0) -> Value:
+        return self.state(self.rng.standard_normal((self.rows, width)) * scale, row_axis=0)
+
+    def batch(self, positions: Any, first_cells: Any = 0, tokens: Any = 0) -> Value:
+        columns = np.broadcast_arrays(tokens, positions, np.add(positions, first_cells), 0)
+        return self.state(np.stack(columns, axis=1), "i32", row_axis=0)
+
+    def weight(self, dtype: str, *shape: int, scale: float = 1.0, values: Array | None = None) -> Value:
+        data: Array
+        if dtype == "q6_k":  # the gguf package cannot write it, but any bytes with a finite scale are a block
+            data = self.rng.integers(0, 256, (prod(shape) // 256, 210), np.uint8)
+            data[:, 208:] = (self.rng.standard_normal((len(data), 1)) / 1000).astype(np.float16).view(np.uint8)
+        else:
+            values = self.rng.standard_normal(shape) * scale if values is None else values
+            data = quantize(values.astype(np.float32), GGMLQuantizationType(FORMATS[dtype].ggml_id))
+        self.file += bytes(-len(self.file) % 32)
+        tensor = Tensor(f"weight{len(self.file)}", dtype, shape, "weights", len(self.file))
+        self.file += data.tobytes()
+        return tensor.whole()
+
+    def keep(self, result: Value) -> None:
+        """Has the latest result compared. A spare row of sentinels follows it."""
+        tensor = self.state(np.full((self.rows + 1, result.width), SENTINEL), result.dtype).tensor
+        self.results.add(tensor)
+        self.graph.keep(result, tensor)
+
+
+def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, Program]:
+    """The Program has one entry."""
+    setup = Setup(case, widened)
+    if case.binding_limit and caps.language == "wgsl":
+        caps = replace(caps, max_binding_bytes=case.binding_limit * (1 + widened))
+    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused)
+    entry = case.entry if case.entry in program.entries else "decode"
+    program.entries = {entry: program.entries[entry]}
+    return setup, program
+
+
+def shards_of(program: Program, tensor: Tensor) -> list[tuple[int, slice]]:
+    """Each buffer that holds part of a state tensor, and which of its bytes."""
+    buffers = [index for index, buffer in enumerate(program.buffers) if buffer.name == tensor.name]
+    size = program.buffers[buffers[0]].size if buffers else 0
+    return [(buffer, slice(i * size, min((i + 1) * size, tensor.nbytes))) for i, buffer in enumerate(buffers)]
+
+
+async def load_case(setup: Setup, program: Program, executor: Executor) -> None:
+    await executor.load(program, BytesSource(bytes(setup.file)))
+    for tensor, data in setup.initial.items():
+        for buffer, span in shards_of(program, tensor):
+            executor.write(buffer, 0, data[span] + bytes(-span.stop % 4))
+
+
+async def run_case(case: Case, executor: Executor, caps: Caps, widened: bool = False) -> State:
+    setup, program = compile_case(case, caps, widened)
+    await load_case(setup, program, executor)
+    executor.submit(next(iter(program.entries)), setup.live)
+    reads = {
+        tensor: [
+            executor.read(buffer, 0, at.stop - at.start + -at.stop % 4) for buffer, at in shards_of(program, tensor)
+        ]
+        for tensor in setup.initial
+    }
+    final = {}
+    for tensor, parts in reads.items():
+        data = b"".join([await part for part in parts])[: tensor.nbytes] or setup.initial[tensor]
+        array = decode_state(data, tensor.dtype).reshape(tensor.shape)
+        # Tiled kernels may compute the rows between the live ones and the capacity.
+        final[tensor.name] = np.delete(array, np.s_[setup.live : setup.rows], 0) if tensor in setup.results else array
+    return final
