@@ -7,7 +7,7 @@ export class Connection {
   private readonly inboxes = new Map<number, ReadableStreamDefaultController<Reply>>();
   private readonly worker = spawnWorker(
     (reply) => this.inboxes.get(reply.call)?.enqueue(reply),
-    (cause) => this.close(new WebggufError("Error", cause)),
+    (cause) => this.close(new WebggufError("DeviceError", cause)),
   );
   private calls = 0;
   private ended?: { reason: unknown };

@@ -118,8 +118,8 @@ export class Conversation {
 
   private fail(error: unknown): void {
     const text = `The answer failed: ${messageOf(error)}`;
-    if ((error as Error).name === "ContextError") showProblem(text);
-    else this.slot.unload(text);
+    if ((error as Error).name === "DeviceError") this.slot.unload(text);
+    else showProblem(text);
   }
 
   private save(): void {

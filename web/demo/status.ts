@@ -35,7 +35,9 @@ export function showSpeed({ backend, adapter, precision }: Info, usage?: Usage):
 export function showProgress(progress: LoadProgress | null): void {
   byId("loading").hidden = !progress;
   if (!progress) return;
-  const { stage, done, total } = progress;
+  // Once the bytes are in, what is left is the device's work, such as compiling shaders.
+  const finished = progress.total > 0 && progress.done === progress.total;
+  const { stage, done, total } = finished ? { stage: "Getting ready", done: 0, total: 0 } : progress;
   const time = performance.now();
   if (stage !== began.stage) began = { stage, done, time };
   let text = total ? `${stage}: ${bytes(done)} of ${bytes(total)}` : `${stage}…`;
