@@ -11,8 +11,9 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
 
-assets: $(VENV)/.has-assets  ## rebuild the page and the worker's copy of the package
+assets: $(VENV)/.has-assets  ## rebuild the page, the worker's copy of the package and the C core
 	$(VENV)/bin/python web/build.py
+	$(VENV)/bin/python native_backends/build.py
 
 test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \

@@ -13,12 +13,13 @@ WEB = Path(__file__).resolve().parent
 ASSETS = WEB.parent / "py_runtime" / "webgguf" / "_assets"
 MODULES = WEB / "node_modules"
 
-PAGES = ("demo/index.html", "headless/headless.html")
+PAGES = ("demo/index.html", "headless/headless.html", "conformance/conformance.html")
 PYODIDE = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "pyodide-lock.json", "python_stdlib.zip")
 
 
 def build() -> None:
     install_modules()
+    run_path(str(WEB.parent / "wasm" / "build.py"), run_name="__main__")
     (ASSETS / "pyodide").mkdir(parents=True, exist_ok=True)
     for page in PAGES:
         update(ASSETS / Path(page).name, WEB / page)
@@ -26,6 +27,9 @@ def build() -> None:
         update(ASSETS / "pyodide" / name, MODULES / "pyodide" / name)
     shutil.copytree(WEB / "notebook", ASSETS / "notebooks", dirs_exist_ok=True)
     update(ASSETS / "python.snapshot", run_path(str(WEB / "snapshot.py"))["make_snapshot"]())
+    suite = run_path(str(WEB / "conformance" / "pack.py"))
+    update(ASSETS / "conformance.zip", suite["pack"]())
+    (ASSETS / "conformance-build.json").write_text(suite["build_info"](), "utf-8")
     (ASSETS / "licenses.txt").write_text(licenses(), "utf-8")
     node([str(WEB / "bundle.mjs"), str(ASSETS)], return_completed_process=True, cwd=WEB, check=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from webgguf.gguf.source import Source
 
@@ -20,6 +20,9 @@ class Caps:
     subgroup_directive: bool = True  # browsers need `enable subgroups;`, and wgpu rejects it
     max_binding_bytes: int = 128 << 20  # the lesser of the binding and buffer size limits
     max_shared_bytes: int = 16 << 10
+    max_total_bytes: int = 0  # of all buffers together; 0 if only trying tells
+    threads: int = 1  # that run the C core
+    reason: str = ""  # why `auto` chose this device, for the user
 
 
 @dataclass(frozen=True)
@@ -104,13 +107,22 @@ class Call:
     attrs: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Instruction:
+    """One op for the C core. An entry's words, end to end, are the code that it replays."""
+
+    op: str
+    words: tuple[int, ...]
+
+
 @dataclass
 class Program:
     buffers: list[Buffer] = field(default_factory=list)
     uploads: list[Upload] = field(default_factory=list)  # in file order
     constants: list[Constant] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
-    entries: dict[str, list[Dispatch | Call]] = field(default_factory=dict)
+    entries: dict[str, list[Dispatch | Call | Instruction]] = field(default_factory=dict)
+    prepare: list[Instruction] = field(default_factory=list)  # run once, after the uploads
     deferred: list[str] = field(default_factory=list)  # entries whose kernels can wait for their first use
     ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
 
@@ -138,3 +150,14 @@ class Executor(Protocol):
         """Queues the copy at once, so later submits run behind it. The result may be dropped unawaited."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class GpuExecutor(Protocol):
+    """What a GPU's executor adds, for reports and profiles."""
+
+    def details(self) -> dict[str, Any]:
+        """The device's `driver`, `features` and `limits`."""
+
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
+        """Runs an entry and returns the GPU's own time for it; without timestamp queries, runs nothing."""

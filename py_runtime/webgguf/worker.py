@@ -103,8 +103,8 @@ class Methods:
 
     # For tools/headless.py: the executor, and an engine on top of it.
 
-    async def open_executor(self, call: Call, backend: str, default_limits: bool) -> None:
-        self._executor = cast(BrowserExecutor, await open_executor(backend, default_limits=default_limits))
+    async def open_executor(self, call: Call, backend: str, threads: int | None, default_limits: bool) -> None:
+        self._executor = cast(BrowserExecutor, await open_executor(backend, threads, default_limits=default_limits))
         call.reply("item", self._executor.caps)
 
     async def load_program(self, call: Call, program: str) -> None:

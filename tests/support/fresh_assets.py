@@ -1,7 +1,9 @@
 """A pytest plugin: the browser runs a copy of the package and the shaders, so every run first rebuilds that copy."""
 
+from native_backends.build import build as build_native
 from web.build import build
 
 
 def pytest_sessionstart() -> None:
     build()
+    build_native()

@@ -1,5 +1,7 @@
 export interface LoadOptions {
-  backend?: "auto" | "webgpu";
+  backend?: "auto" | "webgpu" | "wasm";
+  /** For `wasm`, which has only one unless the page is cross-origin isolated. */
+  threads?: number;
   context?: number;
   precision?: "auto" | "f16" | "f32";
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
@@ -67,4 +69,6 @@ export interface Info {
   vocabulary: number;
   deviceBytes: number;
   dispatchesPerToken: number;
+  /** Why "auto" chose this back end; empty if it was asked for by name. */
+  reason: string;
 }

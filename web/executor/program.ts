@@ -8,6 +8,10 @@ export interface Caps {
   subgroup_min: number;
   max_binding_bytes: number;
   max_shared_bytes: number;
+  language?: string;
+  max_total_bytes?: number;
+  threads?: number;
+  reason?: string;
 }
 
 export interface Plane {
@@ -38,12 +42,17 @@ export interface Dispatch {
   rows_per_group: number;
 }
 
-export interface Program {
+export interface Instruction {
+  words: number[];
+}
+
+export interface Program<Step = Dispatch> {
   buffers: { name: string; size: number }[];
   uploads: Upload[];
   constants: { buffer: number; offset: number; words: number[] }[];
   kernels: Kernel[];
-  entries: Record<string, Dispatch[]>;
+  entries: Record<string, Step[]>;
+  prepare: Instruction[];
   deferred: string[];
 }
 

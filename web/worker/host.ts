@@ -1,9 +1,9 @@
 /** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
 import { CachedSource, type Reports } from "../cache/source";
-import { WebGpuExecutor } from "../executor/executor";
 import { openUrl } from "../executor/http";
 import { locate } from "../executor/hub";
+import { type Executor, openExecutor } from "../executor/open";
 import type { Progress } from "../executor/program";
 import { BlobSource, type Source } from "../executor/source";
 
@@ -20,10 +20,10 @@ export const host = {
     return bytes;
   },
 
-  openWebGpu: WebGpuExecutor.open,
+  openExecutor,
 
   loadProgram(
-    executor: WebGpuExecutor,
+    executor: Executor,
     json: string,
     source: Source,
     uploaded: Progress,

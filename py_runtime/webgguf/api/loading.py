@@ -19,9 +19,11 @@ from webgguf.models import check_model
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.tokenizer import Tokenizer
 
-BACKENDS = ("auto", "webgpu", "vulkan", "metal", "d3d12", "numpy")
+BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "numpy")
+BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
 MAX_CONTEXT = 1 << 21
+MAX_THREADS = 256
 
 Location = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]  # a stage's name, bytes done, bytes in all
@@ -34,14 +36,15 @@ def load(
     precision: str = "auto",
     *,
     device: int | None = None,
+    threads: int | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less."""
-    _check_settings(backend, context, precision, device)
+    _check_settings(backend, context, precision, device, threads)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
-    return runner.wait(_load(source, backend, context, precision, device, progress))
+    return runner.wait(_load(source, backend, context, precision, device, threads, progress))
 
 
 async def aload(
@@ -51,13 +54,14 @@ async def aload(
     precision: str = "auto",
     *,
     device: int | None = None,
+    threads: int | None = None,
     progress: Progress | None = None,
 ) -> Model:
-    _check_settings(backend, context, precision, device)
+    _check_settings(backend, context, precision, device, threads)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = await asyncio.to_thread(_local_path, source, progress)
-    return await runner.await_(_load(source, backend, context, precision, device, progress))
+    return await runner.await_(_load(source, backend, context, precision, device, threads, progress))
 
 
 def load_tokenizer(source: Location) -> Tokenizer:
@@ -70,14 +74,16 @@ def load_tokenizer(source: Location) -> Tokenizer:
     return runner.wait(read())
 
 
-def _check_settings(backend: str, context: int | None, precision: str, device: int | None) -> None:
+def _check_settings(backend: str, context: int | None, precision: str, device: int | None, threads: int | None) -> None:
     for name, value, known in (("back end", backend, BACKENDS), ("precision", precision, PRECISIONS)):
         if value not in known:
             raise Error(f"unknown {name} {value!r}; choose from {', '.join(known)}")
     if context is not None:
         checked("context", context, 2, MAX_CONTEXT, whole=True)
-    if device is not None and (backend == "webgpu" or runner.IN_BROWSER):
-        raise Error("a browser chooses its own adapter, so the webgpu back end takes no device")
+    if threads is not None:
+        checked("threads", threads, 1, MAX_THREADS, whole=True)
+    if device is not None and (backend in BROWSER_BACKENDS or runner.IN_BROWSER):
+        raise Error("a browser chooses its own adapter, so its back ends take no device")
 
 
 def _local_path(source: Location, progress: Progress | None) -> Path:
@@ -97,7 +103,13 @@ async def _open(location: Location, progress: Progress | None = None) -> Source:
 
 
 async def _load(
-    location: Location, backend: str, context: int | None, precision: str, device: int | None, progress: Progress | None
+    location: Location,
+    backend: str,
+    context: int | None,
+    precision: str,
+    device: int | None,
+    threads: int | None,
+    progress: Progress | None,
 ) -> Model:
     source = await _open(location, progress)
     header = await read_header(source)
@@ -111,13 +123,15 @@ async def _load(
     if runner.IN_BROWSER:
         from webgguf.backends import browser
 
-        engine = await start_engine(header, source, await browser.open_executor(backend), context, precision, progress)
-    elif backend == "webgpu":
+        executor = await browser.open_executor(backend, threads)
+        engine = await start_engine(header, source, executor, context, precision, progress)
+    elif backend in BROWSER_BACKENDS:
         from webgguf.tools.headless import start_remote_engine
 
-        engine = await start_remote_engine(Path(location), backend, context, precision, progress)
+        engine = await start_remote_engine(Path(location), backend, context, precision, progress, threads=threads)
     else:
         from webgguf.backends import native
 
-        engine = await start_engine(header, source, native.open_executor(backend, device), context, precision, progress)
+        executor = native.open_executor(backend, device, threads)
+        engine = await start_engine(header, source, executor, context, precision, progress)
     return Model(header.name, engine, tokenizer, chat_format)

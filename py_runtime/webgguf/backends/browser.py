@@ -1,5 +1,6 @@
 """The bridge from Python in Pyodide to the TypeScript executor and sources (web/worker/host.ts)."""
 
+import json
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Generator, Iterator
@@ -35,12 +36,12 @@ async def open_source(source: object, progress: StageProgress | None = None, cac
         return BrowserSource(await host.openSource(source, cache, os.environ.get("HF_ENDPOINT")), progress)
 
 
-async def open_executor(backend: str, *, default_limits: bool = False) -> Executor:
-    if backend not in ("auto", "webgpu"):
-        raise DeviceError(f"the {backend} back end does not run in a browser; use webgpu")
+async def open_executor(backend: str, threads: int | None = None, *, default_limits: bool = False) -> Executor:
+    if backend not in ("auto", "webgpu", "wasm"):
+        raise DeviceError(f"the {backend} back end does not run in a browser; use webgpu or wasm")
     await _import_host()
     with _own_errors():
-        return BrowserExecutor(await host.openWebGpu(default_limits))
+        return BrowserExecutor(await host.openExecutor(backend, threads, default_limits))
 
 
 async def _import_host() -> None:
@@ -80,7 +81,8 @@ class BrowserExecutor:
 
     async def load_json(self, program: str, source: Source, progress: Progress | None = None) -> None:
         if not isinstance(source, BrowserSource):
-            raise UnsupportedError("in a browser, a model comes from a URL, a File or a Blob")
+            source = await open_source(js.Blob.new(to_js([await source.read(0, source.size)])))
+            assert isinstance(source, BrowserSource)
         with _own_errors():
             # Pyodide frees the callbacks' proxies when the promise settles.
             await host.loadProgram(self._handle, program, source.handle, progress or _ignore, source.progress, _warn)
@@ -96,6 +98,16 @@ class BrowserExecutor:
 
     def close(self) -> None:
         self._handle.close()
+
+
+class WebGpuExecutor(BrowserExecutor):
+    def details(self) -> dict[str, Any]:
+        return dict(json.loads(js.JSON.stringify(self._handle.details())))
+
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
+        with _own_errors():
+            seconds: float | None = await self._handle.gpuSeconds(entry, rows, repeat)
+        return seconds
 
 
 class _Bytes:

@@ -1,21 +1,45 @@
 """Picks a native executor by name."""
 
+from dataclasses import replace
+
 from webgguf.errors import DeviceError
 from webgguf.program import Executor
 
 GPU_BACKENDS = ("vulkan", "metal", "d3d12")
 
 
-def open_executor(backend: str, device: int | None = None) -> Executor:
-    """`auto` takes the fastest GPU adapter, and NumPy only where there is none."""
-    if backend != "numpy":
-        from webgguf.backends.adapters import choose_adapter, list_adapters
+def open_executor(backend: str, device: int | None = None, threads: int | None = None) -> Executor:
+    if backend == "auto" and device is None:
+        executor, reason = _fastest(threads)
+        executor.caps = replace(executor.caps, reason=reason)
+        return executor
+    if backend in ("auto", *GPU_BACKENDS):
+        from webgguf.backends.adapters import choose_adapter
         from webgguf.backends.wgpu_native import WgpuExecutor
 
-        if backend != "auto" or device is not None or list_adapters():
-            return WgpuExecutor(choose_adapter(backend, device))
+        return WgpuExecutor(choose_adapter(backend, device))
     if device is not None:
-        raise DeviceError("the numpy back end has no devices to choose from")
+        raise DeviceError(f"the {backend} back end has no devices to choose from")
+    if backend == "cpu":
+        from webgguf.backends.cpu import CpuExecutor
+
+        return CpuExecutor(threads)
     from webgguf.backends.oracle import NumpyExecutor
 
     return NumpyExecutor()
+
+
+def _fastest(threads: int | None) -> tuple[Executor, str]:
+    """A real GPU, then the C core, then a software adapter."""
+    from webgguf.backends.adapters import list_adapters
+
+    adapters = list_adapters()
+    if adapters and not adapters[0].caps.software:
+        return open_executor("auto", 0), "it is the fastest GPU found"
+    lack = "the only GPU adapter is software, which is slower" if adapters else "no GPU was found"
+    try:
+        return open_executor("cpu", threads=threads), lack
+    except DeviceError as error:
+        if not adapters:
+            raise
+        return open_executor("auto", 0), f"no GPU was found, and {error}"

@@ -12,15 +12,19 @@ CHUNK_BYTES = 16 << 20
 
 
 async def stream_weights(
-    program: Program, source: Source, write: Callable[[int, int, bytes], None], progress: Progress | None
+    program: Program,
+    source: Source,
+    write: Callable[[int, int, bytes], None],
+    progress: Progress | None,
+    chunk_bytes: int = CHUNK_BYTES,
 ) -> AsyncIterator[None]:
-    """Yields after about every `CHUNK_BYTES`, so that the caller can wait for its device to take them."""
+    """Yields after about every `chunk_bytes`, so that the caller can wait for its device to take them."""
     for constant in program.constants:
         write(constant.buffer, constant.offset, struct.pack(f"<{len(constant.words)}I", *constant.words))
     total = sum(upload.blocks * upload.block_bytes for upload in program.uploads)
     done = flushed = 0
     for upload in program.uploads:
-        step = CHUNK_BYTES // upload.block_bytes // 16 * 16  # keeps every plane's writes aligned
+        step = chunk_bytes // upload.block_bytes // 16 * 16  # keeps every plane's writes aligned
         for first in range(0, upload.blocks, step):
             size = min(step, upload.blocks - first) * upload.block_bytes
             data = await source.read(upload.file_offset + first * upload.block_bytes, size)
@@ -31,6 +35,6 @@ async def stream_weights(
             done += size
             if progress:
                 progress(done, total)
-            if done - flushed >= CHUNK_BYTES:
+            if done - flushed >= chunk_bytes:
                 flushed = done
                 yield

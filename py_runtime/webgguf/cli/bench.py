@@ -8,15 +8,27 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.api import runner
-from webgguf.cli.common import Backend, Context, Device, Json, ModelName, Precision, describe, open_model, print_json
+from webgguf.cli.common import (
+    Backend,
+    Context,
+    Device,
+    Json,
+    ModelName,
+    Precision,
+    Threads,
+    describe,
+    open_model,
+    print_json,
+)
 from webgguf.tools.fetch import resolve
 from webgguf.tools.host_memory import PeakMemory
 from webgguf.tools.progress import terminal_progress
 
 
 def devices(as_json: Json = False) -> None:
-    """List the native adapters, fastest first. --device takes their index."""
+    """List the native adapters, fastest first, and the CPU. --device takes an adapter's index."""
     from webgguf.backends.adapters import list_adapters
+    from webgguf.backends.cpu import CpuExecutor, instruction_sets
 
     found: list[dict[str, Any]] = [
         {
@@ -31,13 +43,16 @@ def devices(as_json: Json = False) -> None:
         }
         for index, adapter in enumerate(list_adapters())
     ]
+    cpu = CpuExecutor().caps
     if as_json:
-        print_json({"devices": found})
+        processor = {"name": cpu.adapter, "threads": cpu.threads, "instruction_sets": instruction_sets()}
+        print_json({"devices": found, "cpu": processor})
         return
     for row in found:
         traits = [trait for trait in ("software", "f16", "subgroups") if row[trait]]
         traits.append(f"buffers up to {row['max_binding_bytes'] >> 20:,} MiB")
         print(f"{row['index']}  {row['backend']}  {row['name']}  ({', '.join(traits)})")
+    print(f"-  cpu  {cpu.adapter}")
     if not found:
         print("No GPU adapter was found.", file=sys.stderr)
 
@@ -50,6 +65,7 @@ def bench(
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
     backend: Backend = "auto",
     device: Device = None,
+    threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
     as_json: Json = False,
@@ -59,7 +75,7 @@ def bench(
         path = resolve(model, progress)
     context = context or depth + max(prompt_tokens + 1, steps + 2)
     started = time.perf_counter()
-    with PeakMemory() as memory, open_model(str(path), backend, device, context, precision) as loaded:
+    with PeakMemory() as memory, open_model(str(path), backend, device, context, precision, threads) as loaded:
         load_s = time.perf_counter() - started
         report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs))
     report |= {"load_s": load_s, "peak_host_bytes": memory.peak, **asdict(loaded.info)}

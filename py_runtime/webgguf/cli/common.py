@@ -30,17 +30,21 @@ Backend = Annotated[str, one_of("Where to run", BACKENDS)]
 Device = Annotated[int | None, typer.Option(help="An index from `devices`. Default: the fastest.")]
 Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
 Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
+Threads = Annotated[int | None, typer.Option(min=1, help="For cpu and wasm. Default: the cores that may be used.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
-def open_model(name: str, backend: str, device: int | None, context: int | None, precision: str) -> Model:
+def open_model(
+    name: str, backend: str, device: int | None, context: int | None, precision: str, threads: int | None
+) -> Model:
     with terminal_progress() as progress:
-        return load(name, backend, context, precision, device=device, progress=progress)
+        return load(name, backend, context, precision, device=device, threads=threads, progress=progress)
 
 
 def describe(model: Model) -> str:
     info = model.info
-    return f"{info.backend} on {info.adapter}, {info.precision} cache, context of {info.context:,}"
+    why = f"; chosen because {info.reason}" if info.reason else ""
+    return f"{info.backend} on {info.adapter}, {info.precision} cache, context of {info.context:,}{why}"
 
 
 def printable(text: str) -> str:

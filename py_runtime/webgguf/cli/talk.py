@@ -17,6 +17,7 @@ from webgguf.cli.common import (
     Json,
     ModelName,
     Precision,
+    Threads,
     describe,
     open_model,
     print_json,
@@ -49,6 +50,7 @@ def chat(
     seed: Seed = None,
     backend: Backend = "auto",
     device: Device = None,
+    threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
 ) -> None:
@@ -58,7 +60,7 @@ def chat(
     make_request(options)
     opening = [{"role": "system", "content": system}] if system else []
     messages = list(opening)
-    loaded = open_model(model, backend, device, context, precision)
+    loaded = open_model(model, backend, device, context, precision, threads)
     print(f"{describe(loaded)}. /new starts again, and /exit ends.", file=sys.stderr)
     with suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
@@ -75,7 +77,7 @@ def chat(
                     print(f"error: {error}", file=sys.stderr)
                     if isinstance(error, DeviceError):
                         loaded.close()
-                        loaded = open_model(model, backend, device, context, precision)
+                        loaded = open_model(model, backend, device, context, precision, threads)
                     continue
                 messages = [*asked, {"role": "assistant", "content": "".join(piece.text for piece in pieces)}]
     loaded.close()
@@ -97,6 +99,7 @@ def run(
     stop: Annotated[list[str] | None, typer.Option(help="End before this text. May be repeated.")] = None,
     backend: Backend = "auto",
     device: Device = None,
+    threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
     as_json: Json = False,
@@ -114,7 +117,7 @@ def run(
     if not prompt:
         raise Error("the prompt is empty")
 
-    with open_model(model, backend, device, context, precision) as loaded:
+    with open_model(model, backend, device, context, precision, threads) as loaded:
         messages = [{"role": "system", "content": system or ""}] * bool(system) + [{"role": "user", "content": prompt}]
         answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
         if not as_json:
@@ -132,6 +135,7 @@ def run(
             "notice": last.notice,
             "backend": loaded.info.backend,
             "adapter": loaded.info.adapter,
+            "reason": loaded.info.reason,
             "precision": loaded.info.precision,
         }
     )

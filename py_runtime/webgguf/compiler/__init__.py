@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from webgguf.compiler.calls import lower_to_calls
+from webgguf.compiler.core import CoreLowerer
 from webgguf.compiler.fuse import as_projection, fuse, prune
 from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders
 from webgguf.compiler.wgsl import WgslLowerer
 from webgguf.graph.builder import Graph
+from webgguf.graph.ir import Node
 from webgguf.program import Caps, Program
 
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
@@ -18,15 +20,22 @@ def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) ->
     program = Program()
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
         memory = Memory(program, caps.max_binding_bytes, reorder=False)
-        program.entries = {name: lower_to_calls(prune(graph.nodes), memory) for name, graph in graphs.items()}
+        program.entries = {name: [*lower_to_calls(prune(graph.nodes), memory)] for name, graph in graphs.items()}
+    elif caps.language == "core":
+        core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
+        program.entries = {name: [*core.lower(_optimized(graph, fused))] for name, graph in graphs.items()}
     else:
         caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
         memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps)
         for name, graph in graphs.items():
-            # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-            nodes = prune(fuse(graph.nodes) if fused else [as_projection(node) for node in graph.nodes])
-            program.entries[name] = WgslLowerer(memory, shaders, graph.rows).lower(nodes)
+            nodes = _optimized(graph, fused)
+            program.entries[name] = [*WgslLowerer(memory, shaders, graph.rows).lower(nodes)]
             if name == "decode" and not caps.software:
-                program.entries["decode_deep"] = WgslLowerer(memory, shaders, graph.rows, deep=True).lower(nodes)
+                program.entries["decode_deep"] = [*WgslLowerer(memory, shaders, graph.rows, deep=True).lower(nodes)]
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program
+
+
+def _optimized(graph: Graph, fused: bool) -> list[Node]:
+    # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
+    return prune(fuse(graph.nodes) if fused else [as_projection(node) for node in graph.nodes])

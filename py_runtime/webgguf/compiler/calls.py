@@ -2,10 +2,10 @@
 
 from webgguf.compiler.memory import Memory, Rows
 from webgguf.graph.ir import Node, Value
-from webgguf.program import Call, Dispatch, Operand
+from webgguf.program import Call, Operand
 
 
-def lower_to_calls(nodes: list[Node], memory: Memory) -> list[Dispatch | Call]:
+def lower_to_calls(nodes: list[Node], memory: Memory) -> list[Call]:
     def operand(value: Value) -> Operand:
         tensor = value.tensor
         buffer = memory.pack((Rows.all_of(tensor),)).buffer if tensor.role == "weights" else memory.buffer(tensor)

@@ -140,7 +140,7 @@ class Engine:
 
     def _lead(self, produced: int, seconds: float) -> int:
         """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
-        if produced == 0 or self._executor.caps.language != "wgsl":
+        if produced == 0 or self._executor.caps.language == "numpy":
             return 1
         rate = (produced - 1) / max(seconds, 1e-6)
         return min(MAX_LEAD_STEPS, 2 + min(produced, int(rate * LEAD_SECONDS)))

@@ -16,6 +16,7 @@ class Info:
     vocabulary: int
     device_bytes: int
     dispatches_per_token: int
+    reason: str = ""  # why `auto` chose this back end
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from webgguf.compiler import compile_program
+from webgguf.engine.fit import check_fit
 from webgguf.engine.generation import Engine, Limits
 from webgguf.engine.protocol import Info
 from webgguf.errors import DeviceError, FormatError
@@ -16,6 +17,7 @@ from webgguf.text.vocabulary import Vocabulary
 DEFAULT_CONTEXT = 4096
 PREFILL_ROWS = 512  # enough tiles to fill an H100
 SOFTWARE_PREFILL_ROWS = 32
+CORE_PREFILL_ROWS = 128  # four tiles, which keep the activations in cache and the scratch small
 SCORE_ROWS = 32
 
 
@@ -51,10 +53,13 @@ async def start_engine(
         if len(tokens.tokens) != vocabulary:
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")
         rows = SOFTWARE_PREFILL_ROWS if caps.software else PREFILL_ROWS
+        if caps.language == "core":
+            rows = CORE_PREFILL_ROWS
         limits = Limits(rows, SCORE_ROWS, end_ids)
         cache_type = precision.removeprefix("packed-")
         graphs = build_entries(header, context, cache_type, rows, SCORE_ROWS, tuple(sorted(end_ids)))
         program = compile_program(graphs, caps)
+        check_fit(header.name, program, caps, context)
         program.deferred = ["score"]
         await executor.load(program, source, partial(progress, "Loading weights") if progress else None)
     except BaseException:
@@ -62,5 +67,5 @@ async def start_engine(
         raise
     device_bytes = sum(buffer.size for buffer in program.buffers)
     dispatches = len(program.entries["decode"])
-    info = Info(caps.backend, caps.adapter, precision, context, vocabulary, device_bytes, dispatches)
+    info = Info(caps.backend, caps.adapter, precision, context, vocabulary, device_bytes, dispatches, caps.reason)
     return Engine(executor, program, info, limits)

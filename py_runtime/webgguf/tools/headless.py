@@ -1,6 +1,6 @@
-"""The `webgpu` back end on a desktop: proxies for an engine or an executor in a headless browser's worker.
+"""The `webgpu` and `wasm` back ends on a desktop: proxies for an engine or an executor in a headless browser's worker.
 
-`default_limits` holds the device to WebGPU's default limits and no features, for tests.
+`default_limits` holds the device to WebGPU's default limits and no features, or WASM to plain SIMD, for tests.
 """
 
 import asyncio
@@ -27,15 +27,18 @@ async def start_remote_engine(
     precision: str,
     progress: StageProgress | None,
     *,
+    threads: int | None = None,
     default_limits: bool = False,
 ) -> EngineLike:
-    async with _starting(path, backend, default_limits) as (channel, _):
+    async with _starting(path, backend, threads, default_limits) as (channel, _):
         started = channel.request("start_engine", url=model_url(path), context=context, precision=precision)
         return RemoteEngine(channel, Info(**await started.result(progress)))
 
 
-async def open_remote_executor(backend: str = "webgpu", *, default_limits: bool = False) -> Executor:
-    async with _starting(None, backend, default_limits) as (channel, caps):
+async def open_remote_executor(
+    backend: str = "webgpu", *, threads: int | None = None, default_limits: bool = False
+) -> Executor:
+    async with _starting(None, backend, threads, default_limits) as (channel, caps):
         return RemoteExecutor(channel, caps)
 
 
@@ -88,15 +91,19 @@ class RemoteExecutor:
 
 
 @asynccontextmanager
-async def _starting(model: Path | None, backend: str, default_limits: bool) -> AsyncIterator[tuple[Channel, Caps]]:
+async def _starting(
+    model: Path | None, backend: str, threads: int | None, default_limits: bool
+) -> AsyncIterator[tuple[Channel, Caps]]:
     """Opens a browser and its device, and ends the browser if that or the block fails."""
     channel = Channel(model)
     try:
-        opened = channel.request("open_executor", backend=backend, default_limits=default_limits)
+        opened = channel.request("open_executor", backend=backend, threads=threads, default_limits=default_limits)
         try:
             caps = await asyncio.wait_for(opened.result(), START_SECONDS)
         except TimeoutError:
-            raise DeviceError(f"the browser did not open a WebGPU device within {START_SECONDS} seconds") from None
+            raise DeviceError(
+                f"the browser did not open the {backend} back end within {START_SECONDS} seconds"
+            ) from None
         yield channel, Caps(**caps)
     except BaseException:
         channel.close()

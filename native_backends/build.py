@@ -1,0 +1,54 @@
+"""Builds the C core for this machine into py_runtime/webgguf/_native, with the clang in PyPI's ziglang."""
+
+import hashlib
+import platform
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+LIBRARY = HERE.parent / "py_runtime" / "webgguf" / "_native" / "core.bin"  # every system's loader takes any name
+HEADERS = sorted((HERE / "include").rglob("*.h"))
+SOURCES = sorted((HERE / "cpu").glob("*.c"))
+ZIG = (sys.executable, "-m", "ziglang", "cc")
+FLAGS = ("-std=c11", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-strict-aliasing", f"-I{HERE / 'include'}")
+
+# For each system and processor: zig's name for it, and the tag of a wheel that holds such a library.
+PLATFORMS = {
+    ("linux", "x86_64"): ("x86_64-linux-gnu.2.17", "manylinux_2_17_x86_64"),
+    ("linux", "aarch64"): ("aarch64-linux-gnu.2.17", "manylinux_2_17_aarch64"),
+    ("darwin", "x86_64"): ("x86_64-macos.11.0", "macosx_11_0_x86_64"),
+    ("darwin", "arm64"): ("aarch64-macos.11.0", "macosx_11_0_arm64"),
+    ("win32", "AMD64"): ("x86_64-windows-gnu", "win_amd64"),
+    ("win32", "ARM64"): ("aarch64-windows-gnu", "win_arm64"),
+}
+
+
+def build() -> str:
+    """Returns the wheel's platform tag."""
+    target, tag = PLATFORMS[sys.platform, platform.machine()]
+    build_library(target, LIBRARY)
+    return tag
+
+
+def build_library(target: str, library: Path) -> None:
+    command = [*ZIG, "-target", target, *FLAGS, "-O3", "-s", "-shared", *map(str, SOURCES), "-o", str(library)]
+    run_if_stale([command], [*SOURCES, *(HERE / "cpu").glob("*.h")], library)
+
+
+def run_if_stale(commands: Sequence[Sequence[str]], sources: Sequence[Path], product: Path) -> None:
+    """Runs the commands, unless `product` came from the same commands, sources and core."""
+    recipe = repr(commands).encode() + b"".join(path.read_bytes() for path in sorted([*HEADERS, *sources]))
+    digest, stamp = hashlib.sha256(recipe).hexdigest(), product.with_suffix(".stamp")
+    if product.exists() and stamp.exists() and stamp.read_text() == digest:
+        return
+    product.parent.mkdir(parents=True, exist_ok=True)
+    product.unlink(missing_ok=True)  # a running process keeps the old file
+    for command in commands:
+        subprocess.run(command, check=True)
+    stamp.write_text(digest)
+
+
+if __name__ == "__main__":
+    build()

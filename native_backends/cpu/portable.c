@@ -1,0 +1,4 @@
+#include "portable.h"
+
+#define INTERPRETER interpret_portable
+#include "interpreter.h"

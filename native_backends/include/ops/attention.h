@@ -1,0 +1,195 @@
+// Attention with a running softmax, over chunks of the cache that are widened to f32 once for all their queries.
+// Work is cut by position alone, so the result does not depend on the number of threads.
+#pragma once
+
+#include "numbers.h"
+
+enum {
+  CHUNK = 32,    // cells
+  QUERIES = 32,  // in a prefill tile
+  SPANS = 16,    // the most pieces that one row's context is cut into
+  WIDEST = 16,   // lanes on any target; heads are padded to this in the core's own buffers
+};
+
+INLINE uint32_t padded(uint32_t head) { return groups_of(WIDEST, head) * WIDEST; }
+
+INLINE void widen_as(uint32_t type, float *restrict to, const uint8_t *from, uint32_t head, uint32_t count) {
+  for (uint32_t cell = 0; cell < count; cell++, from += head * size_of(type), to += padded(head)) {
+    uint32_t i = 0;
+    for (; i + LANES <= head; i += LANES) store(to + i, load_as(type, from + i * size_of(type)));
+    if (i < head) store(to + i, load_at(type, from, i, head));
+  }
+}
+
+static void widen(const Worker *worker, float *to, const View *cache, uint32_t kv, uint32_t cell, uint32_t count) {
+  if (cache->type == F16) widen_as(F16, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
+  else widen_as(F32, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
+}
+
+// Prefill. Each lane is a query, so both products and the softmax need no sum across lanes.
+
+enum { ACROSS = QUERIES / LANES };
+typedef Floats PerQuery[ACROSS];
+
+// out[i] = out[i] * keep + the sum over k of a[i * i_step + k * k_step] * b[k], in register tiles of 4 by 2.
+INLINE void multiply_queries(PerQuery *restrict out, uint32_t count, const Floats *keep, const float *a, size_t i_step,
+                             size_t k_step, PerQuery *b, uint32_t depth) {
+  for (uint32_t first = 0; first < count; first += 4) {
+    for (uint32_t v = 0; v < ACROSS; v += 2) {
+      Floats sums[8];
+      UNROLLED for (uint32_t n = 0; n < 8; n++) sums[n] = keep ? out[first + n / 2][v + n % 2] * keep[v + n % 2] : splat(0);
+      for (size_t k = 0; k < depth; k++)
+        UNROLLED for (uint32_t n = 0; n < 8; n++)
+          sums[n] = multiply_add(splat(a[(first + n / 2) * i_step + k * k_step]), b[k][v + n % 2], sums[n]);
+      UNROLLED for (uint32_t n = 0; n < 8; n++) out[first + n / 2][v + n % 2] = sums[n];
+    }
+  }
+}
+
+// A KV head's queries are numbered through the rows, and within a row through the heads that share it.
+static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, uint32_t first_query) {
+  uint32_t head = width_of(&op->keys), group = width_of(&op->q) / head / op->keys.shape[1];
+  uint32_t count = least(QUERIES, worker->rows * group - first_query);
+  PerQuery *queries = own_space(worker), *mixed = queries + head, scores[CHUNK], tops, totals, keep;
+  float *chunk = (float *)(mixed + head);
+  Ints positions[ACROSS];
+  const Row *row = NULL;
+  for (uint32_t lane = 0; lane < QUERIES; lane++) {
+    uint32_t query = first_query + least(lane, count - 1);
+    const float *q = (float *)row_of(worker, &op->q, query / group) + (kv * group + query % group) * head;
+    for (uint32_t i = 0; i < head; i++) ((float *)queries[i])[lane] = q[i] * op->scale;
+    row = row_of(worker, &op->batch, query / group);
+    positions[lane / LANES][lane % LANES] = (int32_t)row->position;
+  }
+  __builtin_memset(mixed, 0, head * sizeof *mixed);
+  for (uint32_t v = 0; v < ACROSS; v++) tops[v] = splat(-INFINITE), totals[v] = splat(0);
+
+  for (uint32_t first = 0; first <= row->position; first += CHUNK) {
+    uint32_t cells = least(CHUNK, row->position + 1 - first), cell = row->cell - row->position + first;
+    widen(worker, chunk, &op->keys, kv, cell, cells);
+    multiply_queries(scores, cells, NULL, chunk, padded(head), 1, queries, head);  // scores past `cells` are not used
+    for (uint32_t v = 0; v < ACROSS; v++) {
+      Floats top = tops[v], total = splat(0);
+      for (uint32_t i = 0; i < cells; i++) {
+        scores[i][v] = choose(positions[v] < (int32_t)(first + i), splat(-INFINITE), scores[i][v]);
+        top = larger(top, scores[i][v]);
+      }
+      for (uint32_t i = 0; i < cells; i++) total += scores[i][v] = exponential(scores[i][v] - top);
+      keep[v] = exponential(tops[v] - top);
+      totals[v] = multiply_add(totals[v], keep[v], total);
+      tops[v] = top;
+    }
+    widen(worker, chunk, &op->values, kv, cell, cells);
+    multiply_queries(mixed, head, keep, chunk, 1, padded(head), scores, cells);
+  }
+
+  for (uint32_t lane = 0, query = first_query; lane < count; lane++, query++) {
+    float *y = (float *)row_of(worker, &op->y, query / group) + (kv * group + query % group) * head;
+    float share = 1 / totals[lane / LANES][lane % LANES];
+    for (uint32_t i = 0; i < head; i++) y[i] = ((float *)mixed[i])[lane] * share;
+  }
+}
+
+// Decode. Lanes run along the head, and threads take spans of the context, whose partial results are then merged.
+
+typedef struct {
+  float top, total, padding[WIDEST - 2], mixed[];
+} Partial;
+
+INLINE Partial *partial_of(const Worker *worker, const Attention *op, uint32_t row, uint32_t query, uint32_t span) {
+  uint32_t head = width_of(&op->keys), heads = width_of(&op->q) / head;
+  return (Partial *)((float *)shared_space(worker) + (size_t)((row * heads + query) * SPANS + span) * (WIDEST + padded(head)));
+}
+
+INLINE uint32_t span_cells(const Row *row) { return groups_of(SPANS * CHUNK, row->position + 1) * CHUNK; }
+
+static void attend_chunk(Partial *out, const float *q, const float *keys, const float *values, uint32_t cells, uint32_t head, float scale) {
+  float scores[CHUNK], top = out->top;
+  for (uint32_t first = 0; first < cells; first += 4) {
+    Floats sums[4] = {0};
+    for (uint32_t i = 0; i < head; i += LANES) {
+      Floats query = load_at(F32, q, i, head);
+      UNROLLED for (uint32_t n = 0; n < 4; n++) sums[n] = multiply_add(query, load(keys + (first + n) * padded(head) + i), sums[n]);
+    }
+    UNROLLED for (uint32_t n = 0; n < 4; n++) scores[first + n] = lane_sum(sums[n]) * scale;
+  }
+  for (uint32_t i = 0; i < cells; i++) top = scores[i] > top ? scores[i] : top;
+  for (uint32_t i = cells; i < CHUNK; i++) scores[i] = -INFINITE;
+
+  Floats keep = exponential(splat(out->top - top)), total = splat(0);
+  for (uint32_t i = 0; i < CHUNK; i += LANES) {
+    Floats weights = exponential(load(scores + i) - top);
+    store(scores + i, weights);
+    total += weights;
+  }
+  out->top = top;
+  out->total = out->total * keep[0] + lane_sum(total);
+  for (uint32_t i = 0; i < head; i += LANES) {
+    Floats sums[4] = {load(out->mixed + i) * keep};
+    const float *column = values + i;
+    uint32_t cell = 0;
+    for (; cell + 4 <= cells; cell += 4)
+      UNROLLED for (uint32_t n = 0; n < 4; n++)
+        sums[n] = multiply_add(splat(scores[cell + n]), load(column + (cell + n) * padded(head)), sums[n]);
+    for (; cell < cells; cell++) sums[0] = multiply_add(splat(scores[cell]), load(column + cell * padded(head)), sums[0]);
+    store(out->mixed + i, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+}
+
+static void attend_span(const Worker *worker, const Attention *op, uint32_t index, uint32_t kv, uint32_t span) {
+  const Row *row = row_of(worker, &op->batch, index);
+  uint32_t head = width_of(&op->keys), group = width_of(&op->q) / head / op->keys.shape[1];
+  uint32_t start = span * span_cells(row), end = least(start + span_cells(row), row->position + 1);
+  float *keys = own_space(worker), *values = keys + CHUNK * padded(head), *q = row_of(worker, &op->q, index);
+  for (uint32_t first = start; first < end; first += CHUNK) {
+    uint32_t cells = least(CHUNK, end - first), cell = row->cell - row->position + first;
+    widen(worker, keys, &op->keys, kv, cell, cells);
+    widen(worker, values, &op->values, kv, cell, cells);
+    for (uint32_t query = kv * group; query < (kv + 1) * group; query++) {
+      Partial *out = partial_of(worker, op, index, query, span);
+      if (first == start) {
+        __builtin_memset(out, 0, sizeof *out + padded(head) * sizeof(float));
+        out->top = -INFINITE;
+      }
+      attend_chunk(out, q + query * head, keys, values, cells, head, op->scale);
+    }
+  }
+}
+
+INLINE uint32_t spans_of(const Row *row) { return groups_of(span_cells(row), row->position + 1); }
+
+static void merge_spans(const Worker *worker, const Attention *op, uint32_t index, uint32_t query) {
+  uint32_t head = width_of(&op->keys), spans = spans_of(row_of(worker, &op->batch, index));
+  const Partial *parts[SPANS];
+  float top = -INFINITE, total = 0, weights[SPANS], *y = (float *)row_of(worker, &op->y, index) + query * head;
+  for (uint32_t span = 0; span < spans; span++) {
+    parts[span] = partial_of(worker, op, index, query, span);
+    top = parts[span]->top > top ? parts[span]->top : top;
+  }
+  for (uint32_t span = 0; span < spans; span++) {
+    weights[span] = exponential(splat(parts[span]->top - top))[0];
+    total += weights[span] * parts[span]->total;
+  }
+  for (uint32_t i = 0; i < head; i += LANES) {
+    Floats sum = splat(0);
+    for (uint32_t span = 0; span < spans; span++) sum = multiply_add(splat(weights[span]), load(parts[span]->mixed + i), sum);
+    store_some(y + i, sum / total, head - i);
+  }
+}
+
+static void attention(const Worker *worker, const Attention *op) {
+  uint32_t rows = worker->rows, kv_heads = op->keys.shape[1], heads = width_of(&op->q) / width_of(&op->keys);
+  if (op->consecutive) {
+    uint32_t tiles = groups_of(QUERIES, rows * heads / kv_heads);
+    FOR_SHARE(item, tiles * kv_heads, worker)  // the longest first, so that threads finish together
+      attend_tile(worker, op, item % kv_heads, (tiles - 1 - item / kv_heads) * QUERIES);
+    return;
+  }
+  uint32_t spans = 0;
+  for (uint32_t index = 0; index < rows; index++) spans = most(spans, spans_of(row_of(worker, &op->batch, index)));
+  FOR_SHARE(item, rows * spans * kv_heads, worker)
+    attend_span(worker, op, item / kv_heads / spans, item % kv_heads, item / kv_heads % spans);
+  team_barrier(worker->team);
+  for (uint32_t item = worker->index; item < rows * heads; item += worker->team->threads)
+    merge_spans(worker, op, item / heads, item % heads);
+}

@@ -1,0 +1,143 @@
+// The product of one panel of weights with up to `TILE` rows of activations. A slice of the panel is decoded into
+// registers once, and every row then streams past it.
+#pragma once
+
+#include "formats.h"
+#include "numbers.h"
+
+enum {
+  TILE = 32,              // rows of activations; on Zen 3, 16 prefills more slowly and 64 no faster
+  PREFETCH_BYTES = 2048,  // ahead of the weights being read
+};
+
+typedef Floats Sums[COLUMNS];
+
+// 32 activations as signed bytes. The sums are of the values that those stand for: all, and each half.
+typedef struct {
+  uint32_t quads[QUADS];
+  float scale, sum, half_sums[2];
+} Quantized;
+
+// Some rows of activations. Slice `s` of row `r` is `quantized[s * rows + r]`.
+typedef struct {
+  const float *floats;
+  const Quantized *quantized;
+  uint32_t rows, width;
+} Tile;
+
+static void quantize(Quantized *restrict out, const float *restrict x) {
+  uint32_t top = 0;  // comparing bits lets a NaN win, and so reach the result
+  for (int i = 0; i < SLICE; i++) top = most(top, bits_of(x[i]) & 0x7fffffff);
+  float scale = float_of(top) / 127, inverse = scale > 0x1p-126f ? 1 / scale : 0;
+  int8_t quants[SLICE];
+  int32_t sums[2] = {0};
+  for (int i = 0; i < SLICE; i++) quants[i] = (int8_t)bits_of(x[i] * inverse + ROUNDER);
+  for (int half = 0; half < 2; half++)
+    for (int i = 0; i < SLICE / 2; i++) sums[half] += quants[half * SLICE / 2 + i];
+  __builtin_memcpy(out->quads, quants, SLICE);
+  out->scale = scale;
+  out->sum = scale * (float)(sums[0] + sums[1]);
+  for (int half = 0; half < 2; half++) out->half_sums[half] = scale * (float)sums[half];
+}
+
+INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, uint32_t bits) {
+  // How many fit a 16-bit sum: 8 * 2 * 15 * 127 is 30,480, and each further bit halves that.
+  uint32_t run = DOT == DOT_NARROW ? least(quads, 8 >> (most(bits, 4) - 4)) : quads;
+  Ints total = {0};
+  UNROLLED for (uint32_t first = 0; first < quads; first += run) {
+    Ints sum = {0};
+    UNROLLED for (uint32_t i = 0; i < run; i++) sum = dot_add(sum, weights[first + i], x[first + i]);
+    total += dot_total(sum);
+  }
+  return total;
+}
+
+INLINE void add_slice(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t rows,
+                      uint32_t bits, uint32_t span, bool with_offset) {
+  uint32_t quads = span / 4;
+  for (uint32_t row = 0; row < rows; row++) {
+    Floats sum = sums[row][column];
+    UNROLLED for (uint32_t part = 0; part < SLICE / span; part++) {
+      Ints dot = dot_quads(w->quants + part * quads, x[row].quads + part * quads, quads, bits);
+      if (with_offset) sum = multiply_add(w->offset[part], splat(span == SLICE ? x[row].sum : x[row].half_sums[part]), sum);
+      sum = multiply_add(to_floats(dot), w->scale[part] * x[row].scale, sum);
+    }
+    sums[row][column] = sum;
+  }
+}
+
+INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows) {
+  uint32_t slice_bytes = format.bytes * PANEL / format.slices;
+  for (uint32_t slice = 0; slice < x.width / SLICE; slice++) {
+    const Quantized *activations = x.quantized + slice * rows;
+    UNROLLED for (uint32_t line = 0; line < slice_bytes; line += 64)
+      __builtin_prefetch(panel + slice * slice_bytes + line + PREFETCH_BYTES);
+    for (uint32_t column = 0; column < COLUMNS; column++) {
+      Slice w = decode(format, panel, column * LANES, slice);
+      if (format.bits == 8 && DOT == DOT_NARROW) {  // a nibble at a time
+        Slice high = {.scale = {w.scale[0] * 16.0f, w.scale[1] * 16.0f}};
+        UNROLLED for (int i = 0; i < QUADS; i++) {
+          high.quants[i] = w.quants[i] >> 4 & 0x0f0f0f0f;
+          w.quants[i] &= 0x0f0f0f0f;
+        }
+        add_slice(sums, column, &high, activations, rows, 4, format.span, false);
+        add_slice(sums, column, &w, activations, rows, 4, format.span, true);
+        continue;
+      }
+      if (format.bits == 8 && DOT == DOT_SIGNED) {
+        UNROLLED for (int i = 0; i < QUADS; i++) w.quants[i] ^= 0x80808080;
+        UNROLLED for (int i = 0; i < 2; i++) w.offset[i] += w.scale[i] * 128.0f;
+      }
+      add_slice(sums, column, &w, activations, rows, format.bits, format.span, true);
+    }
+  }
+}
+
+INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel, Tile x, uint32_t first, uint32_t count) {
+  for (uint32_t column = 0; column < COLUMNS; column++) {
+    Floats w[QUADS];
+    UNROLLED for (uint32_t i = 0; i < count; i++)
+      w[i] = load_as(type, panel + ((first + i) * PANEL + column * LANES) * size_of(type));
+    for (uint32_t row = 0; row < x.rows; row++) {
+      const float *values = x.floats + row * x.width + first;
+      Floats sum = w[0] * values[0];
+      UNROLLED for (uint32_t i = 1; i < count; i++) sum = multiply_add(w[i], splat(values[i]), sum);
+      sums[row][column] += sum;
+    }
+  }
+}
+
+INLINE void multiply_floats(Sums *restrict sums, uint32_t type, const uint8_t *matrix, uint32_t panel, Tile x) {
+  const uint8_t *weights = matrix + (size_t)panel * PANEL * x.width * size_of(type);
+  uint32_t first = 0;
+  for (; first + QUADS <= x.width; first += QUADS) add_floats(sums, type, weights, x, first, QUADS);
+  for (; first < x.width; first++) add_floats(sums, type, weights, x, first, 1);
+}
+
+INLINE bool is_float(uint32_t type) { return type == F32 || type == F16 || type == BF16; }
+
+// A function for each format, since a WASM engine allocates registers badly in one huge function. Decoding a token
+// has a copy of the loop to itself, whose sums stay in registers.
+#define X(name, ...)                                                                                             \
+  __attribute__((noinline)) static void multiply_##name(Sums *sums, const uint8_t *matrix, uint32_t panel, Tile x) { \
+    const Format format = {__VA_ARGS__};                                                                         \
+    const uint8_t *weights = matrix + panel * panel_bytes(format, x.width);                                      \
+    if (x.rows == 1) multiply_quantized(sums, format, weights, x, 1);                                            \
+    else multiply_quantized(sums, format, weights, x, x.rows);                                                   \
+  }
+QUANTIZED(X)
+#undef X
+
+static void multiply(Sums *sums, uint32_t type, const uint8_t *matrix, uint32_t panel, Tile x) {
+  for (uint32_t row = 0; row < x.rows; row++)
+    UNROLLED for (uint32_t column = 0; column < COLUMNS; column++) sums[row][column] = splat(0);
+  switch (type) {
+    case F32: multiply_floats(sums, F32, matrix, panel, x); break;
+    case F16: multiply_floats(sums, F16, matrix, panel, x); break;
+    case BF16: multiply_floats(sums, BF16, matrix, panel, x); break;
+#define X(name, ID, ...) case ID: multiply_##name(sums, matrix, panel, x); break;
+    QUANTIZED(X)
+#undef X
+    default: __builtin_trap();
+  }
+}

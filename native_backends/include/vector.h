@@ -1,0 +1,60 @@
+// Vectors of `LANES` 32-bit lanes, in the compiler's own vector syntax. A target defines `LANES` and `DOT`, includes
+// this, and then defines the four functions that are declared here.
+#pragma once
+
+#include "core.h"
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+// What a target's dot product does with weights. All three agree on weights below 128.
+enum {
+  DOT_UNSIGNED,  // reads them as unsigned bytes
+  DOT_SIGNED,    // reads them as signed bytes
+  DOT_NARROW,    // takes only those below 128, and keeps each lane's sum as two of 16 bits
+};
+
+// Adds, to each lane of `sum`, the products of that lane's four weights with the four signed bytes of `x`.
+INLINE Ints dot_add(Ints sum, Words weights, uint32_t x);
+// Such a sum, as 32-bit integers.
+INLINE Ints dot_total(Ints sum);
+INLINE Floats multiply_add(Floats a, Floats b, Floats c);
+INLINE Floats load_halves(const void *from);
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINE Floats splat(float value) { return value - (Floats){0}; }
+INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
+
+INLINE Words load_words(const void *from) {
+  Words words;
+  __builtin_memcpy(&words, from, sizeof words);
+  return words;
+}
+
+INLINE Words load_shorts(const void *from) {
+  Halves halves;
+  __builtin_memcpy(&halves, from, sizeof halves);
+  return __builtin_convertvector(halves, Words);
+}
+
+INLINE Floats load(const void *from) { return (Floats)load_words(from); }
+INLINE void store(void *to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
+
+// The f16 in the low half of each lane.
+INLINE Floats widen_halves(Words halves) {
+  Floats magnitude = (Floats)((halves & 0x7fff) << 13) * 0x1p112f;
+  return (Floats)((Words)magnitude | ((Words)(magnitude >= 0x1p16f) & 0x7f800000) | (halves & 0x8000) << 16);
+}
+
+INLINE float lane_sum(Floats values) {
+  typedef float Four __attribute__((vector_size(16)));
+  union { Floats all; Four fours[LANES / 4]; } split = {values};
+  Four sum = split.fours[0];
+  UNROLLED for (int i = 1; i < LANES / 4; i++) sum += split.fours[i];
+  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}

@@ -1,0 +1,161 @@
+"""The `cpu` back end: the C core as a native library, on threads that leave the event loop free."""
+
+import asyncio
+import ctypes
+import os
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import joblib
+import numpy as np
+from numpy.typing import NDArray
+
+from webgguf.backends.upload import stream_weights
+from webgguf.errors import DeviceError
+from webgguf.gguf.source import Source
+from webgguf.program import Caps, Instruction, Program, Progress
+
+LIBRARY = Path(__file__).parent.parent / "_native" / "core.bin"
+INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
+TEAM_BYTES = 1024
+ALIGNMENT = 128
+PREPARE = "prepare"
+UPLOAD_BYTES = 1 << 20  # a few copies of this are all the memory that loading adds
+
+
+@cache
+def library() -> ctypes.CDLL:
+    try:
+        core = ctypes.CDLL(str(LIBRARY))
+    except OSError as error:
+        raise DeviceError(f"cannot load the C core ({error}); in a checkout, run `make assets`") from error
+    pointer, word = ctypes.c_void_p, ctypes.c_uint32
+    core.core_interpreter.restype = pointer
+    core.core_start.argtypes = pointer, pointer, pointer, word
+    core.core_run.argtypes = pointer, pointer, word, word, word
+    core.core_serve.argtypes = pointer, word
+    core.core_halt.argtypes = (pointer,)
+    return core
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, fastest first."""
+    return [name for name in INSTRUCTION_SETS if library().core_interpreter(name.encode())]
+
+
+def code_of(program: Program) -> dict[str, NDArray[np.uint32]]:
+    def words(steps: Sequence[object]) -> list[int]:
+        return [word for step in steps if isinstance(step, Instruction) for word in step.words]
+
+    entries: dict[str, Sequence[object]] = {**program.entries, PREPARE: program.prepare}
+    return {entry: np.array(words(steps), np.uint32) for entry, steps in entries.items()}
+
+
+class CpuExecutor:
+    """`threads` defaults to the physical cores that the process's affinity and quota allow."""
+
+    def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
+        available = instruction_sets()
+        self._instruction_set = instruction_set or os.environ.get("WEBGGUF_CPU") or available[0]
+        if self._instruction_set not in available:
+            raise DeviceError(f"this processor does not run {self._instruction_set}; it runs {', '.join(available)}")
+        threads = threads or joblib.cpu_count(only_physical_cores=True)
+        adapter = f"CPU ({self._instruction_set}, {threads} thread{'s' * (threads > 1)})"
+        self.caps = Caps("cpu", adapter, language="core", f16=True, max_binding_bytes=1 << 40, threads=threads)
+        self._loaded: Team | None = None
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        self.close()
+        team = self._loaded = Team(program, self._instruction_set, self.caps.threads)
+        self._end_team = weakref.finalize(self, team.end)
+        async for _ in stream_weights(program, source, team.write, progress, UPLOAD_BYTES):
+            await asyncio.sleep(0)  # lets a cancel through
+        await asyncio.wrap_future(team.queue.submit(team.run, PREPARE, 1, 1))
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self._team.post(self._team.write, buffer, offset, data)
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        self._team.post(self._team.run, entry, rows, repeat)
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        copied = asyncio.wrap_future(self._team.queue.submit(self._team.read, buffer, offset, size))
+        copied.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may be dropped unawaited
+        return copied
+
+    def close(self) -> None:
+        if self._loaded:
+            self._loaded = None
+            self._end_team()
+
+    @property
+    def _team(self) -> "Team":
+        if not self._loaded:
+            raise DeviceError("the cpu back end holds no model")
+        return self._loaded
+
+
+class Team:
+    """A Program's memory and threads. `queue` is thread 0, and the others never leave the core."""
+
+    def __init__(self, program: Program, instruction_set: str, threads: int) -> None:
+        sizes = [TEAM_BYTES, *(buffer.size for buffer in program.buffers)]
+        *starts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+        try:
+            memory = np.zeros(total + ALIGNMENT, np.uint8)  # in one piece, for which NumPy asks for huge pages
+        except MemoryError as error:
+            raise DeviceError(f"out of memory: the model needs {total:,} bytes; try a shorter context") from error
+        memory = memory[-memory.ctypes.data % ALIGNMENT :]
+        state, *self._buffers = (memory[start : start + size] for start, size in zip(starts, sizes, strict=True))
+        self._addresses = np.array([buffer.ctypes.data for buffer in self._buffers], np.uintp)
+        self._code = code_of(program)
+        self._core, self._state = library(), state.ctypes.data
+        self._failure: str | None = None
+
+        interpreter = self._core.core_interpreter(instruction_set.encode())
+        self._core.core_start(self._state, interpreter, self._addresses.ctypes.data, threads)
+        self.queue = ThreadPoolExecutor(1, "webgguf-cpu-0")
+        self._helpers = [
+            Thread(target=self._core.core_serve, args=(self._state, index), name=f"webgguf-cpu-{index}", daemon=True)
+            for index in range(1, threads)
+        ]
+        for helper in self._helpers:
+            helper.start()
+
+    def post(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Queues work that no one waits for. If it fails, so does every later read."""
+
+        def attempt() -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                self._failure = self._failure or f"the cpu back end failed: {error!r}"
+
+        self.queue.submit(attempt)
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self._buffers[buffer][offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+
+    def run(self, entry: str, rows: int, repeat: int) -> None:
+        code = self._code[entry]
+        self._core.core_run(self._state, code.ctypes.data, len(code), rows, repeat)
+
+    def read(self, buffer: int, offset: int, size: int) -> bytes:
+        if self._failure:
+            raise DeviceError(self._failure)
+        return self._buffers[buffer][offset : offset + size].tobytes()
+
+    def end(self) -> None:
+        """Stops within one instruction. The memory must outlive every thread."""
+        self._failure = "the model is closed"
+        self._core.core_halt(self._state)
+        self.queue.shutdown()
+        self._core.core_run(self._state, None, 0, 0, 0)  # wakes the helpers, to find the team halted
+        for helper in self._helpers:
+            helper.join()

@@ -1,0 +1,85 @@
+"""Lowers fused nodes to instructions for the C core, and sizes the space that it works in."""
+
+from dataclasses import replace
+
+from webgguf.compiler.calls import lower_to_calls
+from webgguf.compiler.encoding import encode
+from webgguf.compiler.memory import Memory, aligned
+from webgguf.gguf.formats import FORMATS
+from webgguf.graph.ir import Node
+from webgguf.program import Buffer, Call, Instruction, Operand, Program
+
+# Sizes in native_backends/include, whose sanitizer tests fail if the space that follows from them is too small.
+PANEL = 16
+SLICE, QUANTIZED_BYTES = 32, 48
+CHUNK, QUERIES, SPANS, WIDEST = 32, 32, 16, 16
+CANDIDATE_BYTES = 12
+
+
+class CoreLowerer:
+    """Buffer 0 is space that the threads share, and buffer `1 + i` is thread i's own."""
+
+    def __init__(self, program: Program, limit: int, threads: int) -> None:
+        self._program = program
+        self._threads = threads
+        self._memory = Memory(program, limit, reorder=False)  # the core reorders in place, as `prepare` tells it
+        self._matrices: set[int] = set()
+        program.buffers += [Buffer("workspace", 16, "scratch")] * (1 + threads)
+
+    def lower(self, nodes: list[Node]) -> list[Instruction]:
+        calls = [respelled(call) for call in lower_to_calls(nodes, self._memory)]
+        for call in calls:
+            self._reserve(*space_for(call))
+            for operand in call.operands.values():
+                if self._program.buffers[operand.buffer].role == "weights" and len(operand.shape) == 2:
+                    self._interleave(operand)
+        return [encode(call) for call in calls]
+
+    def _interleave(self, matrix: Operand) -> None:
+        if matrix.buffer in self._matrices:
+            return
+        self._matrices.add(matrix.buffer)
+        form, (rows, width) = FORMATS[matrix.dtype], matrix.shape
+        self._grow(matrix.buffer, form.bytes_for(rounded_up(rows, PANEL) * width))
+        self._reserve(0, form.bytes_for(PANEL * width))
+        layout = {"block": form.block, "fields": tuple(size for _, size in form.fields)}
+        self._program.prepare.append(encode(Call("interleave", {"matrix": matrix}, layout)))
+
+    def _reserve(self, shared: int, own: int) -> None:
+        self._grow(0, shared)
+        if own > self._program.buffers[1].size:
+            for thread in range(self._threads):
+                self._grow(1 + thread, own)
+
+    def _grow(self, index: int, size: int) -> None:
+        buffers = self._program.buffers
+        if size > buffers[index].size:
+            buffers[index] = replace(buffers[index], size=aligned(size))
+
+
+def respelled(call: Call) -> Call:
+    if call.op == "map":
+        return replace(call, attrs={"gated": {"add": False, "silu_mul": True}[call.attrs["function"]]})
+    return replace(call, op="rope") if call.op == "rope_store" else call
+
+
+def space_for(call: Call) -> tuple[int, int]:
+    """The bytes of shared space that a call needs, and of each thread's own."""
+    if call.op == "project":
+        rows, width = call.operands["x"].shape
+        row_bytes = 4 * width + width // SLICE * QUANTIZED_BYTES
+        return rows * row_bytes, row_bytes
+    if call.op == "attention":
+        (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
+        chunk_bytes = 4 * CHUNK * rounded_up(head, WIDEST)
+        if call.attrs["consecutive"]:
+            return 0, 2 * 4 * QUERIES * head + chunk_bytes
+        return rows * width // head * SPANS * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes
+    if call.op == "sample":
+        rows, vocabulary = call.operands["logits"].shape
+        return rows * vocabulary * CANDIDATE_BYTES, 0
+    return 0, 0
+
+
+def rounded_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
