@@ -8,10 +8,16 @@ import numpy as np
 
 from webgguf.backends.oracle import NumpyExecutor
 from webgguf.conformance.cases import CASES
-from webgguf.conformance.harness import Case, run_case
+from webgguf.conformance.harness import Case, Setup, run_case
 from webgguf.conformance.judge import F16_STEP, judge
 from webgguf.errors import DeviceError
+from webgguf.gguf.formats import FORMATS
 from webgguf.program import Caps, Executor
+
+# The C core rounds activations to steps of 1/127 of their block's largest, which is about 2.4 times their rms. That
+# leaves a sum off by 2.4 / 127 / sqrt(12) = 0.0055 of its rms. A gate compounds two sums, and the worst case is a few
+# results, none large, with one error of 2.5 sigma.
+INT8_TOLERANCE = 0.0055 * 2**0.5 * 2.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,13 @@ def trials_of(case: Case) -> list[Trial]:
 TRIALS = [trial for case in CASES for trial in trials_of(case)]
 
 
+def tolerance_on(case: Case, language: str) -> float:
+    if language != "core":
+        return case.tolerance
+    weights = (node.inputs["weight"] for node in Setup(case).graph.nodes if node.op == "matmul")
+    return case.tolerance + INT8_TOLERANCE * any(FORMATS[weight.dtype].block > 1 for weight in weights)
+
+
 def matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -64,6 +77,7 @@ def matches(name: str, patterns: list[str]) -> bool:
 async def run_trial(trial: Trial, executor: Executor) -> dict[str, Any]:
     """One entry of a report's `cases`. A lost device is raised, and any other fault is a failure."""
     case, caps = trial.case, trial.caps_on(executor.caps)
+    case = replace(case, tolerance=tolerance_on(case, caps.language))
     result: dict[str, Any] = {"name": trial.name, "op": case.op, "dtype": trial.dtype, "variant": trial.variant}
     result |= {"tolerance": case.tolerance, "max_error": None, "fp32_error": None}
     if reason := trial.reason_to_skip(executor.caps):
