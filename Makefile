@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
 CONDA := $(CURDIR)/.tools/conda
+EMSCRIPTEN := $(CURDIR)/.tools/emscripten
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed || \
+	{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(1); }
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test lint wheel browsers
+.PHONY: run assets test test-ports test-emscripten lint wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -19,6 +22,13 @@ test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
 		$(VENV)/bin/pytest -n 2 --dist loadfile -m "not heavy" $(ARGS)
 
+test-ports: $(VENV)/.has-dev  ## the C core under sanitizers and qemu, and built for macOS and Windows
+	$(call apt_install,gcc libc6-dev qemu-user)
+	$(VENV)/bin/pytest -n 2 tests/core/ports.py
+
+test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm tests, on Emscripten's build
+	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/core -k "wasm and chromium"
+
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -30,8 +40,7 @@ wheel: $(VENV)/.has-dev  ## dist/ gets the sdist, and a wheel built from it
 	$(VENV)/bin/python -m build
 
 browsers:
-	@test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(DEBIAN_PACKAGES) 2>&1 | sort -u)" = installed || \
-		{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(DEBIAN_PACKAGES); }
+	$(call apt_install,$(DEBIAN_PACKAGES))
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
@@ -43,6 +52,10 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
 
 $(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
 	$(VENV)/bin/python $< "$(CONDA)"
+	touch "$@"
+
+$(EMSCRIPTEN)/.complete: | $(VENV)/.has-dev
+	$(VENV)/bin/python scripts/conda_tools.py "$(EMSCRIPTEN)" "emscripten ==4.0.9"
 	touch "$@"
 
 web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev

@@ -1,4 +1,4 @@
-"""Installs the tests' programs from conda-forge into a folder: `conda_tools.py PREFIX`."""
+"""Installs the tests' programs, or others, from conda-forge into a folder: `conda_tools.py PREFIX [PACKAGE...]`."""
 
 import asyncio
 import sys
@@ -9,10 +9,10 @@ from rattler import VirtualPackage, install, solve
 PACKAGES = ["mesa-lavapipe 26.*", "llama.cpp ==9222 cpu*"]
 
 
-async def main(prefix: str) -> None:
-    records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
+async def main(prefix: str, *packages: str) -> None:
+    records = await solve(["conda-forge"], packages or PACKAGES, virtual_packages=VirtualPackage.detect())
     await install(records, prefix, show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    asyncio.run(main(*sys.argv[1:]))
