@@ -5,18 +5,17 @@
 #include "vector.h"
 
 #define INFINITE __builtin_inff()
-#define F16_MAX 65504.0f
 #define ROUNDER 0x1.8p23f  // adding this leaves the nearest integer in the low bits
 
 INLINE uint32_t bits_of(float value) { return (union { float value; uint32_t bits; }){.value = value}.bits; }
 INLINE float float_of(uint32_t bits) { return (union { float value; uint32_t bits; }){.bits = bits}.value; }
 
 // These round ties to even, and have no branch, so that loops over them vectorise.
-INLINE uint16_t to_f16(float value) {
+INLINE uint16_t to_f16(float value, bool saturate) {
   uint32_t magnitude = bits_of(value) & 0x7fffffff;
   uint32_t normal = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
   uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
-  uint32_t half = magnitude < 113u << 23 ? subnormal : least(normal, 0x7c00);
+  uint32_t half = magnitude < 113u << 23 ? subnormal : least(normal, 0x7c00 - saturate);
   return (uint16_t)((magnitude > 0x7f800000 ? 0x7e00 : half) | (bits_of(value) >> 16 & 0x8000));
 }
 
@@ -48,16 +47,13 @@ INLINE Floats load_at(uint32_t type, const void *array, uint32_t first, uint32_t
 
 static void store_as(uint32_t type, void *restrict to, const float *restrict from, uint32_t count, bool saturate) {
   uint16_t *halves = to;
-  float limit = saturate ? F16_MAX : INFINITE;
   if (type == F32) __builtin_memcpy(to, from, count * sizeof *from);
   if (type == BF16) for (uint32_t i = 0; i < count; i++) halves[i] = to_bf16(from[i]);
-  if (type == F16)
-    for (uint32_t i = 0; i < count; i++) halves[i] = to_f16(from[i] > limit ? limit : from[i] < -limit ? -limit : from[i]);
+  if (type == F16) for (uint32_t i = 0; i < count; i++) halves[i] = to_f16(from[i], saturate);
 }
 
-// Good to 2 units in the last place. Below e^-64 it gives 0, which keeps slow subnormals out of later products.
+// For `x` up to 80. Below e^-64 it gives 0, which keeps slow subnormals out of later products.
 INLINE Floats exponential(Floats x) {
-  x = choose(x > 80.0f, splat(80.0f), x);
   Floats shifted = multiply_add(x, splat(1.44269504f), splat(ROUNDER)), twos = shifted - ROUNDER;
   Floats rest = multiply_add(twos, splat(2.12194440e-4f), multiply_add(twos, splat(-0.693359375f), x));
   Floats sum = splat(1.0f / 5040);
@@ -66,7 +62,7 @@ INLINE Floats exponential(Floats x) {
   return choose(x < -64.0f, splat(0), sum * (Floats)(((Words)shifted + 127) << 23));
 }
 
-INLINE Floats silu(Floats x) { return x / (1.0f + exponential(-x)); }
+INLINE Floats silu(Floats x) { return x / (1.0f + exponential(-larger(x, splat(-80.0f)))); }
 
 // For a positive, normal `x`: it is 2^twos * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
 INLINE double logarithm(double x) {

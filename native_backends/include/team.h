@@ -29,8 +29,9 @@ static void take_part(Team *team, uint32_t index) {
   const Worker worker = {team, index, team->job.rows};
   const uint32_t *code = team->job.code, *end = code + team->job.words;
   for (uint32_t steps = team->job.repeat; steps; steps--) {
-    for (const uint32_t *instruction = code; instruction < end; instruction += instruction[1]) {
+    for (const uint32_t *instruction = code; instruction < end;) {
       team->interpret(&worker, instruction);
+      instruction += instruction[1];  // before the barrier, after which the host may free the code
       team_barrier(team);
       if (team->halted) return;
     }

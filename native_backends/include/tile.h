@@ -54,12 +54,13 @@ INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, u
 
 INLINE void add_slice(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t rows,
                       uint32_t bits, uint32_t span, bool with_offset) {
-  uint32_t quads = span / 4;
+  uint32_t quads = span / 4, parts = SLICE / span;
   for (uint32_t row = 0; row < rows; row++) {
     Floats sum = sums[row][column];
-    UNROLLED for (uint32_t part = 0; part < SLICE / span; part++) {
+    UNROLLED for (uint32_t part = 0; part < parts; part++) {
       Ints dot = dot_quads(w->quants + part * quads, x[row].quads + part * quads, quads, bits);
-      if (with_offset) sum = multiply_add(w->offset[part], splat(span == SLICE ? x[row].sum : x[row].half_sums[part]), sum);
+      float x_sum = parts == 1 ? x[row].sum : x[row].half_sums[part];
+      if (with_offset) sum = multiply_add(w->offset[part], splat(x_sum), sum);
       sum = multiply_add(to_floats(dot), w->scale[part] * x[row].scale, sum);
     }
     sums[row][column] = sum;
@@ -93,7 +94,8 @@ INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t
   }
 }
 
-INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel, Tile x, uint32_t first, uint32_t count) {
+INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel, Tile x, uint32_t first,
+                       uint32_t count) {
   for (uint32_t column = 0; column < COLUMNS; column++) {
     Floats w[QUADS];
     UNROLLED for (uint32_t i = 0; i < count; i++)

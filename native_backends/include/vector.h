@@ -28,6 +28,7 @@ INLINE Floats load_halves(const void *from);
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+// With relaxed SIMD, clang makes this an instruction that may drop a NaN from either side.
 INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
 
 INLINE Words load_words(const void *from) {

@@ -23,12 +23,13 @@ export function showStatus(text: string): void {
   byId("status").textContent = text;
 }
 
-export function showSpeed({ backend, adapter, precision }: Info, usage?: Usage): void {
+export function showSpeed({ backend, adapter, precision, reason }: Info, usage?: Usage): void {
   const parts = [backend, adapter, precision];
   // The first token comes out of the prefill.
   if (usage && usage.completionTokens > 1 && usage.decodeS > 0) {
     parts.push(`${((usage.completionTokens - 1) / usage.decodeS).toFixed(1)} tokens/s`);
   }
+  if (reason) parts.push(`chosen because ${reason}`);
   showStatus(parts.join(" · "));
 }
 

@@ -37,7 +37,8 @@ INLINE void multiply_queries(PerQuery *restrict out, uint32_t count, const Float
   for (uint32_t first = 0; first < count; first += 4) {
     for (uint32_t v = 0; v < ACROSS; v += 2) {
       Floats sums[8];
-      UNROLLED for (uint32_t n = 0; n < 8; n++) sums[n] = keep ? out[first + n / 2][v + n % 2] * keep[v + n % 2] : splat(0);
+      UNROLLED for (uint32_t n = 0; n < 8; n++)
+        sums[n] = keep ? out[first + n / 2][v + n % 2] * keep[v + n % 2] : splat(0);
       for (size_t k = 0; k < depth; k++)
         UNROLLED for (uint32_t n = 0; n < 8; n++)
           sums[n] = multiply_add(splat(a[(first + n / 2) * i_step + k * k_step]), b[k][v + n % 2], sums[n]);
@@ -98,18 +99,21 @@ typedef struct {
 
 INLINE Partial *partial_of(const Worker *worker, const Attention *op, uint32_t row, uint32_t query, uint32_t span) {
   uint32_t head = width_of(&op->keys), heads = width_of(&op->q) / head;
-  return (Partial *)((float *)shared_space(worker) + (size_t)((row * heads + query) * SPANS + span) * (WIDEST + padded(head)));
+  size_t index = (row * heads + query) * SPANS + span;
+  return (Partial *)((float *)shared_space(worker) + index * (WIDEST + padded(head)));
 }
 
 INLINE uint32_t span_cells(const Row *row) { return groups_of(SPANS * CHUNK, row->position + 1) * CHUNK; }
 
-static void attend_chunk(Partial *out, const float *q, const float *keys, const float *values, uint32_t cells, uint32_t head, float scale) {
+static void attend_chunk(Partial *out, const float *q, const float *keys, const float *values, uint32_t cells,
+                         uint32_t head, float scale) {
   float scores[CHUNK], top = out->top;
   for (uint32_t first = 0; first < cells; first += 4) {
     Floats sums[4] = {0};
     for (uint32_t i = 0; i < head; i += LANES) {
       Floats query = load_at(F32, q, i, head);
-      UNROLLED for (uint32_t n = 0; n < 4; n++) sums[n] = multiply_add(query, load(keys + (first + n) * padded(head) + i), sums[n]);
+      UNROLLED for (uint32_t n = 0; n < 4; n++)
+        sums[n] = multiply_add(query, load(keys + (first + n) * padded(head) + i), sums[n]);
     }
     UNROLLED for (uint32_t n = 0; n < 4; n++) scores[first + n] = lane_sum(sums[n]) * scale;
   }
@@ -131,7 +135,8 @@ static void attend_chunk(Partial *out, const float *q, const float *keys, const 
     for (; cell + 4 <= cells; cell += 4)
       UNROLLED for (uint32_t n = 0; n < 4; n++)
         sums[n] = multiply_add(splat(scores[cell + n]), load(column + (cell + n) * padded(head)), sums[n]);
-    for (; cell < cells; cell++) sums[0] = multiply_add(splat(scores[cell]), load(column + cell * padded(head)), sums[0]);
+    for (; cell < cells; cell++)
+      sums[0] = multiply_add(splat(scores[cell]), load(column + cell * padded(head)), sums[0]);
     store(out->mixed + i, (sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
 }
@@ -172,7 +177,8 @@ static void merge_spans(const Worker *worker, const Attention *op, uint32_t inde
   }
   for (uint32_t i = 0; i < head; i += LANES) {
     Floats sum = splat(0);
-    for (uint32_t span = 0; span < spans; span++) sum = multiply_add(splat(weights[span]), load(parts[span]->mixed + i), sum);
+    for (uint32_t span = 0; span < spans; span++)
+      sum = multiply_add(splat(weights[span]), load(parts[span]->mixed + i), sum);
     store_some(y + i, sum / total, head - i);
   }
 }

@@ -18,7 +18,8 @@ typedef struct {
 
 INLINE Tile tile_of(Stage stage, uint32_t first_row) {
   size_t before = (size_t)first_row * stage.width;
-  return (Tile){stage.floats + before, stage.quantized + before / SLICE, least(TILE, stage.rows - first_row), stage.width};
+  uint32_t rows = least(TILE, stage.rows - first_row);
+  return (Tile){stage.floats + before, stage.quantized + before / SLICE, rows, stage.width};
 }
 
 static void stage_row(const Worker *worker, const Project *op, Stage stage, uint32_t row) {

@@ -29,7 +29,8 @@ INLINE void turn_pairs(float *y, const Angles *restrict angles, size_t pairs, si
   }
 }
 
-static void turn_head(const Worker *worker, const Rope *op, float *y, const float *x, const View *weight, const Angles *angles) {
+static void turn_head(const Worker *worker, const Rope *op, float *y, const float *x, const View *weight,
+                      const Angles *angles) {
   uint32_t pairs = width_of(&op->turns);
   if (present(weight)) normalize(worker, y, x, weight, op->epsilon);
   else __builtin_memcpy(y, x, op->head * sizeof *x);
@@ -44,7 +45,8 @@ static void rope(const Worker *worker, const Rope *op) {
     Angles angles;
     find_angles(worker, op, &angles, row->position);
     float *x = row_of(worker, &op->x, index), *y = row_of(worker, &op->y, index);
-    for (uint32_t at = 0; at < width_of(&op->x); at += head) turn_head(worker, op, y + at, x + at, &op->x_norm, &angles);
+    for (uint32_t at = 0; at < width_of(&op->x); at += head)
+      turn_head(worker, op, y + at, x + at, &op->x_norm, &angles);
 
     if (!present(&op->keys) || row->cell >= op->keys.shape[2]) continue;
     float *k = row_of(worker, &op->k, index), *v = row_of(worker, &op->v, index), key[MAX_HEAD];

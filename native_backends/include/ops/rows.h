@@ -9,7 +9,7 @@ static void fill(const Worker *worker, const Fill *op) {
   const uint32_t *shape = op->target.shape;
   size_t total = (size_t)shape[0] * shape[1] * shape[2] * shape[3];
   float value = op->value;
-  uint16_t half = op->target.type == F16 ? to_f16(value) : to_bf16(value);
+  uint16_t half = op->target.type == F16 ? to_f16(value, false) : to_bf16(value);
   FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
     size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
     void *to = element(worker, &op->target, first);

@@ -55,7 +55,8 @@ static void penalize(float *logits, uint32_t vocabulary, const uint32_t *recent,
     if (recent[i] < vocabulary) logits[recent[i]] = before[i] > 0 ? before[i] / penalty : before[i] * penalty;
 }
 
-static uint32_t draw(const float *logits, uint32_t vocabulary, uint32_t best, const Sampling *wish, uint32_t position, Candidate *list) {
+static uint32_t draw(const float *logits, uint32_t vocabulary, uint32_t best, const Sampling *wish, uint32_t position,
+                     Candidate *list) {
   bool cut = wish->top_k && wish->top_k < vocabulary;
   // Of k runs, each has a logit that reaches the least of their maxima. That leaves a short list.
   uint32_t floor = cut ? UINT32_MAX : 0, count = 0;
@@ -107,7 +108,8 @@ static void sample(const Worker *worker, const Sample *op) {
     uint32_t token = first_best(logits, vocabulary);
     Candidate *list = (Candidate *)shared_space(worker) + (size_t)index * vocabulary;
     if (!__builtin_isfinite(logits[token])) token = (uint32_t)NOT_FINITE;
-    else if (wish->temperature > 0 && wish->top_k != 1) token = draw(logits, vocabulary, token, wish, row->position, list);
+    else if (wish->temperature > 0 && wish->top_k != 1)
+      token = draw(logits, vocabulary, token, wish, row->position, list);
     *(uint32_t *)row_of(worker, &op->token, index) = token;
   }
 }

@@ -3,7 +3,8 @@
 
 #include "tile.h"
 
-INLINE void spread_field(uint8_t *restrict to, const uint8_t *restrict from, size_t row_bytes, uint32_t size, uint32_t unit) {
+INLINE void spread_field(uint8_t *restrict to, const uint8_t *restrict from, size_t row_bytes, uint32_t size,
+                         uint32_t unit) {
   for (uint32_t at = 0; at < size; at += unit)
     for (uint32_t row = 0; row < PANEL; row++)
       __builtin_memcpy(to + at * PANEL + row * unit, from + row * row_bytes + at, unit);
