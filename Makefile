@@ -2,14 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 CONDA := $(CURDIR)/.tools/conda
 EMSCRIPTEN := $(CURDIR)/.tools/emscripten
-DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1
+DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed || \
 	{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(1); }
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test test-ports test-emscripten lint wheel browsers
+.PHONY: run assets test test-ports test-emscripten lint wheel pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -38,6 +38,9 @@ lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 
 wheel: $(VENV)/.has-dev  ## dist/ gets the sdist, and a wheel built from it
 	$(VENV)/bin/python -m build
+
+pyodide-wheel: $(VENV)/.has-dev assets  ## dist/pyodide gets the wheels for Pyodide, as source and as bytecode
+	$(VENV)/bin/python scripts/pyodide_wheel.py
 
 browsers:
 	$(call apt_install,$(DEBIAN_PACKAGES))

@@ -1,12 +1,8 @@
 /** Fills dist/ for `npm pack` with the built assets that the JavaScript API needs. */
 
 import { cpSync, rmSync } from "node:fs";
-import { basename } from "node:path";
-
-const NOT_THE_APIS = /^(demo\.|headless\.|host\.js|index\.html|service-worker\.js|notebooks)/;
 
 rmSync("dist", { recursive: true, force: true });
-cpSync("../py_runtime/webgguf/_assets", "dist", {
-  recursive: true,
-  filter: (path) => !NOT_THE_APIS.test(basename(path)),
-});
+for (const name of ["webgguf.js", "worker.js", "python.snapshot", "pyodide", "licenses.txt"]) {
+  cpSync(`../py_runtime/webgguf/_assets/${name}`, `dist/${name}`, { recursive: true });
+}
