@@ -6,9 +6,8 @@ import queue
 import statistics
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -73,18 +72,10 @@ def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, An
         Mount("/wllama", StaticFiles(directory=wllama_folder)),
         Mount("/benchmarks", StaticFiles(directory=Path(__file__).parent)),
     ]
-    with server.listen(None) as listener:
-        site = server.create_server(server.create_app(model, {}, routes))
-        serving = threading.Thread(target=site.run, args=[[listener]], daemon=True)
-        serving.start()
-        search = urlencode({"model": f"/{server.model_url(model)}", **query})
-        browser = Chromium(f"{server.origin_of(listener)}/benchmarks/{page}?{search}")
-        try:
-            result = results.get(timeout=PAGE_SECONDS)
-        finally:
-            browser.close()
-            site.should_exit = True
-            serving.join()
+    search = urlencode({"model": f"/{server.model_url(model)}", **query})
+    app = server.create_app(model, {}, routes)
+    with server.running(app) as origin, closing(Chromium(f"{origin}/benchmarks/{page}?{search}")):
+        result = results.get(timeout=PAGE_SECONDS)
     if "error" in result:
         raise SystemExit(f"{page} failed: {result['error']}")
     return result

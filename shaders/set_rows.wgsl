@@ -15,16 +15,18 @@ fn take(at: u32) -> u32 {
 }
 # endif
 
-# macro locate(view, place)
-{{ view.offset }} + dot({{ place }}, vec3u({{ view.strides[:3] | join(", ") }}))
+// In scalars: with `dot` and `%` on vectors of u32, rows went astray on NVIDIA's driver 580 under wgpu.
+# macro locate(view, b, a, r)
+{{ view.offset }} + {{ b }} * {{ view.strides[0] }} + {{ a }} * {{ view.strides[1] }} + {{ r }} * {{ view.strides[2] }}
 # endmacro
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
-  let place = vec3u(id.y / {{ source.shape[1] }}, id.y % {{ source.shape[1] }}, id.z);
+  let b = id.y / {{ source.shape[1] }};
+  let a = id.y % {{ source.shape[1] }};
   if id.x >= {{ source.shape[3] }} || id.z >= {{ source.shape[2] }} { return; }
 
-  let slot = {{ locate(index, "vec3u(place.xy %% vec2u(%d, %d), place.z)" % index.shape[:2]) }};
+  let slot = {{ locate(index, "b %% %d" % index.shape[0], "a %% %d" % index.shape[1], "id.z") }};
   # if index.dtype == "i64"
   let row = select(0xffffffff, index[slot * 2], index[slot * 2 + 1] == 0);
   # else
@@ -32,9 +34,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   # endif
   if row >= {{ target.shape[2] }} { return; }
 
-  var bits = take({{ locate(source, "place") }} + id.x);
+  var bits = take({{ locate(source, "b", "a", "id.z") }} + id.x);
   # if saturate and dtype == "f16"
   if (bits & 0x7fffffff) <= 0x7f800000 { bits = (bits & 0x80000000) | min(bits & 0x7fffffff, bitcast<u32>(65504f)); }
   # endif
-  put({{ locate(target, "vec3u(place.xy, row)") }} + id.x, bits);
+  put({{ locate(target, "b", "a", "row") }} + id.x, bits);
 }

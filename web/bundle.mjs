@@ -7,7 +7,7 @@ import { build } from "esbuild";
 
 const outdir = process.argv[2];
 const common = { outdir, bundle: true, format: "esm", target: "es2023" };
-const NOT_THE_PAGES = /^(headless\.|host\.js|service-worker\.js|licenses\.txt|notebooks)/;
+const NOT_THE_PAGES = /^(conformance|headless\.|host\.js|service-worker\.js|licenses\.txt|notebooks)/;
 
 await build({
   ...common,
@@ -17,6 +17,8 @@ await build({
     host: "worker/host.ts",
     demo: "demo/main.ts",
     headless: "headless/main.ts",
+    conformance: "conformance/main.ts",
+    "conformance-worker": "conformance/worker.ts",
   },
 });
 await build({ ...common, entryPoints: ["demo/demo.css"] });

@@ -1,7 +1,7 @@
 import { WebggufError } from "./errors";
 import type { Caps } from "./program";
 
-const USEFUL_FEATURES: GPUFeatureName[] = ["shader-f16", "subgroups"];
+const USEFUL_FEATURES: GPUFeatureName[] = ["shader-f16", "subgroups", "timestamp-query"];
 const SMALLEST_SUBGROUP = 4; // the least that the specification allows
 
 export async function requestAdapter(): Promise<GPUAdapter> {

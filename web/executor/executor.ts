@@ -1,7 +1,8 @@
 import { openDevice } from "./device";
 import { Faults } from "./faults";
+import { detailsOf, timePass } from "./inspect";
 import { DeviceKernel } from "./kernel";
-import { at, type Caps, type Program, type Progress } from "./program";
+import { at, type Caps, type Kernel, type Program, type Progress } from "./program";
 import type { Source } from "./source";
 import { StagingPool } from "./staging";
 import { uploadWeights } from "./upload";
@@ -18,6 +19,7 @@ interface BoundDispatch {
 export class WebGpuExecutor {
   private readonly faults: Faults;
   private readonly staging: StagingPool;
+  private readonly kernels = new Map<string, DeviceKernel>();
   private buffers: GPUBuffer[] = [];
   private entries = new Map<string, BoundDispatch[]>();
 
@@ -58,21 +60,8 @@ export class WebGpuExecutor {
   }
 
   submit(entry: string, rows: number, repeat: number): void {
-    const dispatches = this.entries.get(entry);
-    if (!dispatches) {
-      this.faults.record(`the Program has no entry named ${entry}`);
-      return;
-    }
     const encoder = this.device.createCommandEncoder();
-    const pass = encoder.beginComputePass();
-    for (let step = 0; step < repeat; step++) {
-      for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches) {
-        pass.setPipeline(kernel.pipeline);
-        pass.setBindGroup(0, bindings);
-        pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
-      }
-    }
-    pass.end();
+    this.replay(encoder.beginComputePass(), entry, rows, repeat);
     this.device.queue.submit([encoder.finish()]);
   }
 
@@ -97,6 +86,37 @@ export class WebGpuExecutor {
     this.device.destroy();
   }
 
+  details(): object {
+    return detailsOf(this.device);
+  }
+
+  async gpuSeconds(entry: string, rows: number, repeat: number): Promise<number | undefined> {
+    if (!this.device.features.has("timestamp-query")) return undefined;
+    const seconds = timePass(this.device, (pass) => this.replay(pass, entry, rows, repeat));
+    await this.faults.check(seconds);
+    return seconds;
+  }
+
+  private replay(pass: GPUComputePassEncoder, entry: string, rows: number, repeat: number): void {
+    const dispatches = this.entries.get(entry);
+    if (!dispatches) this.faults.record(`the Program has no entry named ${entry}`);
+    for (let step = 0; step < repeat; step++) {
+      for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches ?? []) {
+        pass.setPipeline(kernel.pipeline);
+        pass.setBindGroup(0, bindings);
+        pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
+      }
+    }
+    pass.end();
+  }
+
+  /** Kernels outlive a Program, since the next often has the same ones. */
+  private kernelFor(kernel: Kernel): DeviceKernel {
+    const known = this.kernels.get(kernel.source) ?? new DeviceKernel(this.device, kernel);
+    this.kernels.set(kernel.source, known);
+    return known;
+  }
+
   private allocate(program: Program): void {
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     this.buffers = program.buffers.map(({ name, size }) => this.device.createBuffer({ label: name, size, usage }));
@@ -107,7 +127,7 @@ export class WebGpuExecutor {
 
   /** Makes every bind group, and returns the kernels that cannot wait for their first use. */
   private bind(program: Program): DeviceKernel[] {
-    const kernels = program.kernels.map((kernel) => new DeviceKernel(this.device, kernel));
+    const kernels = program.kernels.map((kernel) => this.kernelFor(kernel));
     const needed = new Set<DeviceKernel>();
     this.entries = new Map();
     for (const [name, dispatches] of Object.entries(program.entries)) {

@@ -28,7 +28,7 @@ export class DeviceKernel {
   /** Compiles in the background. */
   async compile(): Promise<void> {
     try {
-      this.compiled = await this.device.createComputePipelineAsync(this.descriptor());
+      this.compiled ??= await this.device.createComputePipelineAsync(this.descriptor());
     } catch (cause) {
       throw new WebggufError("DeviceError", `the shader ${this.kernel.name} did not compile: ${messageOf(cause)}`);
     }

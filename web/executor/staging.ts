@@ -1,5 +1,5 @@
 const SMALL_BYTES = 4096; // holds any read of token ids
-const SMALL_BUFFERS = 8; // more than generation keeps in flight
+const SMALL_BUFFERS = 16; // more than generation keeps in flight
 
 /** Mappable buffers for reads. They are reused, so that generating allocates nothing on the device. */
 export class StagingPool {

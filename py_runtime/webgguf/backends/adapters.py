@@ -20,11 +20,12 @@ class Adapter:
     handle: wgpu.GPUAdapter
     caps: Caps
     driver: str
+    timestamps: bool
 
     def held_to_defaults(self) -> "Adapter":
         """The same adapter with no features and only WebGPU's default limits."""
         least = Caps(self.caps.backend, self.caps.adapter, software=self.caps.software, subgroup_directive=False)
-        return replace(self, caps=least)
+        return replace(self, caps=least, timestamps=False)
 
 
 @cache
@@ -35,7 +36,10 @@ def list_adapters() -> list[Adapter]:
         set_instance_extras(backends=["Primary"])  # leaves out OpenGL, which cannot run these shaders
     handles = [handle for handle in wgpu.gpu.enumerate_adapters_sync() if handle.info["backend_type"] != "OpenGL"]
     handles.sort(key=lambda handle: KINDS.index(handle.info["adapter_type"]))
-    return [Adapter(handle, caps_of(handle), handle.info["description"]) for handle in handles]
+    return [
+        Adapter(handle, caps_of(handle), handle.info["description"], "timestamp-query" in handle.features)
+        for handle in handles
+    ]
 
 
 def choose_adapter(backend: str, index: int | None) -> Adapter:

@@ -13,7 +13,7 @@ from pyodide.code import run_js
 from pyodide.ffi import JsException, to_js
 
 from webgguf.backends.wire import error_named, program_json
-from webgguf.errors import DeviceError, Error, UnsupportedError
+from webgguf.errors import DeviceError, Error
 from webgguf.gguf.source import Source
 from webgguf.program import Caps, Executor, Program, Progress
 
@@ -41,7 +41,8 @@ async def open_executor(backend: str, threads: int | None = None, *, default_lim
         raise DeviceError(f"the {backend} back end does not run in a browser; use webgpu or wasm")
     await _import_host()
     with _own_errors():
-        return BrowserExecutor(await host.openExecutor(backend, threads, default_limits))
+        handle = await host.openExecutor(backend, threads, default_limits)
+    return WebGpuExecutor(handle) if handle.caps.backend == "webgpu" else BrowserExecutor(handle)
 
 
 async def _import_host() -> None:

@@ -5,6 +5,7 @@ dispatch, which is longer than most dispatches run, and their readback waits for
 """
 
 import asyncio
+import struct
 from collections import deque
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
@@ -61,7 +62,9 @@ def device_errors(doing: str) -> Iterator[None]:
 class WgpuExecutor:
     def __init__(self, adapter: Adapter) -> None:
         self.caps = caps = adapter.caps
+        self._adapter = adapter
         features = ["shader-f16"] * caps.f16 + ["subgroup"] * bool(caps.subgroup_min)
+        features += ["timestamp-query"] * adapter.timestamps
         limits = {
             "max-storage-buffer-binding-size": caps.max_binding_bytes,
             "max-compute-workgroup-storage-size": caps.max_shared_bytes,
@@ -72,6 +75,7 @@ class WgpuExecutor:
             self._idle = [Staging(self.device, SMALL_READ) for _ in range(SMALL_READS)]
         self._reads: deque[tuple[Staging, int, asyncio.Future[bytes]]] = deque()
         self._buffers: list[Any] = []
+        self._pipelines: dict[str, Pipeline] = {}  # by source; they outlive a Program, as the next often has the same
         self._release()
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
@@ -91,11 +95,30 @@ class WgpuExecutor:
             self.device.queue.write_buffer(self._buffers[buffer], offset, data)
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        self._replay(entry, rows, repeat, ffi.NULL)
+
+    def details(self) -> dict[str, Any]:
+        limits = dict(self.device.limits) | {"subgroup-min-size": self.caps.subgroup_min}
+        return {"driver": self._adapter.driver, "features": sorted(self.device.features), "limits": limits}
+
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
+        if not self._adapter.timestamps:
+            return None
+        queries = self.device.create_query_set(type="timestamp", count=2)
+        resolved = self.device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
+        writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal, "endOfPassWriteIndex": 1})
+        self._replay(entry, rows, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+        with self._commands("reading its timestamps") as encoder:
+            lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, 2, resolved._internal, 0)
+        start, end = struct.unpack("QQ", await self._read(resolved, 0, 16))
+        return float((end - start) * lib.wgpuQueueGetTimestampPeriod(self.device.queue._internal) / 1e9)
+
+    def _replay(self, entry: str, rows: int, repeat: int, descriptor: Any) -> None:
         recording = self._recording(entry)
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
         with self._commands(f"running {entry}") as encoder:
-            compute = lib.wgpuCommandEncoderBeginComputePass(encoder, null)
+            compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
             for pipeline, group, x, y, rows_per_group in recording * repeat:
                 set_pipeline(compute, pipeline)
                 set_group(compute, 0, group, 0, null)
@@ -104,13 +127,16 @@ class WgpuExecutor:
             lib.wgpuComputePassEncoderRelease(compute)
 
     def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        return self._read(self._buffers[buffer], offset, size)
+
+    def _read(self, buffer: Any, offset: int, size: int) -> Awaitable[bytes]:
         staging = min((s for s in self._idle if s.buffer.size >= size), key=lambda s: s.buffer.size, default=None)
         with self._commands("reading from it") as encoder:
             if staging:
                 self._idle.remove(staging)
             else:
                 staging = Staging(self.device, max(size, SMALL_READ))
-            source, target = self._buffers[buffer]._internal, staging.buffer._internal
+            source, target = buffer._internal, staging.buffer._internal
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, offset, target, 0, size)
         staging.status = 0
         callback = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": on_mapped, "userdata1": staging.handle}
@@ -138,7 +164,6 @@ class WgpuExecutor:
             buffer.destroy()
         self._program = Program()
         self._buffers = []
-        self._pipelines: dict[int, Pipeline] = {}
         self._groups: dict[Dispatch, Any] = {}
         self._recordings: dict[str, list[tuple[Any, Any, int, int, int]]] = {}
 
@@ -181,9 +206,9 @@ class WgpuExecutor:
     def _bind(self, dispatch: Dispatch) -> tuple[Any, Any]:
         kernel = self._program.kernels[dispatch.kernel]
         with device_errors(f"compiling the {kernel.name} kernel"):
-            if dispatch.kernel not in self._pipelines:
-                self._pipelines[dispatch.kernel] = self._compile(kernel)
-            pipeline = self._pipelines[dispatch.kernel]
+            if kernel.source not in self._pipelines:
+                self._pipelines[kernel.source] = self._compile(kernel)
+            pipeline = self._pipelines[kernel.source]
             if dispatch not in self._groups:
                 buffers = [self._buffers[index] for index in dispatch.buffers]
                 entries = [{"binding": i, "resource": {"buffer": buffer}} for i, buffer in enumerate(buffers)]

@@ -6,7 +6,7 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, files, sites, talk
+from webgguf.cli import bench, conform, files, sites, talk
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -14,6 +14,7 @@ for command in (
     *(sites.web, sites.notebook, sites.export),
     *(talk.chat, talk.run),
     *(files.convert, files.inspect),
+    conform.conform,
     *(bench.devices, bench.bench),
 ):
     app.command()(command)

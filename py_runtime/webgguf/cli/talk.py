@@ -56,7 +56,7 @@ def chat(
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
     options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    options.update(repetition_penalty=repetition_penalty, seed=seed)
+    options |= Options(repetition_penalty=repetition_penalty, seed=seed)
     make_request(options)
     opening = [{"role": "system", "content": system}] if system else []
     messages = list(opening)
@@ -110,7 +110,7 @@ def run(
     if prompt is None and file is None and sys.stdin.isatty():
         raise typer.BadParameter("give a PROMPT, a --file, or text on standard input")
     options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    options.update(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
+    options |= Options(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
     make_request(options)
     if file or prompt is None:
         prompt = "\n\n".join(filter(None, [prompt, read_prompt(file)]))

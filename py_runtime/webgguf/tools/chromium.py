@@ -38,8 +38,8 @@ LIST_FLAGS = ("--enable-features", "--disable-features", "--enable-dawn-features
 class Chromium:
     """Chromium quits when its debugging pipe closes, so it cannot outlive this process, however that ends."""
 
-    def __init__(self, url: str) -> None:
-        program = find_program()
+    def __init__(self, url: str, program: str | None = None) -> None:
+        program = program or find_program()
         self._profile = Path(tempfile.mkdtemp(prefix="webgguf-browser-"))
         self._log = self._profile / "stderr.log"
         command = [program, *browser_flags(), f"--user-data-dir={self._profile}"]

@@ -3,8 +3,8 @@
 import os
 import socket
 import webbrowser
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -127,6 +127,20 @@ def create_server(app: ASGIApp) -> uvicorn.Server:
         ws_ping_interval=None,
     )
     return uvicorn.Server(config)
+
+
+@contextmanager
+def running(app: ASGIApp) -> Iterator[str]:
+    """Serves on a free port from another thread, and yields the origin."""
+    with listen(None) as listener:
+        server = create_server(app)
+        thread = Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield origin_of(listener)
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 class _ModelResponse(FileResponse):

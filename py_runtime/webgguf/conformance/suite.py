@@ -1,0 +1,88 @@
+"""Runs the suite on one adapter, as a stream of events. Whoever watches the stream can tell a hang from progress."""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from webgguf.conformance.models import TOKENS, OpenExecutor, Subject, compare_precisions
+from webgguf.conformance.primitives import time_primitives
+from webgguf.conformance.tiny import VOCABULARY, tiny_model
+from webgguf.conformance.trials import TRIALS, matches, run_trial, was_lost
+from webgguf.errors import Error
+from webgguf.gguf.header import read_header
+from webgguf.gguf.source import BytesSource, Source
+from webgguf.program import GpuExecutor
+from webgguf.text.tokenizer import Tokenizer
+
+PASSAGE = (
+    "The river rose for three days. On the fourth morning the baker found a boat tied to his door, with 12 loaves in "
+    "it and a note that nobody in the village could read."
+)
+MODEL, PRIMITIVES = "model", "primitives"  # the parts of a run that are not trials
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to run. `patterns` are shell patterns over the names of trials, `model` and `primitives`."""
+
+    patterns: list[str] = field(default_factory=list)
+    full: bool = False
+
+    def names(self) -> list[str]:
+        everything = {trial.name: trial.full for trial in TRIALS} | {MODEL: False, PRIMITIVES: False}
+        for pattern in self.patterns:
+            if not any(matches(name, [pattern]) for name in everything):
+                raise Error(f"no case is named {pattern!r}; `webgguf conform --list` prints the names")
+        if self.patterns:
+            return [name for name in everything if matches(name, self.patterns)]
+        return [name for name, full in everything.items() if self.full or not full]
+
+
+async def run_suite(
+    open_executor: OpenExecutor,
+    choice: Choice,
+    model: Source | None = None,
+) -> AsyncIterator[Event]:
+    """`report.apply` folds the events into a report. The last has a `status`."""
+    started = time.perf_counter()
+    ending: Event = {"status": "complete"}
+    try:
+        async for event in _events(open_executor, choice.names(), model):
+            yield event
+    except Error as error:
+        ending = {"status": "lost" if was_lost(error) else "error", "problem": str(error)}
+    yield ending | {"seconds": time.perf_counter() - started}
+
+
+async def _events(open_executor: OpenExecutor, names: list[str], model: Source | None) -> AsyncIterator[Event]:
+    executor = await open_executor()
+    try:
+        caps = executor.caps
+        details = executor.details() if isinstance(executor, GpuExecutor) else {}
+        yield {"name": caps.adapter, "backend": caps.backend, "f16": caps.f16, "software": caps.software, **details}
+        yield {"planned": len(names)}
+        for trial in (trial for trial in TRIALS if trial.name in names):
+            yield {"running": trial.name}
+            yield {"cases": [await run_trial(trial, executor)]}
+        if PRIMITIVES in names:
+            yield {"running": PRIMITIVES}
+            async for timing in time_primitives(executor):
+                yield {"primitives": [timing]}
+    finally:
+        executor.close()
+
+    subjects = []
+    if MODEL in names:
+        header, weights = tiny_model()
+        ids = [token * 37 % VOCABULARY for token in range(TOKENS)]
+        subjects.append(Subject(header, BytesSource(weights), ids, with_numpy=True))
+    if model:
+        header = await read_header(model)
+        tokenizer = Tokenizer.from_header(header)
+        subjects.append(Subject(header, model, tokenizer.encode(PASSAGE, bos=tokenizer.add_bos)[:TOKENS]))
+    for subject in subjects:
+        yield {"running": MODEL}
+        yield {"models": [await compare_precisions(subject, open_executor)]}

@@ -1,0 +1,178 @@
+"""The suite as users run it: it passes on sound adapters, fails on planted faults, and survives dead ones."""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from wgpu.backends.wgpu_native._ffi import lib
+
+from tests.support.tiny import tiny_gguf
+from webgguf.backends.adapters import choose_adapter
+from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.conformance.report import apply, failures, new_entry
+from webgguf.conformance.suite import Choice, run_suite
+
+SAVED = Path(__file__).with_name("report-v1.json")
+
+
+def conform(*args, status=0, **environment):
+    command = [sys.executable, "-m", "webgguf", "conform", *map(str, args)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | environment)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def entry_from(executor_class, *patterns):
+    async def run():
+        async def open_executor():
+            return executor_class(choose_adapter("vulkan", None))
+
+        entry = new_entry("", "", ["--device", "0"])
+        async for event in run_suite(open_executor, Choice(list(patterns))):
+            apply(entry, event)
+        return entry
+
+    return asyncio.run(run())
+
+
+FAULTS = {
+    "a wrong stride": ("set_rows-f32-f32-to-f32-odd", "row * 68", "row * 67"),
+    "a dropped offset": ("set_rows-f16-f32-to-f16-odd", "put(1 + b", "put(b"),
+    "an f16 accumulator": ("matmul-q8_0-one-token-subgroups", "dot(halves,", "dot(quantizeToF16(halves),"),
+    "a write one element over": ("fill-f32-7-at-2", "at < 9;", "at <= 9;"),
+    "a clobbered half word": ("set_rows-packed-f16-f32-to-f16-width-1", "~(0xffffu << shift)", "0u"),
+    "a shader that does not compile": ("fill-f32-7-at-2", "put(at, bits);", "put(at);"),
+    "a fault in decode, met by the whole model": ("model", "sum / mass", "sum"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault):
+    name, right, wrong = FAULTS[fault]
+    planted = []
+
+    class Faulty(WgpuExecutor):
+        async def load(self, program, *rest):
+            planted.extend(kernel for kernel in program.kernels if right in kernel.source)
+            kernels = [replace(kernel, source=kernel.source.replace(right, wrong)) for kernel in program.kernels]
+            await super().load(replace(program, kernels=kernels), *rest)
+
+    entry = entry_from(Faulty, name)
+    assert planted
+    ((_, command),) = failures(entry)
+    assert command == f"webgguf conform --device 0 --case {name}"
+
+
+def test_a_lost_device_is_reported_with_the_results_so_far():
+    class Doomed(WgpuExecutor):
+        loads = 0
+
+        async def load(self, *args):
+            self.loads += 1
+            if self.loads == 3:
+                lib.wgpuDeviceDestroy(self.device._internal)
+            await super().load(*args)
+
+    entry = entry_from(Doomed, "fill-f32-*")
+    assert (entry["status"], [case["status"] for case in entry["cases"]]) == ("lost", ["pass", "pass"])
+    assert failures(entry)[0][1].endswith("--case fill-f32-7-at-2")
+
+
+def fake_browser(path, script):
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_every_adapter_has_its_turn_although_some_die(tmp_path):
+    for name in "chromium-headless-shell", "firefox":
+        fake_browser(tmp_path / name, "exit 3")
+    done = conform("--case", "fill-f32-7-at-2", "--json", status=1, PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert [entry["status"] for entry in json.loads(done.stdout)["adapters"]][-3:] == ["complete", "lost", "lost"]
+
+
+def test_an_adapter_that_hangs_is_given_up_on(tmp_path):
+    browser = fake_browser(tmp_path / "chromium", "exec sleep 600")
+    assert "hung: no progress for 1 s" in conform("--browser", browser, "--timeout", 1, status=1).stdout
+
+
+def test_a_users_model_and_the_reports_fields(tmp_path):
+    model = tiny_gguf(tmp_path, "llama").rename(tmp_path / "<b>mine.gguf")
+    done = conform(model, "--backend", "vulkan", "--case", "primitives", "--json", "-o", tmp_path / "report")
+    report = json.loads(done.stdout)
+    assert report == json.loads((tmp_path / "report.json").read_text())
+    assert report["version"] == 1
+    assert report["webgguf"]["commit"] != "unknown"
+    (entry,) = report["adapters"]
+    assert "shader-f16" in entry["features"]
+    assert entry["driver"]
+    assert entry["limits"]["max-storage-buffers-per-shader-stage"] == 8
+    assert {(timing["dtype"], timing["timer"]) for timing in entry["primitives"]} == {
+        (dtype, "timestamp queries") for dtype in ("f32", "f16", "packed-f16")
+    }
+    (result,) = entry["models"]
+    assert 0 < result["kl"] < 1e-4
+    assert result["first_parting"] == "rope_store(k.0).keys"
+    assert {"fill", "set_rows (fused)"} <= set(result["ops_used"])
+    full, half = result["costs"]
+    cache_elements = 2 * 2 * 2 * 16 * half["context"]  # layers, K and V, KV heads, head width
+    assert full["device_bytes"] - half["device_bytes"] == 2 * cache_elements
+    html = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;mine" in html
+    assert "<b>mine" not in html
+
+
+def test_a_saved_report_compares_with_one_that_failed(tmp_path):
+    report = json.loads(SAVED.read_text())
+    case = report["adapters"][0]["cases"][0]
+    case |= {"status": "fail", "reason": "it was off"}
+    (tmp_path / "failed.json").write_text(json.dumps(report), "utf-8-sig")
+    assert "FAIL" not in conform("--compare", SAVED, SAVED).stdout
+    lines = conform("--compare", SAVED, tmp_path / "failed.json", "-o", tmp_path / "both", status=1).stdout.splitlines()
+    assert [case["name"], "pass", "fail"] in [line.split() for line in lines]
+    assert "it was off" in (tmp_path / "both.html").read_text()
+    assert "1 pass" in conform(*shlex.split(lines[-1])[2:]).stdout  # the command that it printed
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("<!doctype html>", "not JSON"),
+        ("[]", "not a report"),
+        ('{"format": "webgguf-conformance", "version": 99}', "version 99"),
+        ('{"format": "webgguf-conformance", "version": 1, "adapters": [{}]}', "damaged"),
+    ],
+)
+def test_a_bad_report_is_named(tmp_path, text, cause):
+    (tmp_path / "bad.json").write_text(text)
+    (line,) = conform("--compare", SAVED, tmp_path / "bad.json", status=1).stderr.splitlines()
+    assert cause in line
+
+
+def test_an_unknown_case_is_an_error_and_not_an_empty_pass():
+    assert "no case is named" in conform("--case", "fil-*", status=1).stderr
+
+
+@pytest.mark.heavy
+def test_lavapipe_at_another_subgroup_size():
+    done = conform("--backend", "vulkan", "--json", LP_NATIVE_VECTOR_WIDTH="128")
+    (entry,) = json.loads(done.stdout)["adapters"]
+    assert "128 bits" in entry["name"]
+    assert "128 bits" not in choose_adapter("vulkan", None).caps.adapter
+    assert {case["status"] for case in entry["cases"]} == {"pass"}
+
+
+@pytest.mark.heavy
+def test_the_command_drives_each_installed_browser():
+    done = conform("--backend", "webgpu", "--case", "fill-f16-7-at-2", "--default-limits", "--json")
+    entries = json.loads(done.stdout)["adapters"]
+    assert [entry["browser"].split()[0] for entry in entries] == ["Chrome", "Firefox"]
+    assert [case["reason"] for entry in entries for case in entry["cases"]] == ["the adapter lacks shader-f16"] * 2
+    assert shutil.which(entries[1]["flags"][1])
