@@ -5,7 +5,7 @@
 #include "core.h"
 
 enum {
-  SPINS = 1 << 14,       // about 0.4 ms on Zen 3, which outlasts Python's turn between two submits
+  SPINS = 1 << 14,       // some 0.4 ms at 25 ns a pause, to outlast Python's turn between two submits
   SPINS_A_YIELD = 1024,  // the thread that is awaited may need this core
 };
 
