@@ -1,6 +1,7 @@
 """Whole models on `cpu` and `wasm`: their logits, their threads, their memory, and when `auto` picks them."""
 
 import asyncio
+import gc
 import struct
 import threading
 import time
@@ -88,6 +89,18 @@ def test_threads_sleep_when_idle_and_end_with_the_model(tiny):
             pytest.fail("the threads never stopped using the processor")
         model.logits([1, 2, 3])
     assert not ours()
+
+
+def test_a_model_that_is_dropped_unclosed_ends_its_threads(tiny):
+    before = set(threading.enumerate())
+    model = webgguf.load(tiny, "cpu", threads=2)
+    started = [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("webgguf-cpu")]
+    del model
+    for thread in started * 30:
+        if thread.is_alive():
+            gc.collect()
+            thread.join(1)
+    assert [thread.is_alive() for thread in started] == [False, False]
 
 
 def test_endless_work_blocks_neither_the_event_loop_nor_closing(tiny):

@@ -73,7 +73,9 @@ class CpuExecutor:
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
         self.close()
         team = self._loaded = Team(program, self._instruction_set, self.caps.threads)
-        self._end_team = weakref.finalize(self, team.end)
+        # The collector may run on one of the team's own threads, which could not wait for itself.
+        self._abandon = weakref.finalize(self, lambda: Thread(target=team.end).start())
+        self._abandon.atexit = False
         async for _ in stream_weights(program, source, team.write, progress, UPLOAD_BYTES):
             await asyncio.sleep(0)  # lets a cancel through
         await asyncio.wrap_future(team.queue.submit(team.run, PREPARE, 1, 1))
@@ -91,8 +93,9 @@ class CpuExecutor:
 
     def close(self) -> None:
         if self._loaded:
+            self._abandon.detach()
+            self._loaded.end()
             self._loaded = None
-            self._end_team()
 
     @property
     def _team(self) -> "Team":
@@ -122,11 +125,15 @@ class Team:
         self._core.core_start(self._state, interpreter, self._addresses.ctypes.data, threads)
         self.queue = ThreadPoolExecutor(1, "webgguf-cpu-0")
         self._helpers = [
-            Thread(target=self._core.core_serve, args=(self._state, index), name=f"webgguf-cpu-{index}", daemon=True)
+            Thread(target=self._serve, args=[index], name=f"webgguf-cpu-{index}", daemon=True)
             for index in range(1, threads)
         ]
         for helper in self._helpers:
             helper.start()
+
+    def _serve(self, index: int) -> None:
+        """As a method, it keeps the memory alive for as long as the thread is in the core."""
+        self._core.core_serve(self._state, index)
 
     def post(self, work: Callable[..., None], *arguments: Any) -> None:
         """Queues work that no one waits for. If it fails, so does every later read."""
@@ -152,7 +159,7 @@ class Team:
         return self._buffers[buffer][offset : offset + size].tobytes()
 
     def end(self) -> None:
-        """Stops within one instruction. The memory must outlive every thread."""
+        """Stops within one instruction."""
         self._failure = "the model is closed"
         self._core.core_halt(self._state)
         self.queue.shutdown()
