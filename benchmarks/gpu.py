@@ -32,7 +32,7 @@ def main() -> None:
     for model in args.models:
         if args.llama_bench:
             peer = peers.llama_cpp(args.llama_bench, model, NATIVE_PROMPT, STEPS, 9, "-t", 4)
-            show(model, f"llama.cpp b{peer['build']}, Vulkan", peer)
+            show(model, "llama.cpp, Vulkan", peer)
             show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
         if args.wllama:
             with peers.browser_args(F16_FLAG):

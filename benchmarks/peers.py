@@ -50,7 +50,7 @@ def llama_cpp(program: str, model: Path, prompt: int, steps: int, runs: int, *fl
     """The median of the samples, because its first few on a GPU are much slower than the rest."""
     tests = run_json(program, "-m", model, "-o", "json", "-fa", 1, "-p", prompt, "-n", steps, "-r", runs, *flags)
     rates = {"prefill" if test["n_prompt"] else "decode": statistics.median(test["samples_ts"]) for test in tests}
-    return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"], "build": tests[0]["build_number"]}
+    return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"]}
 
 
 def wllama(folder: Path, model: Path, prompt: int, steps: int, runs: int, threads: int, gpu: bool) -> dict[str, Any]:
