@@ -34,6 +34,8 @@ def build() -> str:
 
 def build_library(target: str, library: Path) -> None:
     command = [*ZIG, "-target", target, *FLAGS, "-O3", "-s", "-shared", *map(str, SOURCES), "-o", str(library)]
+    if "windows" in target:  # see cpu/system.h
+        command += ["-ffreestanding", "-nostdlib", "-rtlib=compiler-rt", "-lkernel32", "-Wl,--entry,DllMainCRTStartup"]
     run_if_stale([command], [*SOURCES, *(HERE / "cpu").glob("*.h")], library)
 
 

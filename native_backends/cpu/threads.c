@@ -1,8 +1,6 @@
 // How a native thread waits: it spins, then offers its core to others, and then sleeps.
-#include <pthread.h>
-#include <sched.h>
-
 #include "core.h"
+#include "system.h"
 
 enum {
   SPINS = 1 << 14,       // some 0.4 ms at 25 ns a pause, to outlast Python's turn between two submits
@@ -15,23 +13,27 @@ static bool keep_spinning(uint32_t spins) {
 #elif defined(__aarch64__)
   __asm__ volatile("isb");  // `yield` takes no time on most cores
 #endif
-  if (spins % SPINS_A_YIELD == SPINS_A_YIELD - 1) sched_yield();
+  if (spins % SPINS_A_YIELD == SPINS_A_YIELD - 1) yield_core();
   return spins < SPINS;
 }
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static Lock lock = NEW_LOCK;
+static Condition changed = NEW_CONDITION;
 
 static void sleep_while(atomic_uint *word, uint32_t value) {
-  pthread_mutex_lock(&lock);
-  if (atomic_load(word) == value) pthread_cond_wait(&changed, &lock);
-  pthread_mutex_unlock(&lock);
+  acquire(&lock);
+  if (atomic_load(word) == value) await_condition(&changed, &lock);
+  release(&lock);
 }
 
 static void wake_all(__attribute__((unused)) atomic_uint *word) {
-  pthread_mutex_lock(&lock);
-  pthread_cond_broadcast(&changed);
-  pthread_mutex_unlock(&lock);
+  acquire(&lock);
+  signal_all(&changed);
+  release(&lock);
 }
 
 #include "team.h"
+
+#ifdef _WIN32
+int DllMainCRTStartup(void) { return true; }  // what a C library would have given the loader
+#endif
