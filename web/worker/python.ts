@@ -1,5 +1,15 @@
 import type { loadPyodide, PyodideAPI, PyodideConfig } from "pyodide";
 
+type CreateModule = NonNullable<PyodideConfig["createPyodideModule"]>;
+
+/** The private parts of Pyodide's Emscripten module that `keepOwnTrampoline` needs. */
+interface Internals {
+  HEAP32: Int32Array;
+  __PyRuntime: number;
+  __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET: number;
+  API: { restoreSnapshot(snapshot: Uint8Array): unknown };
+}
+
 // Each file has a literal URL of its own, which a bundler can follow and rename.
 const LOADER = new URL("./pyodide/pyodide.mjs", import.meta.url).href;
 const RUNTIME = new URL("./pyodide/pyodide.asm.mjs", import.meta.url).href;
@@ -11,15 +21,34 @@ const SNAPSHOT = new URL("./python.snapshot", import.meta.url).href;
 /** Restores the Python that web/snapshot.py booted, in which webgguf is imported already. */
 export async function bootPython(): Promise<PyodideAPI> {
   const snapshot = fetchSnapshot();
-  const [loader, runtime]: [{ loadPyodide: typeof loadPyodide }, { default: PyodideConfig["createPyodideModule"] }] =
-    await Promise.all([import(/* @vite-ignore */ LOADER), import(/* @vite-ignore */ RUNTIME)]);
+  const [loader, runtime]: [{ loadPyodide: typeof loadPyodide }, { default: CreateModule }] = await Promise.all([
+    import(/* @vite-ignore */ LOADER),
+    import(/* @vite-ignore */ RUNTIME),
+  ]);
   return loader.loadPyodide({
     indexURL: `${WASM}#`, // Pyodide appends the file's usual name, which the fragment swallows
     stdLibURL: STANDARD_LIBRARY,
     lockFileURL: LOCK_FILE,
-    createPyodideModule: runtime.default,
+    createPyodideModule: (settings) => runtime.default(settings).then(keepOwnTrampoline),
     _loadSnapshot: snapshot,
   });
+}
+
+/**
+ * CPython calls C functions through a trampoline that it picks for the engine at start-up. The snapshot holds Node's
+ * pick, which WebKit does not have.
+ */
+function keepOwnTrampoline<Module>(module: Module): Module {
+  const { HEAP32, __PyRuntime, __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET, API } = module as Internals;
+  const word = (__PyRuntime + Number(HEAP32[__PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET / 4])) / 4;
+  const own = HEAP32.slice(word, word + 1);
+  const { restoreSnapshot } = API;
+  API.restoreSnapshot = (snapshot) => {
+    const config = restoreSnapshot(snapshot);
+    HEAP32.set(own, word);
+    return config;
+  };
+  return module;
 }
 
 async function fetchSnapshot(): Promise<ArrayBuffer> {
