@@ -17,7 +17,8 @@ export class WasmExecutor {
   private layout?: Layout;
 
   static async open(wanted: number | undefined, plainOnly: boolean): Promise<WasmExecutor> {
-    const threads = crossOriginIsolated ? (wanted ?? Math.min(navigator.hardwareConcurrency, MAX_DEFAULT_THREADS)) : 1;
+    const canShare = crossOriginIsolated && "SharedArrayBuffer" in self; // WebKitGTK can be isolated, and still lack it
+    const threads = canShare ? (wanted ?? Math.min(navigator.hardwareConcurrency, MAX_DEFAULT_THREADS)) : 1;
     const { module, isRelaxed } = await compileCore(threads > 1, plainOnly);
     const count = threads > 1 ? `${threads} threads` : "1 thread";
     const limit = crossOriginIsolated ? "" : ", as the page is not cross-origin isolated";
