@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import webgguf
 from gguf import GGUFReader
 from playwright.sync_api import Browser, Page, Playwright, expect, sync_playwright
-from webgguf.tools.chromium import find_program
 
+import webgguf
 from tests.browser.loopback import Site, serving
 from tests.support.tiny import CONTROL_TOKENS, tiny_gguf
+from webgguf.tools.chromium import find_program
 
 PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here is about time
 
@@ -41,8 +41,10 @@ def tiny(tmp_path_factory: pytest.TempPathFactory) -> Tiny:
 
 
 @pytest.fixture(scope="module")
-def playwright(tiny: Tiny) -> Iterator[Playwright]:
+def playwright(request: pytest.FixtureRequest) -> Iterator[Playwright]:
     """Playwright occupies this thread's event loop, so it starts after `tiny` is made and ends with the module."""
+    if any("tiny" in test.fixturenames for test in request.session.items if test.module is request.module):
+        request.getfixturevalue("tiny")
     with sync_playwright() as started:
         yield started
 
@@ -50,6 +52,12 @@ def playwright(tiny: Tiny) -> Iterator[Playwright]:
 @pytest.fixture(scope="module")
 def chromium(playwright: Playwright) -> Browser:
     return playwright.chromium.launch(executable_path=find_program(), args=["--enable-unsafe-webgpu"])
+
+
+def launch_firefox(playwright: Playwright, webgpu: bool = True) -> Browser:
+    program = shutil.which("firefox-esr") or pytest.fail("firefox-esr is not on PATH; `make test` installs it")
+    preferences: dict[str, str | float | bool] = {"dom.webgpu.enabled": webgpu, "gfx.webgpu.ignore-blocklist": webgpu}
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences)
 
 
 @pytest.fixture

@@ -1,39 +1,70 @@
 """The product's server on a thread, with routes that misbehave and a worker that can be instrumented."""
 
+import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
-from webgguf.tools.server import ASSETS, create_app, create_server, listen, origin_of
+from starlette.types import ASGIApp
+
+from webgguf.tools.server import ASSETS, LOOPBACK, create_app, create_server, listen, origin_of
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
+CORS = {"Access-Control-Allow-Origin": "*"}
 
 
 @dataclass
 class Site:
-    origin: str
-    folder: Path  # served under /files, and in faulty ways under /no-range, /no-length and /dropped
+    folder: Path  # served under /files, and in faulty ways under /no-range and /no-length
+    origin: str = ""
     worker_prefix: str = ""  # a script that runs in the worker before the product's
+    drop_from: int | None = None  # a range of /files that passes this byte is cut off half-way
+    stall_from: int | None = None  # a range of /files that passes this byte waits, for as long as this is set
+    ranges: list[range] = field(default_factory=list)  # asked of /files
+
+    @property
+    def bytes_asked(self) -> int:
+        return sum(map(len, self.ranges))
 
 
 @contextmanager
-def serving(model: Path, folder: Path, **settings: Any) -> Iterator[Site]:
+def running(app: ASGIApp) -> Iterator[str]:
+    """Yields the origin."""
     listener = listen(None)
-    site = Site(origin_of(listener), folder)
-    server = create_server(create_app(model, settings, _test_routes(site)))
+    server = create_server(app)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
-        yield site
+        yield origin_of(listener)
     finally:
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def serving(model: Path | None, folder: Path, **settings: Any) -> Iterator[Site]:
+    site = Site(folder)
+    with running(create_app(model, settings, _test_routes(site))) as site.origin:
+        yield site
+
+
+@contextmanager
+def plain_host(folder: Path) -> Iterator[str]:
+    """A static host that sets no headers of its own and ignores Range. Yields the origin."""
+    with ThreadingHTTPServer((LOOPBACK, 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def _test_routes(site: Site) -> list[Route]:
@@ -46,8 +77,26 @@ def _test_routes(site: Site) -> list[Route]:
     def worker(request: Request) -> Response:
         return Response(site.worker_prefix + (ASSETS / "worker.js").read_text(), media_type="text/javascript")
 
-    def whole(request: Request) -> Response:
-        return FileResponse(file_of(request)) if file_of(request).exists() else Response("Not Found", 404)
+    async def files(request: Request) -> Response:
+        file = file_of(request)
+        if not file.exists():
+            return Response("Not Found", 404, CORS)
+        response = FileResponse(file, stat_result=file.stat(), headers=CORS)
+        if "range" not in request.headers:
+            return response
+        start, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+        site.ranges.append(range(start, last + 1))
+        while site.stall_from is not None and last >= site.stall_from:
+            await asyncio.sleep(0.01)
+        if site.drop_from is None or last < site.drop_from:
+            return response
+
+        async def half() -> AsyncIterator[bytes]:
+            yield file.read_bytes()[start : (start + last) // 2]
+            raise ConnectionAbortedError
+
+        span = {"Content-Range": f"bytes {start}-{last}/{file.stat().st_size}", "Content-Length": str(last + 1 - start)}
+        return StreamingResponse(half(), 206, span | {"ETag": response.headers["ETag"]})
 
     def no_range(request: Request) -> Response:
         return Response(file_of(request).read_bytes())
@@ -55,26 +104,10 @@ def _test_routes(site: Site) -> list[Route]:
     def no_length(request: Request) -> Response:
         return StreamingResponse(iter([file_of(request).read_bytes()]))
 
-    def dropped(request: Request) -> Response:
-        """Hangs up half-way through any range that starts past the header's first read."""
-        data = file_of(request).read_bytes()
-        start, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
-        if start == 0:
-            return whole(request)
-
-        async def half() -> AsyncIterator[bytes]:
-            yield data[start : (start + last) // 2]
-            raise ConnectionAbortedError
-
-        headers = {"Content-Range": f"bytes {start}-{last}/{len(data)}", "Content-Length": str(last + 1 - start)}
-        etag = FileResponse(file_of(request), stat_result=file_of(request).stat()).headers["ETag"]
-        return StreamingResponse(half(), 206, headers | {"ETag": etag})
-
     return [
         Route("/blank", blank),
         Route("/worker.js", worker),
-        Route("/files/{name}", whole),
+        Route("/files/{name:path}", files),
         Route("/no-range/{name}", no_range),
         Route("/no-length/{name}", no_length),
-        Route("/dropped/{name}", dropped),
     ]

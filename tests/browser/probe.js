@@ -8,7 +8,8 @@ function wrap(owner, name, replacement) {
   };
 }
 
-wrap(GPUAdapter.prototype, "requestDevice", async (proceed) => {
+wrap(GPUAdapter.prototype, "requestDevice", async (proceed, descriptor) => {
+  if (probe.defaultLimits) Object.assign(descriptor, { requiredFeatures: [], requiredLimits: {} });
   const device = await proceed();
   probe.devices.push(device);
   return device;
@@ -29,7 +30,8 @@ wrap(self, "fetch", async (proceed, url) => {
   return response;
 });
 
-wrap(GPUQueue.prototype, "writeBuffer", (proceed, _buffer, _offset, data) => {
+wrap(GPUQueue.prototype, "writeBuffer", (proceed, buffer, _offset, data) => {
+  if (buffer.label === "history") probe.promptIds = [...new Int32Array(data.slice().buffer)];
   probe.written += data.byteLength;
   return proceed();
 });

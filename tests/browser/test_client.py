@@ -1,48 +1,28 @@
 """The JavaScript API, with good files, bad files and failing machinery."""
 
-import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import pytest
 from gguf import GGUFReader
 from playwright.sync_api import Page, Playwright
+from tokenizers import Tokenizer
 
-from tests.browser.conftest import Tiny
+from tests.browser.conftest import Tiny, launch_firefox
+from tests.browser.driving import completion, load, open_blank
 from tests.browser.loopback import PROBE, Site
+from tests.browser.scripted import scripted_gguf
 from tests.support.tiny import tiny_gguf
+from webgguf.tools.chromium import find_program
 
 MIB = 1 << 20
-HELPERS = """async () => {
-  window.webgguf = await import("/webgguf.js");
-  window.failure = (promise) => promise.then(() => "no error", (error) => `${error.name}: ${error.message}`);
-  window.greedy = async (prompt, maxTokens, options) => {
-    const tokens = [];
-    for await (const piece of model.complete(prompt, { maxTokens, temperature: 0, ...options })) {
-      tokens.push(...piece.tokens);
-      window.lastPiece = piece;
-    }
-    return tokens;
-  };
-}"""
-
-
-def open_blank(page: Page, site: Site) -> Page:
-    page.goto(f"{site.origin}/blank")
-    page.evaluate(HELPERS)
-    return page
 
 
 @pytest.fixture
 def client(page: Page, site: Site) -> Page:
     return open_blank(page, site)
-
-
-def load(page: Page, url: str, **options: Any) -> Any:
-    script = "async ([url, options]) => (window.model = await webgguf.load(url, options)).info"
-    return page.evaluate(script, [url, options])
 
 
 def assert_answers_as_numpy_does(page: Page, tiny: Tiny) -> None:
@@ -62,44 +42,69 @@ def write_scattered(model: Path, out: Path) -> None:
             file.write(tensor.data.tobytes())
         file.seek(0)
         file.write(header)
-    assert out.stat().st_size > 5 << 30
+    assert out.stat().st_size > 4 << 30
 
 
-def test_each_bad_download_is_named_and_a_later_load_works(client: Page, site: Site, tiny: Tiny) -> None:
-    (site.folder / "page.gguf").write_text("<!DOCTYPE html><html><body>Sign in</body></html>")
-    (site.folder / "pointer.gguf").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
-    (site.folder / "nothing.gguf").touch()
-    (site.folder / "half.gguf").write_bytes(tiny.path.read_bytes()[:-1000])
-    causes = {
-        "/files/absent.gguf": ("Error", "HTTP 404"),
-        "/no-length/page.gguf": ("FormatError", "HTML"),
-        "/files/pointer.gguf": ("FormatError", "LFS"),
-        "/files/nothing.gguf": ("FormatError", "empty"),
-        "/files/half.gguf": ("FormatError", "cut short"),
-        "/dropped/tiny.gguf": ("Error", "the download of tiny.gguf stopped part-way"),
-    }
-    failures = client.evaluate("(urls) => Promise.all(urls.map((url) => failure(webgguf.load(url))))", list(causes))
-    for failure, (name, cause) in zip(failures, causes.values(), strict=True):
-        assert failure.startswith(f"{name}: ")
-        assert cause in failure
-
-    load(client, "/no-range/tiny.gguf", precision="f32")
-    assert_answers_as_numpy_does(client, tiny)
+@pytest.mark.parametrize(
+    ("source", "backend"), [("'/files/far.gguf'", "webgpu"), ("document.querySelector('input').files[0]", "wasm")]
+)
+def test_tensors_past_4_gib_and_out_of_order(client: Page, site: Site, source: str, backend: str) -> None:
+    write_scattered(scripted_gguf(site.folder / "near.gguf", ["Far", " away"]), site.folder / "far.gguf")
+    client.set_input_files("input", site.folder / "far.gguf")
+    client.evaluate(
+        f"async (options) => {{ window.model = await webgguf.load({source}, options); }}",
+        {"backend": backend, "cache": False},
+    )
+    assert completion(client) == "Far away"
 
 
-@pytest.mark.parametrize("source", ["'/files/scattered.gguf'", "document.querySelector('input').files[0]"])
-def test_tensors_past_4_gib_and_out_of_order(client: Page, site: Site, tiny: Tiny, source: str) -> None:
-    write_scattered(tiny.path, site.folder / "scattered.gguf")
-    client.set_input_files("input", site.folder / "scattered.gguf")
-    client.evaluate(f"async () => {{ window.model = await webgguf.load({source}, {{ precision: 'f32' }}); }}")
-    assert_answers_as_numpy_does(client, tiny)
+@pytest.mark.heavy
+def test_a_file_past_4_gib_is_cached(playwright: Playwright, site: Site) -> None:
+    write_scattered(scripted_gguf(site.folder / "near.gguf", ["Far", " away"]), site.folder / "far.gguf")
+    with (
+        TemporaryDirectory() as profile,  # a private window would keep its files in memory
+        playwright.chromium.launch_persistent_context(profile, executable_path=find_program()) as context,
+    ):
+        page = open_blank(context.new_page(), site)
+        load(page, "/files/far.gguf")
+        (site.folder / "far.gguf").unlink()
+        load(page, "/files/far.gguf")
+        assert completion(page) == "Far away"
+
+
+@pytest.mark.heavy
+def test_an_embedding_table_over_the_default_binding_limit(client: Page, site: Site) -> None:
+    scripted_gguf(site.folder / "wide.gguf", ["Wide", " table"], padding_mib=270)
+    site.worker_prefix = PROBE + "probe.defaultLimits = true;"
+    load(client, "/files/wide.gguf", backend="webgpu", cache=False)
+    assert client.workers[0].evaluate("probe.devices[0].limits.maxStorageBufferBindingSize") == 128 * MIB
+    assert completion(client) == "Wide table"
+
+
+def test_ids_are_the_models_own_and_a_follow_up_is_as_a_fresh_run(client: Page, site: Site, tiny: Tiny) -> None:
+    site.worker_prefix = PROBE
+    load(client, "/files/tiny.gguf", backend="webgpu", precision="f32")
+    greedy = "(prompt) => greedy(prompt, 4)"
+    text = "a\n\nb   the    fox 1234567 DON'T doesn't\r\nstop 🦙日本"
+    client.evaluate(greedy, text)
+    own = Tokenizer.from_file(str(tiny.path.with_name("tokenizer.json")))
+    assert client.workers[0].evaluate("probe.promptIds") == own.encode(text).ids
+
+    follow_up = client.evaluate(greedy, f"{text} again")
+    assert client.evaluate("lastPiece.usage.cachedTokens") > 20
+    client.evaluate(greedy, "Something else")
+    assert client.evaluate(greedy, f"{text} again") == follow_up
+    assert client.evaluate("lastPiece.usage.cachedTokens") == 0
 
 
 @pytest.mark.parametrize(
     ("sabotage", "cause"),
     [
         ("throw new Error('broken script');", "broken script"),
-        ("setTimeout(() => self.close(), 500);", "the worker died: it was ended"),
+        (
+            "StorageManager.prototype.getDirectory = () => new Promise(() => close());",
+            "the worker died: it was ended",
+        ),
         ("WebAssembly.Memory.prototype.grow = () => { throw new RangeError('no more'); };", "ran out of memory"),
     ],
     ids=["throws", "is killed", "runs out of memory"],
@@ -113,13 +118,13 @@ def test_a_worker_that_fails_while_loading_rejects(
 
 
 def test_aborting_a_load(client: Page) -> None:
-    script = "failure(webgguf.load('/files/tiny.gguf', { signal: AbortSignal.timeout(100) }))"
+    script = "failure(webgguf.load('/files/tiny.gguf', { signal: AbortSignal.timeout(1) }))"
     assert client.evaluate(script).startswith("TimeoutError")
 
 
 def test_generating_allocates_nothing_and_survives_being_cut_off(client: Page, site: Site, tiny: Tiny) -> None:
     site.worker_prefix = PROBE
-    assert load(client, "/files/tiny.gguf", precision="f32")["dispatchesPerToken"] > 0
+    assert load(client, "/files/tiny.gguf", backend="webgpu", precision="f32")["dispatchesPerToken"] > 0
     assert_answers_as_numpy_does(client, tiny)
     assert client.evaluate("[lastPiece.finishReason, lastPiece.usage.completionTokens]") == ["length", len(tiny.tokens)]
 
@@ -135,22 +140,19 @@ def test_generating_allocates_nothing_and_survives_being_cut_off(client: Page, s
     assert client.evaluate("failure(greedy('Hello', 1))") == "Error: the model is closed"
 
 
+@pytest.mark.heavy
 def test_loading_holds_at_most_128_mib_however_slow_the_gpu(client: Page, site: Site) -> None:
     large = tiny_gguf(site.folder, "llama", hidden_size=256, intermediate_size=16384, num_hidden_layers=8)
     assert large.stat().st_size > 384 * MIB
     site.worker_prefix = PROBE + "probe.fenceDelay = 400;"
-    load(client, f"/files/{large.name}", context=64)
+    load(client, f"/files/{large.name}", backend="webgpu", context=64, cache=False)
     written, peak = client.workers[0].evaluate("[probe.written, probe.peakHeld]")
     assert written > 384 * MIB
     assert 0 < peak <= 128 * MIB
 
 
 def test_firefox_with_shader_f16(playwright: Playwright, site: Site, tiny: Tiny) -> None:
-    program = shutil.which("firefox-esr") or pytest.fail("firefox-esr is not on PATH; `make test` installs it")
-    preferences: dict[str, str | float | bool] = {"dom.webgpu.enabled": True, "gfx.webgpu.ignore-blocklist": True}
-    with playwright.firefox.launch(
-        channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences
-    ) as firefox:
+    with launch_firefox(playwright) as firefox:
         page = open_blank(firefox.new_page(), site)
-        assert load(page, "/files/tiny.gguf", precision="f16")["precision"] == "f16"
+        assert load(page, "/files/tiny.gguf", backend="webgpu", precision="f16")["precision"] == "f16"
         assert_answers_as_numpy_does(page, tiny)

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
 import webgguf
+from tests.browser.conftest import Tiny
 from webgguf.errors import DeviceError, FormatError
 from webgguf.gguf.formats import WEIGHT_FORMATS, Format
 from webgguf.gguf.source import BytesSource
 from webgguf.program import Buffer, Caps, Dispatch, Executor, Kernel, Plane, Program, Upload
 from webgguf.tools import channel, chromium
 from webgguf.tools.headless import open_remote_executor, start_remote_engine
-from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
-
-from tests.browser.conftest import Tiny
 
 COUNT = """
 @group(0) @binding(0) var<storage, read_write> counts: array<u32>;

@@ -4,11 +4,11 @@ from http.client import HTTPConnection, HTTPResponse
 from urllib.parse import urlsplit
 
 import pytest
-from webgguf.errors import Error
-from webgguf.tools.server import listen, serve_chat
 
 from tests.browser.conftest import Tiny
 from tests.browser.loopback import Site
+from webgguf.errors import Error
+from webgguf.tools.server import listen, serve_chat
 
 
 def get(site: Site, path: str, **headers: str) -> HTTPResponse:

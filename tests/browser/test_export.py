@@ -1,0 +1,109 @@
+"""The static site, on a host that sets no headers, and the main path in each browser."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Browser, Page, Playwright, expect
+
+from tests.browser.conftest import PATIENCE_MS, launch_firefox
+from tests.browser.driving import answers, ask, wait_until_idle
+from tests.browser.loopback import plain_host, serving
+from tests.browser.scripted import scripted_gguf
+from webgguf.errors import Error
+from webgguf.tools.chromium import find_program
+from webgguf.tools.export import export_site
+
+KEPT = "async () => Boolean(await caches.match('settings.json'))"
+WAIT_UNTIL_KEPT = f"async () => {{ while (!(await ({KEPT})())) await new Promise((go) => setTimeout(go, 50)); }}"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return scripted_gguf(tmp_path_factory.mktemp("model") / "a model #1.gguf", ["Hello", " there"])
+
+
+@pytest.fixture(scope="module")
+def host_folder(model: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("host")
+    subprocess.run([sys.executable, "-m", "webgguf", "export", folder / "some/path", "--model", model], check=True)
+    return folder
+
+
+def assert_answers(page: Page, backend: str) -> None:
+    ask(page, "Hi")
+    wait_until_idle(page)
+    expect(answers(page).last).to_have_text("Hello there")
+    expect(page.get_by_role("status")).to_contain_text(f"{backend} · ")
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def without_webgpu(request: pytest.FixtureRequest, playwright: Playwright) -> Iterator[Browser]:
+    if request.param == "firefox":
+        browser = launch_firefox(playwright, webgpu=False)
+    else:
+        browser = playwright.chromium.launch(executable_path=find_program())
+    with browser:
+        yield browser
+
+
+def test_under_a_sub_path_without_webgpu_and_then_offline(without_webgpu: Browser, host_folder: Path) -> None:
+    page = without_webgpu.new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    with plain_host(host_folder) as origin:
+        page.goto(f"{origin}/some/path/", wait_until="commit")
+        assert_answers(page, "wasm")
+        assert page.evaluate("async () => [crossOriginIsolated, await navigator.gpu?.requestAdapter() ?? null]") == [
+            True,
+            None,
+        ]
+        page.evaluate(WAIT_UNTIL_KEPT)
+    page.reload()
+    expect(answers(page)).to_have_count(1)
+    assert_answers(page, "wasm")
+    assert page.evaluate("crossOriginIsolated")
+
+
+def test_without_isolation(without_webgpu: Browser, host_folder: Path) -> None:
+    page = without_webgpu.new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    page.add_init_script("delete Navigator.prototype.serviceWorker")
+    with plain_host(host_folder) as origin:
+        page.goto(f"{origin}/some/path/")
+        assert_answers(page, "wasm")
+        assert not page.evaluate("crossOriginIsolated")
+
+
+@pytest.mark.heavy
+def test_firefox_with_webgpu(playwright: Playwright, model: Path, tmp_path: Path) -> None:
+    with launch_firefox(playwright) as firefox, serving(model, tmp_path, backend="webgpu") as site:
+        page = firefox.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(site.origin)
+        assert_answers(page, "webgpu")
+
+
+def test_the_local_server_may_go_after_one_visit(page: Page, model: Path, tmp_path: Path) -> None:
+    with serving(model, tmp_path) as site:
+        page.goto(site.origin)
+        assert_answers(page, "wasm")
+        page.evaluate(WAIT_UNTIL_KEPT)
+    page.reload()
+    assert_answers(page, "wasm")
+
+
+def test_an_export_replaces_one_of_version_1_and_no_other_folder(model: Path, tmp_path: Path) -> None:
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(Error, match="not an earlier export"):
+        export_site(tmp_path, model, {})
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+    shutil.copy(Path(__file__).with_name("fixtures") / "site-settings-v1.json", tmp_path / "settings.json")
+    (tmp_path / "model").mkdir()
+    for name in "old model.gguf", "notes.txt":
+        (tmp_path / "model" / name).touch()
+    export_site(tmp_path, model, {})
+    assert sorted(path.name for path in (tmp_path / "model").iterdir()) == [model.name, "notes.txt"]
