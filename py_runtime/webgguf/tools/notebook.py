@@ -14,6 +14,8 @@ from zipfile import ZipFile
 
 from filelock import FileLock
 from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from webgguf.errors import Error
 from webgguf.tools import cache
@@ -25,13 +27,24 @@ NOTEBOOK_PORT = 28418
 TOOLS = ("jupyterlite-core", "jupyterlite-pyodide-kernel", "jupyter-server", "pip")
 KERNEL_SETTINGS = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
 
+# On an isolated page, the kernel's channel takes the value of Atomics.waitAsync for a promise. It is a string when the
+# worker has answered already, and then the cell never ends.
+FIRST_SCRIPT = "config-utils.js"
+WAIT_ASYNC_FIX = """{
+  const { waitAsync } = Atomics;
+  if (waitAsync) Atomics.waitAsync = (...args) => ({ async: true, value: Promise.resolve(waitAsync(...args).value) });
+}
+"""
+
 
 def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: bool) -> None:
     serve(notebook_app(site, model), f"Notebooks with {model.name}", port, NOTEBOOK_PORT, open_browser)
 
 
 def notebook_app(site: Path, model: Path) -> Starlette:
-    return static_app(site, [model_route("/model.gguf", model)])
+    script = WAIT_ASYNC_FIX + (site / FIRST_SCRIPT).read_text("utf-8")
+    fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
+    return static_app(site, [fixed, model_route("/model.gguf", model)])
 
 
 def build_site(progress: Progress) -> Path:
