@@ -8,7 +8,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ def read_bandwidth(threads: int) -> float:
     return best
 
 
+@cache
 def bytes_a_token(model: Path) -> int:
     """Every weight is read once, but for an embedding that is not also the head."""
     sizes = {tensor.name: int(tensor.n_bytes) for tensor in GGUFReader(model).tensors}
