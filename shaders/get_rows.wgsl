@@ -15,6 +15,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   let planes = vec4u({{ (table.planes + (0, 0, 0))[:4] | join(", ") }});
   var w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));
   for (var i = 0u; i < min(32, WIDTH - id.x * 32); i++) {
-    y[id.z * WIDTH + id.x * 32 + i] = w.scale[i / 16] * w.quads[i / 4][i % 4] + w.minimum;
+    y[id.z * WIDTH + id.x * 32 + i] = w.scale[i / 16] * w.quads[i / 4][i % 4] + w.minimum[i / 16];
   }
 }

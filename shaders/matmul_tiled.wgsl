@@ -10,7 +10,7 @@ var<workgroup> x_tile: array<vec4f, {{ tokens }} * 8>;  // [token][quad]
 
 fn stage_weights(w: Slice, row: u32) {
   # for q in range(8)
-  w_tile[{{ q * 64 }} + row] = w.quads[{{ q }}] * w.scale[{{ q // 4 }}] + w.minimum;
+  w_tile[{{ q * 64 }} + row] = w.quads[{{ q }}] * w.scale[{{ q // 4 }}] + w.minimum[{{ q // 4 }}];
   # endfor
 }
 # endblock

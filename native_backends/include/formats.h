@@ -45,19 +45,85 @@ INLINE void decode_q4_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t s
   out->offset[0] = widen_halves(word_at(b, 0) >> 16);
 }
 
+// Bit i of each lane's `high` becomes the fifth bit of weight i.
+INLINE void add_fifth_bits(Slice *out, Words high) {
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (high >> 4 * i & 15) * 0x02040810 & 0x10101010;
+}
+
+INLINE void decode_q5_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
+  unpack_nibbles(out, b, 6);
+  add_fifth_bits(out, word_at(b, 2));
+  out->scale[0] = half_at(b, 0);
+  out->offset[0] = out->scale[0] * -16.0f;
+}
+
+INLINE void decode_q5_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
+  unpack_nibbles(out, b, 8);
+  add_fifth_bits(out, word_at(b, 4));
+  out->scale[0] = widen_halves(word_at(b, 0));
+  out->offset[0] = widen_halves(word_at(b, 0) >> 16);
+}
+
 INLINE void decode_q8_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] = word_at(b, 2 + 4 * i) ^ 0x80808080;
   out->scale[0] = half_at(b, 0);
   out->offset[0] = out->scale[0] * -128.0f;
 }
 
+// The K formats spread a slice's quants over runs of 32 bytes. This takes `count` bits of each byte of one run, from
+// bit `from` on, and makes them the quants' bits from `to` on.
+INLINE void add_bits(Slice *out, Blocks b, uint32_t at, uint32_t from, uint32_t count, uint32_t to) {
+  uint32_t mask = ((1u << count) - 1) * 0x01010101;
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (word_at(b, at + 4 * i) >> from & mask) << to;
+}
+
+INLINE void decode_q2_k(Slice *out, Blocks b, uint32_t slice) {
+  add_bits(out, b, 16 + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
+  Words subscales = word_at(b, slice / 2 * 4) >> 16 * (slice % 2), factors = word_at(b, 80);
+  UNROLLED for (uint32_t i = 0; i < 2; i++) {
+    out->scale[i] = widen_halves(factors) * to_floats((Ints)(subscales >> 8 * i & 15));
+    out->offset[i] = -widen_halves(factors >> 16) * to_floats((Ints)(subscales >> (8 * i + 4) & 15));
+  }
+}
+
+INLINE void decode_q3_k(Slice *out, Blocks b, uint32_t slice) {
+  add_bits(out, b, 32 + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
+  add_bits(out, b, 0, slice, 1, 2);
+  Words low = word_at(b, 96 + slice / 2 % 2 * 4) >> (16 * (slice % 2) + 4 * (slice / 4));
+  Words high = word_at(b, 104) >> (16 * (slice % 2) + 2 * (slice / 2));
+  UNROLLED for (uint32_t i = 0; i < 2; i++) {
+    out->scale[i] = half_at(b, 108) * to_floats((Ints)((low >> 8 * i & 15) | (high >> 8 * i & 3) << 4) - 32);
+    out->offset[i] = out->scale[i] * -4.0f;
+  }
+}
+
+// The 6-bit scale and minimum of a slice of Q4_K or Q5_K.
+INLINE void set_k_scales(Slice *out, Blocks b, uint32_t slice) {
+  uint32_t byte = 8 * (slice % 4);
+  Words scale = word_at(b, 4) >> byte, minimum = word_at(b, 8) >> byte, both = word_at(b, 12) >> byte;
+  if (slice >= 4) {
+    scale = (both & 15) | (scale >> 2 & 48);
+    minimum = (both >> 4 & 15) | (minimum >> 2 & 48);
+  }
+  out->scale[0] = widen_halves(word_at(b, 0)) * to_floats((Ints)(scale & 63));
+  out->offset[0] = -widen_halves(word_at(b, 0) >> 16) * to_floats((Ints)(minimum & 63));
+}
+
+INLINE void decode_q4_k(Slice *out, Blocks b, uint32_t slice) {
+  add_bits(out, b, 16 + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
+  set_k_scales(out, b, slice);
+}
+
+INLINE void decode_q5_k(Slice *out, Blocks b, uint32_t slice) {
+  add_bits(out, b, 48 + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
+  add_bits(out, b, 16, slice, 1, 4);
+  set_k_scales(out, b, slice);
+}
+
 INLINE void decode_q6_k(Slice *out, Blocks b, uint32_t slice) {
   uint32_t half = slice / 4, quarter = slice % 4;
-  UNROLLED for (uint32_t i = 0; i < QUADS; i++) {
-    Words low = word_at(b, 64 * half + 32 * (quarter % 2) + 4 * i) >> 4 * (quarter / 2);
-    Words high = word_at(b, 128 + 32 * half + 4 * i) >> 2 * quarter;
-    out->quants[i] = (low & 0x0f0f0f0f) | (high & 0x03030303) << 4;
-  }
+  add_bits(out, b, 64 * half + 32 * (quarter % 2), 4 * (quarter / 2), 4, 0);
+  add_bits(out, b, 128 + 32 * half, 2 * quarter, 2, 4);
   Words subscales = word_at(b, 192 + slice / 2 * 4) >> 16 * (slice % 2);
   UNROLLED for (uint32_t i = 0; i < 2; i++) {
     out->scale[i] = half_at(b, 208) * to_floats((Ints)(subscales << (24 - 8 * i)) >> 24);
@@ -65,16 +131,64 @@ INLINE void decode_q6_k(Slice *out, Blocks b, uint32_t slice) {
   }
 }
 
+// Replaces each nibble with its entry in `book`, plus `zero`: a tree of bitwise choices, which any vector unit can do.
+INLINE void look_up(Slice *out, const int8_t book[16], int32_t zero, Floats scale) {
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) {
+    Words choices[16];
+    UNROLLED for (uint32_t entry = 0; entry < 16; entry++)
+      choices[entry] = (Words){0} + (uint32_t)(book[entry] + zero) * 0x01010101;
+    UNROLLED for (uint32_t bit = 0; bit < 4; bit++) {
+      Words ones = out->quants[i] >> bit & 0x01010101, mask = (ones << 8) - ones;
+      UNROLLED for (uint32_t pair = 0; pair < 8u >> bit; pair++)
+        choices[pair] = choices[2 * pair] ^ ((choices[2 * pair] ^ choices[2 * pair + 1]) & mask);
+    }
+    out->quants[i] = choices[0];
+  }
+  out->scale[0] = scale;
+  out->offset[0] = scale * (float)-zero;
+}
+
+static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+static const int8_t FP4_VALUES[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+INLINE void decode_iq4_nl(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
+  unpack_nibbles(out, b, 2);
+  look_up(out, IQ4_VALUES, 128, half_at(b, 0));
+}
+
+INLINE void decode_iq4_xs(Slice *out, Blocks b, uint32_t slice) {
+  unpack_nibbles(out, b, 8 + 16 * slice);
+  Words subscale = (word_at(b, 4) >> 4 * slice & 15) | (word_at(b, 0) >> (16 + 2 * slice) & 3) << 4;
+  look_up(out, IQ4_VALUES, 128, widen_halves(word_at(b, 0)) * to_floats((Ints)subscale - 32));
+}
+
+INLINE void decode_mxfp4(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
+  unpack_nibbles(out, b, 1);
+  Words exponent;
+  UNROLLED for (uint32_t i = 0; i < LANES; i++) exponent[i] = b.start[b.lane + i];
+  Floats doubled = choose(exponent == 0, splat(0x1p-127f), (Floats)(exponent << 23));
+  look_up(out, FP4_VALUES, 12, doubled * 0.5f);
+}
+
 typedef struct {
   uint32_t id, slices, bytes;  // slices and bytes in a block
   uint32_t bits, span;         // of a quant; and how many weights share a scale
 } Format;
 
-#define QUANTIZED(X)        \
-  X(q4_0, 2, 1, 18, 4, 32)  \
-  X(q4_1, 3, 1, 20, 4, 32)  \
-  X(q8_0, 8, 1, 34, 8, 32)  \
-  X(q6_k, 14, 8, 210, 6, 16)
+#define QUANTIZED(X)            \
+  X(q4_0, 2, 1, 18, 4, 32)      \
+  X(q4_1, 3, 1, 20, 4, 32)      \
+  X(q5_0, 6, 1, 22, 5, 32)      \
+  X(q5_1, 7, 1, 24, 5, 32)      \
+  X(q8_0, 8, 1, 34, 8, 32)      \
+  X(q2_k, 10, 8, 84, 2, 16)     \
+  X(q3_k, 11, 8, 110, 3, 16)    \
+  X(q4_k, 12, 8, 144, 4, 32)    \
+  X(q5_k, 13, 8, 176, 5, 32)    \
+  X(q6_k, 14, 8, 210, 6, 16)    \
+  X(iq4_nl, 20, 1, 18, 8, 32)   \
+  X(iq4_xs, 23, 8, 136, 8, 32)  \
+  X(mxfp4, 39, 1, 17, 5, 32)
 
 // Callers pass a constant `format`, so that each gets a copy with one decoder inlined.
 INLINE Slice decode(Format format, const uint8_t *panel, uint32_t lane, uint32_t slice) {

@@ -5,5 +5,5 @@ fn load_q4_0(planes: vec4u, slice: u32) -> Raw_q4_0 {
 }
 
 fn decode_q4_0(raw: Raw_q4_0) -> Slice {
-  return from_bytes(nibbles(raw.quants, 0), nibbles(raw.quants, 4), 8, vec2f(half_of(raw.scales, raw.slice)), 0);
+  return from_bytes(nibbles(raw.quants, 0), nibbles(raw.quants, 4), 8, vec2f(half_of(raw.scales, raw.slice)), vec2f());
 }

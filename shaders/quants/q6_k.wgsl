@@ -11,13 +11,13 @@ fn load_q6_k(planes: vec4u, slice: u32) -> Raw_q6_k {
 }
 
 fn six_bits(low: vec4u, high: vec4u, slice: u32) -> vec4u {
-  return nibbles(low, slice / 2 % 2 * 4) | (((high >> vec4u(slice % 4 * 2)) & vec4u(0x03030303)) << vec4u(4));
+  return nibbles(low, slice / 2 % 2 * 4) | (bit_fields(high, slice % 4 * 2, 2) << vec4u(4));
 }
 
 fn decode_q6_k(raw: Raw_q6_k) -> Slice {
   let subscales = bytes_less((raw.subscales >> (raw.slice % 2 * 16)) ^ 0x8080, 128).xy;
   return from_bytes(
     six_bits(raw.low[0], raw.high[0], raw.slice), six_bits(raw.low[1], raw.high[1], raw.slice),
-    32, subscales * half_of(raw.scales, raw.slice / 8), 0,
+    32, subscales * half_of(raw.scales, raw.slice / 8), vec2f(),
   );
 }

@@ -4,8 +4,8 @@
 
 var<storage, read> matrices: array<vec4u>;
 
-// Weight 4q + i is `scale[q / 4] * quads[q][i] + minimum`.
-struct Slice { quads: array<vec4f, 8>, scale: vec2f, minimum: f32 }
+// Weight 4q + i is `scale[q / 4] * quads[q][i] + minimum[q / 4]`.
+struct Slice { quads: array<vec4f, 8>, scale: vec2f, minimum: vec2f }
 
 fn word_at(plane: u32, i: u32) -> u32 { return matrices[plane + i / 4][i % 4]; }
 
@@ -17,14 +17,18 @@ fn bytes_less(word: u32, zero: f32) -> vec4f {
 }
 
 // A slice from 32 unsigned bytes, of which `zero` stands for 0.
-fn from_bytes(low: vec4u, high: vec4u, zero: f32, scale: vec2f, minimum: f32) -> Slice {
+fn from_bytes(low: vec4u, high: vec4u, zero: f32, scale: vec2f, minimum: vec2f) -> Slice {
   return Slice(array(
     bytes_less(low.x, zero), bytes_less(low.y, zero), bytes_less(low.z, zero), bytes_less(low.w, zero),
     bytes_less(high.x, zero), bytes_less(high.y, zero), bytes_less(high.z, zero), bytes_less(high.w, zero),
   ), scale, minimum);
 }
 
-fn nibbles(words: vec4u, shift: u32) -> vec4u { return (words >> vec4u(shift)) & vec4u(0x0f0f0f0f); }
+// The same `count` bits of each byte.
+fn bit_fields(words: vec4u, shift: u32, count: u32) -> vec4u {
+  return (words >> vec4u(shift)) & vec4u(((1u << count) - 1) * 0x01010101);
+}
+fn nibbles(words: vec4u, shift: u32) -> vec4u { return bit_fields(words, shift, 4); }
 
 // The f16 in half `which % 2` of a word.
 fn half_of(word: u32, which: u32) -> f32 { return unpack2x16float(word >> (which % 2 * 16)).x; }
@@ -38,12 +42,17 @@ fn slice_dot(w: Slice, x: array<vec4f, 8>) -> f32 {
   #   endfor
   # endfor
   var sum = dot(halves, w.scale);
-  if w.minimum != 0 {  // a constant for most formats
-    sum += w.minimum * dot(x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7], vec4f(1));
+  if any(w.minimum != vec2f()) {  // a constant for most formats
+    sum += dot(w.minimum.x * (x[0] + x[1] + x[2] + x[3]) + w.minimum.y * (x[4] + x[5] + x[6] + x[7]), vec4f(1));
   }
   return sum;
 }
 
+# for part, users in (("fifth_bits", ("q5_0", "q5_1")), ("k_scales", ("q4_k", "q5_k")), ("codebook", ("iq4_nl", "iq4_xs", "mxfp4")))
+#   if dtypes | select("in", users) | list
+#     include "quants/shared/" ~ part ~ ".wgsl"
+#   endif
+# endfor
 # for dtype in dtypes
 #   include "quants/" ~ ("float" if dtype in ("f32", "f16", "bf16") else dtype) ~ ".wgsl"
 # endfor

@@ -61,12 +61,19 @@ def test_an_adapter_with_no_features_and_small_buffers(tmp_path, monkeypatch):
         webgguf.load(file, "vulkan", precision="f16")
 
 
-def test_a_file_from_llama_quantize_with_the_mix_of_a_published_q4_0(tmp_path, llama_tool):
-    source, file = tiny_gguf(tmp_path, "llama", "F16", hidden_size=256), tmp_path / "mixed.gguf"
-    command = [llama_tool("llama-quantize"), "--tensor-type", "ffn_down=q4_1", source, file, "Q4_0"]
-    subprocess.run(command, check=True, capture_output=True)
-    assert {tensor.type_name for tensor in header_of(file).tensors.values()} == {"f32", "q4_0", "q4_1", "q6_k"}
-    assert_agrees(file, tmp_path, "vulkan")
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "types"),
+    [
+        ("Q4_0", ["ffn_down=q4_1"], {"q4_0", "q4_1", "q6_k"}),  # as published files have
+        ("Q4_K_M", ["attn_k=q5_k", "ffn_gate=q3_k", "ffn_up=q2_k"], {"q2_k", "q3_k", "q4_k", "q5_k", "q6_k"}),
+    ],
+)
+def test_a_mix_from_llama_quantize_agrees_and_stays_fused(tmp_path, llama_tool, recipe, overrides, types):
+    source, file = tiny_gguf(tmp_path, "llama", "F16", hidden_size=256, intermediate_size=512), tmp_path / "mix.gguf"
+    flags = [word for override in overrides for word in ("--tensor-type", override)]
+    subprocess.run([llama_tool("llama-quantize"), *flags, source, file, recipe], check=True, capture_output=True)
+    assert {tensor.type_name for tensor in header_of(file).tensors.values()} == types | {"f32"}
+    assert assert_agrees(file, tmp_path, "vulkan").dispatches_per_token == 2 * 6 + 4
 
 
 def test_a_fused_qkv_tensor_and_linear_rope_scaling(tmp_path):

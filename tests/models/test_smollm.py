@@ -1,5 +1,6 @@
 """A real model against transformers."""
 
+import subprocess
 from functools import cache
 
 import pytest
@@ -31,6 +32,19 @@ def test_logits_agree_with_transformers(smollm, smollm_folder, backend, type_nam
     print(f"mean KL on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
     assert prefill < MAX_MEAN_KL
     assert decode < MAX_MEAN_KL
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("recipe", ["Q3_K_M", "Q4_K_M", "Q5_K_M"])
+def test_files_from_llama_quantize_agree_with_transformers(smollm, smollm_folder, llama_tool, tmp_path, recipe):
+    file = tmp_path / "quantised.gguf"
+    subprocess.run([llama_tool("llama-quantize"), smollm("F16"), file, recipe], check=True, capture_output=True)
+    ids, expected = reference(smollm_folder, file)
+    for backend in "vulkan", "cpu":
+        with webgguf.load(file, backend, context=64) as model:
+            kl = mean_kl(expected, model.logits(ids))
+        print(f"mean KL of {recipe} on {backend}: {kl:.1e}")
+        assert kl < 0.008
 
 
 def test_a_greedy_chat_is_that_of_transformers(smollm, smollm_folder):

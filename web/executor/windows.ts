@@ -21,8 +21,8 @@ export interface FileWindow {
 export function planWindows(uploads: Upload[], limit: number): FileWindow[] {
   const windows: FileWindow[] = [];
   for (const upload of uploads) {
-    // Fields have even sizes, so an even number of blocks ends every plane on the 4 bytes that a write needs.
-    const stride = 2 * Math.floor(limit / upload.block_bytes / 2);
+    // A multiple of 4 blocks ends every plane on the 4 bytes that a write needs.
+    const stride = 4 * Math.floor(limit / upload.block_bytes / 4);
     for (let firstBlock = 0; firstBlock < upload.blocks; firstBlock += stride) {
       const blocks = Math.min(stride, upload.blocks - firstBlock);
       const start = upload.file_offset + firstBlock * upload.block_bytes;

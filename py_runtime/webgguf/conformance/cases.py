@@ -18,6 +18,8 @@ from webgguf.conformance.harness import Case
 from webgguf.gguf.formats import WEIGHT_FORMATS
 
 FLOATS = ("f32", "f16", "bf16")
+# The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.
+EVERY_KERNEL = ("f32", "f16", "q8_0", "q4_k")
 ROPE_TOLERANCE = 1e-3
 
 
@@ -76,8 +78,9 @@ def matmul_cases() -> Iterator[Case]:
         return Case("matmul", dtype, label, build, **options)
 
     for form in WEIGHT_FORMATS:
-        yield plain(form.name, "one-token", 768, 37, kernels=("matvec",))
-        yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",))
+        full = form.name not in EVERY_KERNEL
+        yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
+        yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
     for dtype, rows in product(FLOATS, (1, 5)):
         yield plain(dtype, f"ragged-{rows}", 45, 9, rows=rows, full=True)
     yield plain("q4_0", "one-slice", 32, 3, full=True)

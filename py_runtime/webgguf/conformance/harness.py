@@ -12,7 +12,7 @@ from gguf.quants import quantize
 from webgguf.backends.oracle import decode_state, encode_state
 from webgguf.backends.reference import Array
 from webgguf.compiler import compile_program
-from webgguf.gguf.formats import FORMATS
+from webgguf.gguf.formats import FORMATS, Format
 from webgguf.gguf.source import BytesSource
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
@@ -75,13 +75,12 @@ class Setup:
         return self.state(np.stack(columns, axis=1), "i32", row_axis=0)
 
     def weight(self, dtype: str, *shape: int, scale: float = 1.0, values: Array | None = None) -> Value:
-        data: Array
-        if dtype == "q6_k":  # the gguf package cannot write it, but any bytes with a finite scale are a block
-            data = self.rng.integers(0, 256, (prod(shape) // 256, 210), np.uint8)
-            data[:, 208:] = (self.rng.standard_normal((len(data), 1)) / 1000).astype(np.float16).view(np.uint8)
+        form = FORMATS[dtype]
+        if form.block > 1:
+            data = self._blocks(form, prod(shape) // form.block)
         else:
             values = self.rng.standard_normal(shape) * scale if values is None else values
-            data = quantize(values.astype(np.float32), GGMLQuantizationType(FORMATS[dtype].ggml_id))
+            data = quantize(values.astype(np.float32), GGMLQuantizationType(form.ggml_id))
         self.file += bytes(-len(self.file) % 32)
         tensor = Tensor(f"weight{len(self.file)}", dtype, shape, "weights", len(self.file))
         self.file += data.tobytes()
@@ -92,6 +91,18 @@ class Setup:
         tensor = self.state(np.full((self.rows + 1, result.width), SENTINEL), result.dtype).tensor
         self.results.add(tensor)
         self.graph.keep(result, tensor)
+
+    def _blocks(self, form: Format, count: int) -> Array:
+        """Any bytes are a block, so long as its scales are finite. Random ones reach codes that a quantiser avoids."""
+        data = self.rng.integers(0, 256, (count, form.block_bytes), np.uint8)
+        for (name, _), start in zip(form.fields, form.field_starts, strict=True):
+            if name == "exponent":
+                data[:, start] = self.rng.choice([0, 1, 2, 122, 123, 124, 125], count)
+            elif name.startswith("scale"):
+                halves = 2 if name == "scale_min" else 1
+                scales = (self.rng.standard_normal((count, halves)) / 100).astype(np.float16)
+                data[:, start : start + 2 * halves] = scales.view(np.uint8)
+        return data
 
 
 def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, Program]:

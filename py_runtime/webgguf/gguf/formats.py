@@ -39,7 +39,16 @@ WEIGHT_FORMATS = (
     *FLOATS,
     Format("q4_0", 2, 32, (("scale", 2), ("quants", 16))),
     Format("q4_1", 3, 32, (("scale_min", 4), ("quants", 16))),
+    Format("q5_0", 6, 32, (("scale", 2), ("high", 4), ("quants", 16))),
+    Format("q5_1", 7, 32, (("scale_min", 4), ("high", 4), ("quants", 16))),
     Format("q8_0", 8, 32, (("scale", 2), ("quants", 32))),
+    Format("q2_k", 10, 256, (("subscales", 16), ("quants", 64), ("scale_min", 4))),
+    Format("q3_k", 11, 256, (("high", 32), ("low", 64), ("subscales", 12), ("scale", 2))),
+    Format("q4_k", 12, 256, (("scale_min", 4), ("subscales", 12), ("quants", 128))),
+    Format("q5_k", 13, 256, (("scale_min", 4), ("subscales", 12), ("high", 32), ("low", 128))),
     Format("q6_k", 14, 256, (("low", 128), ("high", 64), ("subscales", 16), ("scale", 2))),
+    Format("iq4_nl", 20, 32, (("scale", 2), ("quants", 16))),
+    Format("iq4_xs", 23, 256, (("scale_high", 4), ("subscales", 4), ("quants", 128))),
+    Format("mxfp4", 39, 32, (("exponent", 1), ("quants", 16))),
 )
 FORMATS = {form.name: form for form in (*WEIGHT_FORMATS, I32, I64)}
