@@ -152,7 +152,9 @@ def test_a_second_process_waits_for_the_first(server):
 QUANTS = ["m-BF16", "m-f16", "m-Q4_0_4_4", "m.Q4_0", "m-Q4_K_M", "mmproj-Q8_0", "m-Q8_0-00001-of-00002"]
 
 
-@pytest.mark.parametrize(("tag", "chosen"), [("", "m.Q4_0"), (":F16", "m-f16"), (":m-Q4_K_M.gguf", "m-Q4_K_M")])
+@pytest.mark.parametrize(
+    ("tag", "chosen"), [("", "m-Q4_K_M"), (":Q4_0", "m.Q4_0"), (":F16", "m-f16"), (":m-Q4_K_M.gguf", "m-Q4_K_M")]
+)
 def test_a_gguf_repo_gives_one_file_and_opens_offline(server, tag, chosen):
     server.publish("owner/repo", {f"{name}.gguf": model(name) for name in QUANTS})
     reports = []

@@ -4,7 +4,7 @@ import { messageOf, WebggufError } from "./errors";
 
 const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
-const PREFERRED_TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
+const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
 
 /** The address of a model's bytes. `text` is a URL, the address of a file's page on the Hub, or `owner/repo[:TYPE]`. */
 export async function locate(text: string, base: string, hub = HUB): Promise<string> {

@@ -20,7 +20,7 @@ from webgguf.tools.convert import DEFAULT_TYPE, checked_type, convert, read_sett
 from webgguf.tools.progress import Progress, no_progress
 
 # The types that run, best first for someone who names none.
-_PREFERRED_TYPES = ("Q8_0", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
+_PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
 _TIMEOUT_SECONDS = 15
 
 
@@ -70,7 +70,7 @@ def _choose(files: list[str], tag: str | None) -> str | None:
         if matches := [file for file in files if pattern.search(file)]:
             return min(matches, key=len)
     # With one file there is no choice to make, unless its name says that it cannot run.
-    return files[0] if not tag and len(files) == 1 and not re.search(r"(?i)q\d_", files[0]) else None
+    return files[0] if not tag and len(files) == 1 and not re.search(r"(?i)iq[123]_|tq\d_", files[0]) else None
 
 
 def _check_architecture(name: str, architecture: str | None) -> None:
