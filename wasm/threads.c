@@ -1,7 +1,8 @@
 // How a worker waits. A team of one never does, so the same code serves memory that is not shared.
 #include "core.h"
 
-enum { SPINS = 1 << 19 };  // WASM has no pause, so a spin is about a nanosecond; this outlasts a message's trip
+// A worker cannot yield, so it soon sleeps. With 1 << 19, two threads on busy cores decoded at 6 tokens/s.
+enum { SPINS = 1 << 14 };
 
 static bool keep_spinning(uint32_t spins) { return spins < SPINS; }
 
