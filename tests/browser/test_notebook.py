@@ -62,6 +62,7 @@ def run_notebook(page: Page, lite: Path, smollm: Callable[[str], Path]) -> Itera
     with running(notebook_app(lite, smollm("Q8_0"))) as origin:
         yield run
     assert any(url.endswith(".whl") for url in requested), "the kernel's requests were not seen"
+    assert any("comlink.worker" in url for url in requested), "the kernel used its racy shared-memory channel"
     assert [url for url in requested if not url.removeprefix("blob:").startswith((origin, "data:"))] == []
 
 
@@ -69,6 +70,7 @@ def test_chat(run_notebook: Callable[[str], list[Locator]]) -> None:
     loading, first, second, _ = run_notebook("chat")
     expect(loading.locator("progress")).to_be_visible()
     expect(loading.locator("table")).to_contain_text("1,024 tokens")
+    expect(loading.locator("table")).not_to_contain_text("not cross-origin isolated")
     expect(first).to_contain_text("Paris")
     expect(second).to_contain_text(re.compile(r"cached_tokens=[1-9]"))
 

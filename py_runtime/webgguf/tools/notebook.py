@@ -27,14 +27,10 @@ NOTEBOOK_PORT = 28418
 TOOLS = ("jupyterlite-core", "jupyterlite-pyodide-kernel", "jupyter-server", "pip")
 KERNEL_SETTINGS = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
 
-# On an isolated page, the kernel's channel takes the value of Atomics.waitAsync for a promise. It is a string when the
-# worker has answered already, and then the cell never ends.
+# A page that sees isolation talks to its kernel through shared memory, and races in that channel hang cells on a busy
+# machine. So the page is not told. The kernel's worker is still isolated, and keeps WASM's threads.
 FIRST_SCRIPT = "config-utils.js"
-WAIT_ASYNC_FIX = """{
-  const { waitAsync } = Atomics;
-  if (waitAsync) Atomics.waitAsync = (...args) => ({ async: true, value: Promise.resolve(waitAsync(...args).value) });
-}
-"""
+HIDE_ISOLATION = 'Object.defineProperty(globalThis, "crossOriginIsolated", { value: false });\n'
 
 
 def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: bool) -> None:
@@ -42,7 +38,7 @@ def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: boo
 
 
 def notebook_app(site: Path, model: Path) -> Starlette:
-    script = WAIT_ASYNC_FIX + (site / FIRST_SCRIPT).read_text("utf-8")
+    script = HIDE_ISOLATION + (site / FIRST_SCRIPT).read_text("utf-8")
     fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
     return static_app(site, [fixed, model_route("/model.gguf", model)])
 
