@@ -4,6 +4,7 @@ from native_backends.build import build as build_native
 from web.build import build
 
 
-def pytest_sessionstart() -> None:
-    build()
-    build_native()
+def pytest_sessionstart(session) -> None:
+    if not hasattr(session.config, "workerinput"):  # xdist's workers start after their controller has built
+        build()
+        build_native()

@@ -28,7 +28,7 @@ def conform(
     files: Annotated[list[str] | None, typer.Argument(help="A model to check too; with --compare, reports.")] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Set saved JSON reports side by side.")] = False,
     case: Annotated[list[str] | None, typer.Option(help="Run only these; * matches anything. May be repeated.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Add the cases that only vary sizes.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Add more sizes and formats.")] = False,
     list_names: Annotated[bool, typer.Option("--list", help="Print the cases' names, and run nothing.")] = False,
     backend: Annotated[str, one_of("Only these adapters", ("auto", "webgpu", *GPU_BACKENDS))] = "auto",
     device: Annotated[int | None, typer.Option(help="Only this native adapter: an index from `devices`.")] = None,
