@@ -31,7 +31,7 @@ def test_run_gives_the_apis_answer_however_the_prompt_arrives(tiny_llama, tmp_pa
     assert result["text"] == "".join(piece.text for piece in pieces)
     assert result["prompt_tokens"] == pieces[-1].usage.prompt_tokens
     assert (result["finish_reason"], result["backend"], result["precision"]) == ("length", "numpy", "f32")
-    (tmp_path / "notepad.txt").write_bytes("héllo\r\nworld".encode("utf-8-sig"))
+    (tmp_path / "notepad.txt").write_bytes("héllo\r\nworld \r\n\r\n".encode("utf-8-sig"))
     assert cli_json("run", tiny_llama, "--file", tmp_path / "notepad.txt", *GREEDY) == result
     assert cli_json("run", tiny_llama, *GREEDY, stdin="héllo\nworld") == result
     assert cli_json("run", tiny_llama, "héllo\nworld", "--raw", *GREEDY)["prompt_tokens"] < result["prompt_tokens"]

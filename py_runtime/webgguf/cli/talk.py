@@ -113,7 +113,9 @@ def run(
     options |= Options(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
     make_request(options)
     if file or prompt is None:
-        prompt = "\n\n".join(filter(None, [prompt, read_prompt(file)]))
+        text = read_prompt(file)
+        # Editors end a file with a newline. Raw text keeps any more than that, since it is to be continued.
+        prompt = "\n\n".join(filter(None, [prompt, text.removesuffix("\n") if raw else text.rstrip()]))
     if not prompt:
         raise Error("the prompt is empty")
 
