@@ -10,6 +10,7 @@ import pytest
 from filelock import FileLock
 from huggingface_hub import snapshot_download
 from hypothesis import settings
+
 from webgguf.tools.checkpoint import SMALL_FILES
 from webgguf.tools.convert import convert
 

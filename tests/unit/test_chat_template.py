@@ -7,13 +7,13 @@ from jinja2 import TemplateError
 from jinja2.defaults import DEFAULT_FILTERS
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from tests.support.gguf_bytes import header_of
 from webgguf.errors import Error
 from webgguf.text import budget
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.template import render_chat
 from webgguf.text.tokenizer import Tokenizer
-
-from tests.support.gguf_bytes import header_of
 
 
 def user(content):

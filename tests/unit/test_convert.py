@@ -9,12 +9,12 @@ import pytest
 import safetensors.numpy
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from webgguf.errors import Error
-from webgguf.text.tokenizer import Tokenizer
-from webgguf.tools.convert import convert
 
 from tests.support.gguf_bytes import header_of
 from tests.support.tiny import CHATML, tiny_checkpoint
+from webgguf.errors import Error
+from webgguf.text.tokenizer import Tokenizer
+from webgguf.tools.convert import convert
 
 PROMPT = "Once upon a time the user asked 12 foxes: the quick brown dog doesn't stop there, and the world said"
 LLAMA3 = {

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import constants, hf_api
-from webgguf.errors import Error
-from webgguf.tools.fetch import resolve
-from webgguf.tools.progress import terminal_progress
 
 from tests.support.file_server import file_server
 from tests.support.gguf_bytes import STRING, gguf_file, header_of, key, string, tensor
 from tests.support.tiny import tiny_checkpoint
+from webgguf.errors import Error
+from webgguf.tools.fetch import resolve
+from webgguf.tools.progress import terminal_progress
 
 
 def model(name):

@@ -9,13 +9,13 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from tests.support.gguf_bytes import ARRAY, STRING, UINT32, gguf_file, header_of, key, string, tensor
 from webgguf.errors import Error, FormatError
 from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.ggml_types import GGML_TYPES
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource
-
-from tests.support.gguf_bytes import ARRAY, STRING, UINT32, gguf_file, header_of, key, string, tensor
 
 Kind = gguf.GGUFValueType
 SCALARS = {

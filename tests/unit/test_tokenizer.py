@@ -8,15 +8,15 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers.pre_tokenizers import Sequence, Split
+
+from tests.support.gguf_bytes import header_of
+from tests.support.tiny import tiny_gguf
 from webgguf.errors import Error
 from webgguf.text.bpe import merge
 from webgguf.text.patterns import PRETOKENIZERS
 from webgguf.text.split import Splitter
 from webgguf.text.stream import TextStream
 from webgguf.text.tokenizer import Tokenizer
-
-from tests.support.gguf_bytes import header_of
-from tests.support.tiny import tiny_gguf
 
 CASES = ["a\n\nb", "a    b  ", "1234567", "DON'T don't", "one\r\ntwo\r\n", "🦙 日本語", "x<|im_end|> y", "\t e\u0301 ½"]
 FRAGMENTS = [*CASES, *" \t\n\r'/!$aAsS7ſǅʰ\x04\x1c\x85\xa0\u2028\u3000\u200b\u3099\u30fb\u4e00\ue001カ", "'LL", "<|im_"]
