@@ -3,6 +3,7 @@
 The fixed cost is the peak of the same run on a hollow twin of the model: its vocabulary, and one narrow layer.
 """
 
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def memory_of(path: Path, backend: str, threads: int) -> tuple[int, int, int]:
 
     def peak(file: Path) -> int:
         flags = "--backend", backend, "--threads", threads, "--context", CONTEXT
-        return int(peers.webgguf(file, 256, 128, 1, *flags)["peak_host_bytes"])
+        return int(statistics.median(peers.webgguf(file, 256, 128, 1, *flags)["peak_host_bytes"] for _ in range(3)))
 
     model = GGUFReader(path)
     with tempfile.TemporaryDirectory() as folder:

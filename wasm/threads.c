@@ -2,7 +2,7 @@
 #include "core.h"
 
 // A worker cannot yield, so it soon sleeps. With 1 << 19, two threads on busy cores decoded at 6 tokens/s.
-enum { SPINS = 1 << 14 };
+enum { SPINS = 1 << 16 };
 
 static bool keep_spinning(uint32_t spins) { return spins < SPINS; }
 

@@ -41,6 +41,14 @@ static void quantize(Quantized *restrict out, const float *restrict x) {
 }
 
 INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, uint32_t bits) {
+  if (bits == 8 && DOT == DOT_NARROW) {  // a nibble at a time
+    Ints low = {0}, high = {0};
+    UNROLLED for (uint32_t i = 0; i < quads; i++) {
+      low = dot_add(low, weights[i] & 0x0f0f0f0f, x[i]);
+      high = dot_add(high, weights[i] >> 4 & 0x0f0f0f0f, x[i]);
+    }
+    return dot_total(low) + dot_total(high) * 16;
+  }
   // How many fit a 16-bit sum: 8 * 2 * 15 * 127 is 30,480, and each further bit halves that.
   uint32_t run = DOT == DOT_NARROW ? least(quads, 8 >> (most(bits, 4) - 4)) : quads;
   Ints total = {0};
@@ -53,14 +61,14 @@ INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, u
 }
 
 INLINE void add_slice(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t rows,
-                      uint32_t bits, uint32_t span, bool with_offset) {
+                      uint32_t bits, uint32_t span) {
   uint32_t quads = span / 4, parts = SLICE / span;
   for (uint32_t row = 0; row < rows; row++) {
     Floats sum = sums[row][column];
     UNROLLED for (uint32_t part = 0; part < parts; part++) {
       Ints dot = dot_quads(w->quants + part * quads, x[row].quads + part * quads, quads, bits);
       float x_sum = parts == 1 ? x[row].sum : x[row].half_sums[part];
-      if (with_offset) sum = multiply_add(w->offset[part], splat(x_sum), sum);
+      sum = multiply_add(w->offset[part], splat(x_sum), sum);
       sum = multiply_add(to_floats(dot), w->scale[part] * x[row].scale, sum);
     }
     sums[row][column] = sum;
@@ -75,21 +83,11 @@ INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t
       __builtin_prefetch(panel + slice * slice_bytes + line + PREFETCH_BYTES);
     for (uint32_t column = 0; column < COLUMNS; column++) {
       Slice w = decode(format, panel, column * LANES, slice);
-      if (format.bits == 8 && DOT == DOT_NARROW) {  // a nibble at a time
-        Slice high = {.scale = {w.scale[0] * 16.0f, w.scale[1] * 16.0f}};
-        UNROLLED for (int i = 0; i < QUADS; i++) {
-          high.quants[i] = w.quants[i] >> 4 & 0x0f0f0f0f;
-          w.quants[i] &= 0x0f0f0f0f;
-        }
-        add_slice(sums, column, &high, activations, rows, 4, format.span, false);
-        add_slice(sums, column, &w, activations, rows, 4, format.span, true);
-        continue;
-      }
       if (format.bits == 8 && DOT == DOT_SIGNED) {
         UNROLLED for (int i = 0; i < QUADS; i++) w.quants[i] ^= 0x80808080;
         UNROLLED for (int i = 0; i < 2; i++) w.offset[i] += w.scale[i] * 128.0f;
       }
-      add_slice(sums, column, &w, activations, rows, format.bits, format.span, true);
+      add_slice(sums, column, &w, activations, rows, format.bits, format.span);
     }
   }
 }

@@ -1,5 +1,7 @@
 import { messageOf, WebggufError } from "./errors";
 
+const SPARE_BYTES = 128 << 10;
+
 /** Where a model's bytes come from. */
 export interface Source {
   readonly name: string;
@@ -38,22 +40,27 @@ export function checkBounds({ name, size }: Source, end: number): void {
 
 /** Reads forwards through a stream whose first byte is at `position` in the file. */
 export class StreamCursor {
-  private readonly reader: ReadableStreamDefaultReader<Uint8Array>;
+  private readonly reader: ReadableStreamDefaultReader<Uint8Array> | ReadableStreamBYOBReader;
+  private spare = new ArrayBuffer(SPARE_BYTES);
   private chunk: Uint8Array = new Uint8Array();
 
   constructor(
     stream: ReadableStream<Uint8Array>,
     public position: number,
   ) {
-    this.reader = stream.getReader();
+    try {
+      this.reader = stream.getReader({ mode: "byob" }); // or each chunk is garbage, and 64 MiB of that piles up
+    } catch {
+      this.reader = stream.getReader(); // Safari has no byte streams
+    }
   }
 
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     const end = offset + into.length;
     while (this.position < end) {
       if (this.chunk.length === 0) {
-        const { done, value } = await this.reader.read();
-        if (done) throw new Error("the data ended early");
+        const { done, value } = await this.next();
+        if (done || !value) throw new Error("the data ended early");
         this.chunk = value;
       }
       const skipping = this.position < offset;
@@ -66,11 +73,18 @@ export class StreamCursor {
 
   /** Reads on to the end, which leaves an HTTP connection fit for the next request. */
   async finish(): Promise<void> {
-    if (this.chunk.length > 0 || !(await this.reader.read()).done)
+    if (this.chunk.length > 0 || !(await this.next()).done)
       throw new Error("there was more data than asked for");
   }
 
   close(): void {
     this.reader.cancel().catch(() => {}); // a stream that has failed is closed already
+  }
+
+  private async next(): Promise<ReadableStreamReadResult<Uint8Array>> {
+    if (this.reader instanceof ReadableStreamDefaultReader) return this.reader.read();
+    const result = await this.reader.read(new Uint8Array(this.spare));
+    if (result.value) this.spare = result.value.buffer; // the read took the buffer, and hands it back
+    return result;
   }
 }
