@@ -8,8 +8,8 @@ import { type Order, Thread } from "./thread";
 
 const MAX_DEFAULT_THREADS = 8; // a browser counts hyperthreads and slow cores too, and does not say which they are
 const LANES = 4;
-const WINDOWS = 64; // with a window a lane, loading holds a sixteenth of the file
-const WINDOW_BYTES = { least: 1 << 20, most: 8 << 20 };
+const WINDOWS = 256; // with a window a lane, loading holds a 64th of the file
+const WINDOW_BYTES = { least: 1 << 19, most: 8 << 20 };
 
 /** Replays a Program on the C core. `write` and `submit` never throw: their failures reject the next `read`. */
 export class WasmExecutor {

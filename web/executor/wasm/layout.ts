@@ -38,6 +38,6 @@ export function layOut(program: Program<Instruction>, threads: number): Layout {
     stackTops: Array.from({ length: threads }, () => take(STACK_BYTES) + STACK_BYTES),
     table: take(4 * program.buffers.length),
     buffers: program.buffers.map(({ size }) => take(size)),
-    pages: Math.ceil(end / PAGE_BYTES),
+    pages: Math.ceil(end / PAGE_BYTES) + 1, // the core reads a little way ahead of the weights that it needs
   };
 }
