@@ -1,6 +1,7 @@
 import { messageOf, WebggufError } from "./errors";
 
-const SPARE_BYTES = 128 << 10;
+const SPARE_BYTES = 256 << 10;
+const spares: ArrayBuffer[] = []; // for byte streams to read into: one for each read that has been under way at once
 
 /** Where a model's bytes come from. */
 export interface Source {
@@ -41,7 +42,6 @@ export function checkBounds({ name, size }: Source, end: number): void {
 /** Reads forwards through a stream whose first byte is at `position` in the file. */
 export class StreamCursor {
   private readonly reader: ReadableStreamDefaultReader<Uint8Array> | ReadableStreamBYOBReader;
-  private spare = new ArrayBuffer(SPARE_BYTES);
   private chunk: Uint8Array = new Uint8Array();
 
   constructor(
@@ -58,33 +58,42 @@ export class StreamCursor {
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     const end = offset + into.length;
     while (this.position < end) {
-      if (this.chunk.length === 0) {
-        const { done, value } = await this.next();
-        if (done || !value) throw new Error("the data ended early");
-        this.chunk = value;
-      }
       const skipping = this.position < offset;
-      const part = this.chunk.subarray(0, (skipping ? offset : end) - this.position);
-      if (!skipping) into.set(part, this.position - offset);
-      this.chunk = this.chunk.subarray(part.length);
-      this.position += part.length;
+      const more = await this.take((skipping ? offset : end) - this.position, (part) => {
+        if (!skipping) into.set(part, this.position - offset);
+        this.position += part.length;
+      });
+      if (!more) throw new Error("the data ended early");
     }
   }
 
   /** Reads on to the end, which leaves an HTTP connection fit for the next request. */
   async finish(): Promise<void> {
-    if (this.chunk.length > 0 || !(await this.next()).done)
-      throw new Error("there was more data than asked for");
+    if (await this.take(1, () => {})) throw new Error("there was more data than asked for");
   }
 
   close(): void {
     this.reader.cancel().catch(() => {}); // a stream that has failed is closed already
   }
 
-  private async next(): Promise<ReadableStreamReadResult<Uint8Array>> {
-    if (this.reader instanceof ReadableStreamDefaultReader) return this.reader.read();
-    const result = await this.reader.read(new Uint8Array(this.spare));
-    if (result.value) this.spare = result.value.buffer; // the read took the buffer, and hands it back
-    return result;
+  /** Lends `use` the next bytes, `most` at most. Resolves to false at the end of the stream. */
+  private async take(most: number, use: (part: Uint8Array) => void): Promise<boolean> {
+    if (!(this.reader instanceof ReadableStreamDefaultReader)) {
+      const spare = spares.pop() ?? new ArrayBuffer(SPARE_BYTES);
+      const { done, value } = await this.reader.read(new Uint8Array(spare, 0, Math.min(most, SPARE_BYTES)));
+      if (value) {
+        use(value);
+        spares.push(value.buffer); // the read took the buffer, and this is the same memory back
+      }
+      return !done;
+    }
+    if (this.chunk.length === 0) {
+      const { done, value } = await this.reader.read();
+      if (done) return false;
+      this.chunk = value;
+    }
+    use(this.chunk.subarray(0, most));
+    this.chunk = this.chunk.subarray(most);
+    return true;
   }
 }
