@@ -2,6 +2,7 @@
 
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -19,8 +20,8 @@ LANES += [pytest.param("webgpu", name, marks=pytest.mark.heavy) for name in TYPE
 
 
 @cache
-def reference(checkpoint, file):
-    ids = webgguf.load_tokenizer(file).encode(TEXT, special=True)
+def reference(checkpoint, file, text=TEXT):
+    ids = webgguf.load_tokenizer(file).encode(text, special=True)
     return ids, transformers_logits(transformers_model(checkpoint, file), ids)
 
 
@@ -39,10 +40,11 @@ def test_logits_agree_with_transformers(smollm, smollm_folder, backend, type_nam
 def test_files_from_llama_quantize_agree_with_transformers(smollm, smollm_folder, llama_tool, tmp_path, recipe):
     file = tmp_path / "quantised.gguf"
     subprocess.run([llama_tool("llama-quantize"), smollm("F16"), file, recipe], check=True, capture_output=True)
-    ids, expected = reference(smollm_folder, file)
-    for backend in "vulkan", "cpu":
-        with webgguf.load(file, backend, context=64) as model:
-            kl = mean_kl(expected, model.logits(ids))
+    # The error of int8 activations varies widely from token to token, so the C core's mean needs a few hundred.
+    ids, expected = reference(smollm_folder, file, TEXT + (Path(__file__).parents[2] / "LICENSE").read_text())
+    for backend, count in ("vulkan", 16), ("cpu", len(ids)):
+        with webgguf.load(file, backend, context=512) as model:
+            kl = mean_kl(expected[:count], model.logits(ids[:count]))
         print(f"mean KL of {recipe} on {backend}: {kl:.1e}")
         assert kl < 0.008
 
