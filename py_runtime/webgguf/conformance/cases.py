@@ -1,7 +1,7 @@
 """The one table of op cases. NumPy runs each graph as written; other back ends fuse it first.
 
 docs/conformance.md explains the tolerances. Software adapters take about a second to compile a large kernel, so cases
-that only vary a kernel's sizes are marked `full`.
+that only vary a kernel's sizes, or that the whole model repeats, are marked `full`.
 """
 
 import math
@@ -19,7 +19,7 @@ from webgguf.gguf.formats import WEIGHT_FORMATS
 
 FLOATS = ("f32", "f16", "bf16")
 # The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.
-EVERY_KERNEL = ("f32", "f16", "q8_0", "q4_k")
+EVERY_KERNEL = ("f32", "f16", "q8_0")
 ROPE_TOLERANCE = 1e-3
 
 
@@ -42,9 +42,10 @@ def set_rows_cases() -> Iterator[Case]:
         return Case("set_rows", "f16" if half else target, label, build, rows, live, tolerance=0, half_state=half)
 
     for source, target in product(FLOATS, repeat=2):
-        yield case(source, target, "dense", 5, width=128)
+        full = "bf16" in (source, target)
+        yield replace(case(source, target, "dense", 5, width=128), full=full)
         yield case(source, target, "odd", 5, live=4, width=67, gap=1, offset=1, index="i64")
-        yield case(source, target, "width-1", 9, width=1, offset=1)
+        yield replace(case(source, target, "width-1", 9, width=1, offset=1), full=full)
         yield case(source, target, "edge-values", 3, width=6, edges=True)
     for target in "f32", "f16":
         yield case("f32", target, "bad-i32", 3, width=3, bad_rows=(-1, 9))
@@ -80,6 +81,7 @@ def matmul_cases() -> Iterator[Case]:
     for form in WEIGHT_FORMATS:
         full = form.name not in EVERY_KERNEL
         yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
+        full = full or form.name == "f32"
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
     for dtype, rows in product(FLOATS, (1, 5)):
         yield plain(dtype, f"ragged-{rows}", 45, 9, rows=rows, full=True)
@@ -93,8 +95,8 @@ def matmul_cases() -> Iterator[Case]:
             yield Case("matmul", dtype, f"{label}-{rows}", build, rows, kernels=(kernel,) * dispatches, **options)
 
     qkv, ffn = partial(scenes.qkv, dtypes=["q8_0"] * 3), partial(scenes.feed_forward, gate="q8_0", up="q8_0")
-    yield from fused("q8_0", "qkv", qkv, 1)
-    yield from fused("q8_0", "ffn", ffn, 2)
+    yield from fused("q8_0", "qkv", qkv, 1, full=True)
+    yield from fused("q8_0", "ffn", ffn, 2, full=True)
     yield from fused("q8_0", "qkv-sharded", qkv, 4, binding_limit=16_000, full=True)
     yield from fused("q8_0", "ffn-sharded", ffn, 4, binding_limit=30_000, full=True)
     yield from fused("q4_0", "qkv-mixed", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]), 1, full=True)

@@ -1,6 +1,5 @@
 """A whole model in FP16 and in FP32 on one adapter: how far they part, where, and what each costs."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,8 +24,6 @@ CONTEXT = 64
 PARTING = 1e-4  # ten times what the order of an f32 sum explains, and a fifth of one rounding to f16
 MAX_MEAN_KL = 0.005
 
-OpenExecutor = Callable[[], Awaitable[Executor]]
-
 
 @dataclass(frozen=True)
 class Subject:
@@ -36,14 +33,10 @@ class Subject:
     with_numpy: bool = False  # also check the adapter's FP32 against NumPy's
 
 
-async def compare_precisions(subject: Subject, open_executor: OpenExecutor) -> dict[str, Any]:
+async def compare_precisions(subject: Subject, executor: Executor) -> dict[str, Any]:
     """One entry of a report's `models`."""
-    executor = await open_executor()
-    try:
-        half = "f16" if executor.caps.f16 else "packed-f16"
-        full_trace, half_trace = [await trace(subject, executor, cache_type) for cache_type in ("f32", "f16")]
-    finally:
-        executor.close()
+    half = "f16" if executor.caps.f16 else "packed-f16"
+    full_trace, half_trace = [await trace(subject, executor, cache_type) for cache_type in ("f32", "f16")]
     result: dict[str, Any] = {"name": subject.header.name, "half": half, "tokens": len(subject.ids)}
     result |= agreement(full_trace[-1][1], half_trace[-1][1])
     errors = [(label, relative_error(a, b)) for (label, a), (_, b) in zip(full_trace, half_trace, strict=True)]
@@ -54,7 +47,7 @@ async def compare_precisions(subject: Subject, open_executor: OpenExecutor) -> d
     if subject.with_numpy:
         result["numpy_kl"] = agreement((await trace(subject, NumpyExecutor(), "f32"))[-1][1], logits)["kl"]
     result["ops_used"] = ops_used(subject.header)
-    result["costs"] = [await cost(subject, await open_executor(), precision, logits) for precision in ("f32", "auto")]
+    result["costs"] = [await cost(subject, executor, precision, logits) for precision in ("f32", "auto")]
     divergences = [result["kl"], *(entry["decode_kl"] for entry in result["costs"])]
     divergences += [result["numpy_kl"]] * subject.with_numpy
     result["status"] = "pass" if all(kl is not None and kl < MAX_MEAN_KL for kl in divergences) else "fail"
@@ -122,11 +115,8 @@ def ops_used(header: Header) -> list[str]:
 async def cost(subject: Subject, executor: Executor, precision: str, logits: Array) -> dict[str, Any]:
     """Runs the model as users do. The trace met only the prefill kernels, so those for decode are checked here."""
     engine = await start_engine(subject.header, subject.source, executor, CONTEXT, precision)
-    try:
-        rows = [np.frombuffer(row, np.float32) async for row in engine.logits(subject.ids[:DECODE_STEPS], True)]
-        rates = await engine.measure(TOKENS, DECODE_STEPS, depth=0, runs=3)
-    finally:
-        engine.close()
+    rows = [np.frombuffer(row, np.float32) async for row in engine.logits(subject.ids[:DECODE_STEPS], True)]
+    rates = await engine.measure(TOKENS, DECODE_STEPS, depth=0, runs=3)
     return {
         "precision": engine.info.precision,
         "decode_kl": agreement(logits[: len(rows)], np.stack(rows))["kl"],

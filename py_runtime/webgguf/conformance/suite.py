@@ -1,18 +1,18 @@
 """Runs the suite on one adapter, as a stream of events. Whoever watches the stream can tell a hang from progress."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from webgguf.conformance.models import TOKENS, OpenExecutor, Subject, compare_precisions
+from webgguf.conformance.models import TOKENS, Subject, compare_precisions
 from webgguf.conformance.primitives import time_primitives
 from webgguf.conformance.tiny import VOCABULARY, tiny_model
 from webgguf.conformance.trials import TRIALS, matches, run_trial, was_lost
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, Source
-from webgguf.program import GpuExecutor
+from webgguf.program import Executor, GpuExecutor
 from webgguf.text.tokenizer import Tokenizer
 
 PASSAGE = (
@@ -22,6 +22,7 @@ PASSAGE = (
 MODEL, PRIMITIVES = "model", "primitives"  # the parts of a run that are not trials
 
 Event = dict[str, Any]
+OpenExecutor = Callable[[], Awaitable[Executor]]
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,14 @@ async def _events(open_executor: OpenExecutor, names: list[str], model: Source |
             yield {"running": PRIMITIVES}
             async for timing in time_primitives(executor):
                 yield {"primitives": [timing]}
+        for subject in await _subjects(names, model):
+            yield {"running": MODEL}
+            yield {"models": [await compare_precisions(subject, executor)]}
     finally:
         executor.close()
 
+
+async def _subjects(names: list[str], model: Source | None) -> list[Subject]:
     subjects = []
     if MODEL in names:
         header, weights = tiny_model()
@@ -83,6 +89,4 @@ async def _events(open_executor: OpenExecutor, names: list[str], model: Source |
         header = await read_header(model)
         tokenizer = Tokenizer.from_header(header)
         subjects.append(Subject(header, model, tokenizer.encode(PASSAGE, bos=tokenizer.add_bos)[:TOKENS]))
-    for subject in subjects:
-        yield {"running": MODEL}
-        yield {"models": [await compare_precisions(subject, open_executor)]}
+    return subjects
