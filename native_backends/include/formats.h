@@ -139,7 +139,8 @@ INLINE void look_up(Slice *out, const int8_t book[16], int32_t zero, Floats scal
       choices[entry] = (Words){0} + (uint32_t)(book[entry] + zero) * 0x01010101;
     UNROLLED for (uint32_t bit = 0; bit < 4; bit++) {
       Words ones = out->quants[i] >> bit & 0x01010101, mask = (ones << 8) - ones;
-      UNROLLED for (uint32_t pair = 0; pair < 8u >> bit; pair++)
+      uint32_t pairs = 8u >> bit;
+      UNROLLED for (uint32_t pair = 0; pair < pairs; pair++)
         choices[pair] = choices[2 * pair] ^ ((choices[2 * pair] ^ choices[2 * pair + 1]) & mask);
     }
     out->quants[i] = choices[0];
