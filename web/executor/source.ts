@@ -1,5 +1,6 @@
 import { messageOf, WebggufError } from "./errors";
 
+const reading = new Set<StreamCursor>(); // a stream that nothing refers to could be collected with a read pending
 const SPARE_BYTES = 256 << 10;
 const spares: ArrayBuffer[] = []; // for byte streams to read into: one for each read that has been under way at once
 
@@ -26,7 +27,8 @@ export class BlobSource implements Source {
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     checkBounds(this, offset + into.length);
     try {
-      await new StreamCursor(this.blob.slice(offset, offset + into.length).stream(), offset).readInto(offset, into);
+      const stream = this.blob.slice(offset, offset + into.length).stream();
+      await new StreamCursor(stream, offset, false).readInto(offset, into); // Chromium has hung on a Blob's BYOB reader
     } catch (cause) {
       throw new WebggufError("Error", `cannot read ${this.name}: ${messageOf(cause)}`);
     }
@@ -47,9 +49,10 @@ export class StreamCursor {
   constructor(
     stream: ReadableStream<Uint8Array>,
     public position: number,
+    reuseBuffers = true, // or each chunk is garbage, and 64 MiB of that piles up
   ) {
     try {
-      this.reader = stream.getReader({ mode: "byob" }); // or each chunk is garbage, and 64 MiB of that piles up
+      this.reader = reuseBuffers ? stream.getReader({ mode: "byob" }) : stream.getReader();
     } catch {
       this.reader = stream.getReader(); // Safari has no byte streams
     }
@@ -57,13 +60,18 @@ export class StreamCursor {
 
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     const end = offset + into.length;
-    while (this.position < end) {
-      const skipping = this.position < offset;
-      const more = await this.take((skipping ? offset : end) - this.position, (part) => {
-        if (!skipping) into.set(part, this.position - offset);
-        this.position += part.length;
-      });
-      if (!more) throw new Error("the data ended early");
+    reading.add(this);
+    try {
+      while (this.position < end) {
+        const skipping = this.position < offset;
+        const more = await this.take((skipping ? offset : end) - this.position, (part) => {
+          if (!skipping) into.set(part, this.position - offset);
+          this.position += part.length;
+        });
+        if (!more) throw new Error("the data ended early");
+      }
+    } finally {
+      reading.delete(this);
     }
   }
 
