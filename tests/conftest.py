@@ -16,7 +16,14 @@ from webgguf.tools.convert import convert
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONVERTER = ("tools/convert", "tools/architectures", "tools/checkpoint", "tools/vocabulary", "text/patterns")
+CONVERTER = (
+    "tools/convert",
+    "tools/architectures/*",
+    "tools/checkpoint",
+    "tools/weights",
+    "tools/vocabulary",
+    "text/patterns",
+)
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -30,7 +37,8 @@ def smollm_folder() -> Path:
 @pytest.fixture(scope="session")
 def smollm(smollm_folder: Path) -> Callable[[str], Path]:
     """`smollm("Q8_0")` is SmolLM2-135M in that type. It is kept between runs, until the converter changes."""
-    sources = b"".join((ROOT / f"py_runtime/webgguf/{module}.py").read_bytes() for module in CONVERTER)
+    paths = sorted(path for module in CONVERTER for path in ROOT.glob(f"py_runtime/webgguf/{module}.py"))
+    sources = b"".join(path.read_bytes() for path in paths)
     key = hashlib.sha256(sources + smollm_folder.name.encode()).hexdigest()[:12]
     cache = ROOT / ".tools/test-models"
 

@@ -110,7 +110,7 @@ def test_every_end_token_of_the_generation_config_is_kept(folder):
     ("file", "changes", "cause"),
     [
         ("config.json", {"architectures": ["MambaForCausalLM"]}, "architecture 'MambaForCausalLM'"),
-        ("config.json", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope scaling 'yarn'"),
+        ("config.json", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "rope scaling 'dynamic'"),
         ("config.json", {"rope_scaling": {"type": "llama3"}}, "lacks the setting"),
         ("config.json", {"hidden_act": "gelu"}, "activation 'gelu'"),
         ("config.json", {"use_sliding_window": True}, "use_sliding_window"),

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from webgguf.errors import FormatError, UnsupportedError
+from webgguf.errors import FormatError
 from webgguf.gguf.sniff import SNIFF_BYTES, describe
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ SMALL_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
+_PIECE_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,16 @@ class StoredTensor:
     path: Path
     name: str
     shape: tuple[int, ...]
+    dtype: str
 
-    def load(self) -> NDArray[np.float32]:
-        with _open(self.path) as file:
-            return np.asarray(file.get_tensor(self.name), np.float32)
+    def pieces(self) -> Iterator[NDArray[np.float32]]:
+        """The tensor in runs along its first axis."""
+        step = max(1, _PIECE_VALUES // prod(self.shape[1:]))
+        for start in range(0, self.shape[0], step):
+            # Closing the file each time gives its mapped pages back.
+            with _open(self.path) as file:
+                piece = file.get_slice(self.name)[start : min(start + step, self.shape[0])]
+            yield np.asarray(piece, np.float32)
 
 
 def read_json(path: Path, required: bool = True) -> Json:
@@ -69,9 +77,7 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
         with _open(path) as file:
             for name in file.keys():  # noqa: SIM118  It is not a dict.
                 view = file.get_slice(name)
-                if view.get_dtype() not in ("F32", "F16", "BF16"):
-                    raise UnsupportedError(f"tensor {name} is stored as {view.get_dtype()}, not F32, F16 or BF16")
-                tensors[name] = StoredTensor(path, name, tuple(view.get_shape()))
+                tensors[name] = StoredTensor(path, name, tuple(view.get_shape()), view.get_dtype())
     return tensors
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -15,10 +14,11 @@ from gguf import GGMLQuantizationType as Stored
 from numpy.typing import NDArray
 
 from webgguf.errors import Error, FormatError, UnsupportedError
-from webgguf.tools.architectures import ModelConfig
-from webgguf.tools.checkpoint import CONFIG, StoredTensor, read_json, stored_tensors
+from webgguf.tools.architectures import Decoder, decoder_of
+from webgguf.tools.checkpoint import CONFIG, read_json, stored_tensors
 from webgguf.tools.progress import Progress, no_progress
 from webgguf.tools.vocabulary import vocabulary_keys
+from webgguf.tools.weights import Tensor
 
 DEFAULT_TYPE = "Q8_0"
 FILE_TYPES = {
@@ -28,35 +28,29 @@ FILE_TYPES = {
     "Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
     "Q4_0": gguf.LlamaFileType.MOSTLY_Q4_0,
 }
-
-
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    shape: tuple[int, ...]
-    load: Callable[[], NDArray[np.float32]]
-
-    def stored_as(self, wanted: Stored) -> Stored:
-        if len(self.shape) == 1:
-            return Stored.F32
-        return Stored.F16 if self.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0] else wanted
-
-    def nbytes(self, wanted: Stored) -> int:
-        return prod(gguf.quant_shape_to_byte_shape(self.shape, self.stored_as(wanted)))
+# Small matrices that steer the rest, which llama.cpp's converter also leaves exact.
+_ALWAYS_F32 = (
+    "ffn_gate_inp.weight",
+    "ssm_conv1d.weight",
+    "shortconv.conv.weight",
+    "indexer.proj.weight",
+    "_fn.weight",
+    "_ape.weight",
+)
 
 
 def convert(folder: Path, out: Path, type_name: str, progress: Progress | None = None, name: str | None = None) -> None:
     """Writes the checkpoint in `folder` to `out`, which appears whole or not at all. `name` is `general.name`."""
     type_name = checked_type(type_name)
-    config, keys = read_settings(folder)
-    tensors = _tensors(config, stored_tensors(folder))
+    decoder, keys = read_settings(folder)
+    tensors = decoder.tensors(stored_tensors(folder))
     keys |= {
         "general.name": name or folder.resolve().name,
         "general.file_type": int(FILE_TYPES[type_name]),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
     report = partial(progress or no_progress, f"Converting to {type_name}")
-    with _replacing(out) as draft, closing(gguf.GGUFWriter(draft, config.architecture.name)) as writer:
+    with _replacing(out) as draft, closing(gguf.GGUFWriter(draft, decoder.name)) as writer:
         _write(writer, keys, tensors, Stored[type_name], report)
 
 
@@ -66,51 +60,39 @@ def checked_type(type_name: str) -> str:
     return type_name.upper()
 
 
-def read_settings(folder: Path) -> tuple[ModelConfig, dict[str, Any]]:
+def read_settings(folder: Path) -> tuple[Decoder, dict[str, Any]]:
     """The config and GGUF's keys. It needs no weights, so a model can be refused before they are fetched."""
     try:
-        config = ModelConfig(read_json(folder / CONFIG))
-        keys = {f"{config.architecture.name}.{key}": value for key, value in config.keys.items()}
-        return config, keys | vocabulary_keys(folder, config.settings)
+        decoder = decoder_of(read_json(folder / CONFIG))
+        keys = {f"{decoder.name}.{key}": value for key, value in decoder.keys.items()}
+        return decoder, keys | vocabulary_keys(folder, decoder.settings)
     except KeyError as error:
         raise FormatError(f"the config or tokenizer in {folder} lacks the setting {error}") from error
     except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise FormatError(f"the config or tokenizer in {folder} has a malformed setting: {error}") from error
 
 
-def _tensors(config: ModelConfig, stored: dict[str, StoredTensor]) -> list[_Tensor]:
-    # Old checkpoints saved rope's table, which follows from the config.
-    left = {name: tensor for name, tensor in stored.items() if not name.endswith(".inv_freq")}
-    modules = dict(config.modules)
-    if config.settings["tie_word_embeddings"] and "lm_head.weight" not in left:
-        del modules["lm_head"]
-    tensors = []
-    for theirs, ours in modules.items():
-        if f"{theirs}.weight" not in left:
-            raise FormatError(f"the checkpoint lacks the tensor {theirs}.weight")
-        interleave = config.architecture.adjacent_rope and ours.endswith((".attn_q", ".attn_k"))
-        for part in "weight", "bias":
-            if tensor := left.pop(f"{theirs}.{part}", None):
-                load = partial(_interleave_halves, tensor, config.head_width) if interleave else tensor.load
-                tensors.append(_Tensor(f"{ours}.{part}", tensor.shape, load))
-    if left:
-        raise UnsupportedError(f"the checkpoint has a tensor that {config.architecture.name} does not: {min(left)}")
-    if (freqs := config.rope_freqs) is not None:
-        tensors.append(_Tensor("rope_freqs.weight", freqs.shape, freqs.copy))
-    return tensors
+def _stored_as(name: str, tensor: Tensor, wanted: Stored) -> Stored:
+    if tensor.holds_ids:
+        return Stored.I32
+    if len(tensor.shape) == 1 or name.endswith(_ALWAYS_F32):
+        return Stored.F32
+    return Stored.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0] else wanted
 
 
-def _interleave_halves(tensor: StoredTensor, head_width: int) -> NDArray[np.float32]:
-    """Within each head, row `i` of the first half and row `i` of the second become neighbours."""
-    if tensor.shape[0] % head_width:
-        raise FormatError(f"tensor {tensor.name} has {tensor.shape[0]} rows, not whole heads of {head_width}")
-    return tensor.load().reshape(-1, 2, head_width // 2, *tensor.shape[1:]).swapaxes(1, 2).reshape(tensor.shape)
+def _encoded(tensor: Tensor, stored: Stored, nbytes: int) -> NDArray[np.uint8]:
+    data, end = np.empty(nbytes, np.uint8), 0
+    for piece in tensor.pieces():
+        encoded = piece.astype(np.int32) if stored == Stored.I32 else gguf.quantize(np.ascontiguousarray(piece), stored)
+        start, end = end, end + encoded.nbytes
+        data[start:end] = encoded.reshape(-1).view(np.uint8)
+    return data
 
 
 def _write(
     writer: gguf.GGUFWriter,
     keys: dict[str, Any],
-    tensors: list[_Tensor],
+    tensors: dict[str, Tensor],
     wanted: Stored,
     report: Callable[[int, int], None],
 ) -> None:
@@ -118,18 +100,19 @@ def _write(
         # llama.cpp wants its counts unsigned.
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
         writer.add_key_value(key, value, kind)
-    for tensor in tensors:
-        stored = tensor.stored_as(wanted)
-        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.nbytes(wanted), stored)
+    types = {name: _stored_as(name, tensor, wanted) for name, tensor in tensors.items()}
+    sizes = {name: prod(gguf.quant_shape_to_byte_shape(tensor.shape, types[name])) for name, tensor in tensors.items()}
+    for name, tensor in tensors.items():
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), sizes[name], types[name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
 
-    done, total = 0, sum(tensor.nbytes(wanted) for tensor in tensors)
+    done, total = 0, sum(sizes.values())
     report(done, total)
-    for tensor in tensors:
-        writer.write_tensor_data(gguf.quantize(tensor.load(), tensor.stored_as(wanted)))
-        done += tensor.nbytes(wanted)
+    for name, tensor in tensors.items():
+        writer.write_tensor_data(_encoded(tensor, types[name], sizes[name]))
+        done += sizes[name]
         report(done, total)
 
 

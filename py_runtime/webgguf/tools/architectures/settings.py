@@ -1,0 +1,23 @@
+"""Reads config.json as transformers does, and refuses what GGUF cannot express."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from webgguf.errors import UnsupportedError
+from webgguf.tools.checkpoint import Json
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+# A multimodal wrapper overrules its language model on these.
+_WRAPPER_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id", "tie_word_embeddings", "quantization_config")
+
+
+def text_settings(config: Json, defaults: Mapping[str, Any]) -> Json:
+    """The language model's settings. One that is null is absent from the result, and does not take its default."""
+    if "text_config" in config:
+        config = config["text_config"] | {key: config[key] for key in _WRAPPER_SETTINGS if config.get(key) is not None}
+    return {key: value for key, value in {**defaults, **config}.items() if value is not None}
+
+
+def require(what: str, value: object, *supported: object) -> None:
+    if value not in supported:
+        raise UnsupportedError(f"cannot convert {what} {value!r}; supported: {', '.join(map(str, supported))}")
