@@ -99,7 +99,7 @@ _ARCH_CONFIG = {
         "o_lora_rank": 32,
         "sliding_window": 8,
         "index_n_heads": 16,
-        "index_head_dim": 64,
+        "index_head_dim": 128,  # llama.cpp divides by zero if this is head_dim.
         "index_topk": 4,
         "n_routed_experts": 8,
         "num_experts_per_tok": 2,
