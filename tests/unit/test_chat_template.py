@@ -10,7 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from tests.support.gguf_bytes import header_of
 from webgguf.errors import Error
-from webgguf.text import budget
+from webgguf.text import budget, operations
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.template import render_chat
 from webgguf.text.tokenizer import Tokenizer
@@ -73,11 +73,26 @@ def test_published_templates_render_as_in_transformers(shared_dir, monkeypatch, 
         "{{ '%s-%03d' | format('a', 7) }} {{ '{}:{x:>4}'.format(1, x=2) }} {{ '%d%%' % 5 }} {{ '=' * 3 ~ 2 ** 5 }}",
         "{% for c in 'ab' %}{{ '-'.join(messages | map(attribute='role')).split('-', maxsplit=1) }}{% endfor %}",
         "{{ missing }}{{ missing | length }}{{ dict(a=1).get('a') }}{% filter upper %}x{% endfilter %}",
+        "{{ messages | map(attribute='content') | map('length') | sum }}{{ [[1], [2]] | sum(start=[]) }}"
+        "{{ 2.567 | round(2) }}{{ 2.5 | round(0, 'floor') }}{{ 2000 | filesizeformat }}{{ (2.0).is_integer() }}",
+        "{{ range(5) | batch(2, 0) | list }}{{ range(5) | slice(2) | list }}{{ messages | pprint }}"
+        "{% for group in messages | groupby('role') %}{{ group.grouper }}{{ group.list }}{% endfor %}",
+        "{{ 'a' | center(5) }}{{ 'a b c' | wordwrap(1) }}{{ '<b>a</b>' | striptags }}{{ 'a b' | urlencode }}"
+        "{{ 'www.a.org' | urlize }}{{ {'a': 1} | xmlattr }}{{ '<' | forceescape }}{{ ('a' | attr('upper'))() }}",
+        "{{ 'a'.ljust(3, '.') }}{{ '7'.zfill(3) }}{{ 'a	b'.expandtabs(4) }}{{ 'é'.encode('utf-8').decode('latin-1') }}"
+        "{{ 'ab'.translate(''.maketrans('a', 'b')) }}{{ '%(a)s' % {'a': 1} }}{{ '{a}'.format_map({'a': 1}) }}",
+        "{% set c, j = cycler(1, 2), joiner() %}{% for _ in 'abc' %}{{ j() }}{{ c.next() }}{{ loop.cycle(3, 4) }}"
+        "{% endfor %}{{ dict.fromkeys('ab') }}{{ [1] | random }}{{ lipsum(1) is string }}",
     ],
 )
 def test_language_features_render_as_in_transformers(template):
     messages = [user("Hi"), RESULT, ANSWER]
     assert render_chat(template, messages) == transformers_text(template, messages)
+
+
+def test_every_filter_and_string_method_is_offered():
+    assert set(DEFAULT_FILTERS) <= {*operations.FILTERS, *operations.FREE_FILTERS}
+    assert {name for name in dir(str) if not name.startswith(("_", "format"))} <= set(operations.METHODS)
 
 
 def repeated(start, step):
@@ -98,9 +113,23 @@ LONG = "{% set s = 'a' * 99999 %}"
         ("{{ raise_exception.__globals__.keys() }}", "unsafe"),
         ("{{ '{0.__class__.__mro__}'.format('') }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
-        ("{{ 'a'.ljust(10 ** 10) }}", "unsafe"),
-        ("{{ 'a' | center(10 ** 10) }}", "No filter"),
-        ("{{ lipsum(10 ** 9) }}", "undefined"),
+        ("{{ ('' | attr('__class__')).mro() }}", "unsafe"),
+        ("{{ 'a'.encode().center(10 ** 10) }}", "unsafe"),
+        ("{{ (1).to_bytes(10 ** 10) }}", "unsafe"),
+        ("{{ 'a'.encode('punycode') }}", "encoding 'punycode'"),
+        ("{{ 'a'.encode() * 10 ** 10 }}", "memory"),
+        ("{{ 'a'.ljust(10 ** 10) }}", "memory"),
+        ("{{ '\t'.expandtabs(10 ** 9) }}", "memory"),
+        ("{{ 'a' | center(10 ** 10) }}", "memory"),
+        ("{{ lipsum(10 ** 9) }}", "memory"),
+        ("{{ [1] | batch(10 ** 10, 0) | list }}", "memory"),
+        ("{{ [1] | slice(10 ** 10) | list }}", "memory"),
+        ("{{ 1.5 | round(10 ** 10, 'ceil') }}", "too large"),
+        ("{{ ([[1]] * 99999) | sum(start=[]) }}", "memory"),
+        (LONG + "{{ s.translate({97: s}) }}", "memory"),
+        (LONG + "{{ s | wordwrap(1, wrapstring=s) }}", "memory"),
+        (LONG + "{{ {s: range(99999) | list} | pprint }}", "memory"),
+        (LONG + "{{ ('%(s)s' * 9999) % {'s': s} }}", "memory"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recurses"),
         ("{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "recurses"),
         ("{{ " + "(" * 5000 + " }}", "recursion"),

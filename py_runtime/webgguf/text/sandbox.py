@@ -10,14 +10,22 @@ from typing import Any, NoReturn
 from jinja2 import Template, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
-from jinja2.utils import Namespace
+from jinja2.utils import Cycler, Joiner, Namespace, generate_lorem_ipsum
 from jinja2.visitor import NodeTransformer
 
 from webgguf.errors import Error
 from webgguf.text.budget import ITEM_SIZE, MAX_DEPTH, Budget, printed_size
-from webgguf.text.operations import FILTERS, FREE_FILTERS, METHODS, OPERATORS, Forecast, format_forecast
+from webgguf.text.operations import (
+    FILTERS,
+    FREE_FILTERS,
+    METHODS,
+    OPERATORS,
+    Forecast,
+    format_forecast,
+    lipsum_forecast,
+)
 
 # Jinja adds these to every call.
 _JINJA_ARGUMENTS = ("_loop_vars", "_block_vars")
@@ -46,7 +54,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self._budget = Budget()
         self._call_depth = 0
         self.globals = {
-            "dict": lambda *args, **kwargs: dict(*args, **kwargs),
+            "cycler": lambda *items: Cycler(*items),
+            "dict": _DictMaker(),
+            "joiner": lambda sep=", ": Joiner(sep),
+            "lipsum": self._charged(generate_lorem_ipsum, lipsum_forecast),
             "namespace": lambda *args, **kwargs: _Namespace(*args, **kwargs),
             "range": safe_range,
             "raise_exception": _raise_exception,
@@ -62,7 +73,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.tests = {name: self._charged(test) for name, test in tests.items()}
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        allowed = attr in METHODS or isinstance(obj, _Namespace | LoopContext)
+        methods = ("decode", "hex") if isinstance(obj, bytes) else METHODS
+        allowed = attr in methods or isinstance(obj, _Namespace | LoopContext | Cycler | Macro)
         return allowed and super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
@@ -82,7 +94,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         named = {name: value for name, value in kwargs.items() if name not in _JINJA_ARGUMENTS}
         printed_size([args, named])  # A macro can keep its arguments as one value, so they must fit in one.
         owner = getattr(function, "__self__", None)
-        if isinstance(owner, str) and (forecast := METHODS[function.__name__]):
+        if isinstance(owner, str | bytes) and (forecast := METHODS[function.__name__]):
             args = _listed(args)
             self._budget.spend(forecast(owner, *args, **named))
         # The browser's stack is shallower than Python's limit on recursion assumes.
@@ -138,6 +150,15 @@ def _listed(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _raise_exception(message: Any) -> NoReturn:
     raise Error(f"the chat template refused the messages: {message}")
+
+
+class _DictMaker:
+    """Stands for `dict`, so that a template never holds a class."""
+
+    fromkeys = staticmethod(dict.fromkeys)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        return dict(*args, **kwargs)
 
 
 class _Namespace(Namespace):
