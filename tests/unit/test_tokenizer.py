@@ -1,8 +1,5 @@
-import json
-import subprocess
 from dataclasses import replace
 
-import gguf
 import pytest
 import tokenizers
 from hypothesis import given, settings
@@ -10,18 +7,14 @@ from hypothesis import strategies as st
 from tokenizers.pre_tokenizers import Sequence, Split
 
 from tests.support.gguf_bytes import header_of
+from tests.support.texts import CASES, TEXTS
 from tests.support.tiny import tiny_gguf
 from webgguf.errors import Error
-from webgguf.text.bpe import merge
+from webgguf.text.merging import Ranks, merge
 from webgguf.text.patterns import PRETOKENIZERS
 from webgguf.text.split import Splitter
 from webgguf.text.stream import TextStream
 from webgguf.text.tokenizer import Tokenizer
-
-CASES = ["a\n\nb", "a    b  ", "1234567", "DON'T don't", "one\r\ntwo\r\n", "🦙 日本語", "x<|im_end|> y", "\t e\u0301 ½"]
-FRAGMENTS = [*CASES, *" \t\n\r'/!$aAsS7ſǅʰ\x04\x1c\x85\xa0\u2028\u3000\u200b\u3099\u30fb\u4e00\ue001カ", "'LL", "<|im_"]
-# Unassigned characters are left out, since Python and `tokenizers` know different versions of Unicode.
-TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.characters(exclude_categories=["Cs", "Cn"]), max_size=24).map("".join)
 
 
 @pytest.fixture(scope="module")
@@ -65,25 +58,9 @@ def test_patterns_split_as_oniguruma_does(name):
     check()
 
 
-@pytest.mark.parametrize("pre", ["smollm", "llama-bpe", "dbrx", "qwen2", "qwen35", "gpt-4o", "deepseek-v3"])
-def test_agrees_with_llama_cpp(header, smollm, llama_tool, tmp_path, pre):
-    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(pre)
-    for name in "tokens", "token_type", "merges":
-        writer.add_array(f"tokenizer.ggml.{name}", header.get(f"tokenizer.ggml.{name}", list))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    path = smollm("Q8_0") if pre == "smollm" else writer.path
-    text = " ".join(CASES) + " camelCase HTTPServer a/b.py(x)!\n\n  def f_1():\n\treturn 'we'LL' ...\n/usr"
-    command = [llama_tool("llama-tokenize"), "-m", path, "--stdin", "--ids", "--no-escape", "--no-bos", "--log-disable"]
-    expected = json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
-    assert Tokenizer.from_header(header_of(path)).encode(text, special=True) == expected
-
-
-def test_the_published_gpt2_cases(shared_dir):
-    path = shared_dir / "cases/vocab/gpt-2.gguf"
+@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+def test_the_published_cases(shared_dir, name):
+    path = shared_dir / f"cases/vocab/{name}.gguf"
     tokenizer = Tokenizer.from_header(header_of(path))
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
@@ -104,7 +81,13 @@ def test_one_huge_piece(tokenizer, oracle, text):
 
 def test_merging_looks_at_each_pair_a_bounded_number_of_times():
     asked = []
-    assert merge(["a"] * 4096, lambda left, right: asked.append(left) or len(left + right)) == ["a" * 4096]
+
+    class EveryPair(dict):
+        def get(self, pair, default):
+            asked.append(pair)
+            return len(pair)
+
+    assert merge("a" * 4096, Ranks(EveryPair(), "")) == ["a" * 4096]
     assert len(asked) <= 3 * 4096
 
 
@@ -136,6 +119,7 @@ def test_odd_input(tokenizer):
     ("keys", "cause"),
     [
         ({"model": "bert"}, "tokenizer model 'bert'"),
+        ({"model": "llama", "scores": [0.0]}, "1 scores"),
         ({"pre": "novel"}, "pre-tokenizer 'novel'"),
         ({"token_type": [1]}, "1 token types"),
         ({"merges": [1]}, "merges should hold str"),

@@ -124,7 +124,7 @@ class Model:
         prompt = self._chat_format.encode(messages, **variables)
         room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
         if not truncate or len(prompt) <= room:
-            return self._answer(self._fitting(prompt), request)
+            return self._answer(self._fitting(prompt), request, begins_text=True)
 
         # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.
         turns = [index for index, message in enumerate(messages) if message["role"] == "user"]
@@ -137,7 +137,7 @@ class Model:
             kept = turns[bisect_left(turns, True, 1, len(turns) - 1, key=lambda turn: len(from_turn(turn)) <= room)]
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
-        return self._answer(self._fitting(prompt), request, notice)
+        return self._answer(self._fitting(prompt), request, notice, begins_text=True)
 
     def _complete(self, prompt: str, request: Request) -> AsyncGenerator[Piece, None]:
         ids = self.tokenizer.encode(prompt, special=True, bos=self.tokenizer.add_bos)
@@ -154,9 +154,9 @@ class Model:
         return prompt
 
     async def _answer(
-        self, prompt: list[int], request: Request, notice: str | None = None
+        self, prompt: list[int], request: Request, notice: str | None = None, begins_text: bool = False
     ) -> AsyncGenerator[Piece, None]:
-        stream = TextStream(self.tokenizer, request.stop)
+        stream = TextStream(self.tokenizer, request.stop, begins_text)
         started = first = latest = time.perf_counter()
         made, cached, stopped = 0, 0, False
         text, unsent = "", []

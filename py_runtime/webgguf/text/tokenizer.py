@@ -6,31 +6,38 @@ from typing import Protocol, Self
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.text.bpe import ByteLevelBpe
+from webgguf.text.sentencepiece import Gemma4, SentencePiece
 from webgguf.text.vocabulary import Kind, Vocabulary
 
 
 class _Model(Protocol):
     """What differs between tokenizer models: the text between special tokens."""
 
-    default_add_bos: bool
+    add_bos: bool
+    # Each run of text is given a space before it, so that its first word is spelled like any other.
+    space_prefix: bool
 
     def encode(self, text: str) -> list[int]: ...
     def token_bytes(self, token: int) -> bytes: ...
 
 
-_MODELS: dict[str, Callable[[Header, Vocabulary], _Model]] = {"gpt2": ByteLevelBpe}
+_MODELS: dict[str, Callable[[Header, Vocabulary], _Model]] = {
+    "gpt2": ByteLevelBpe,
+    "llama": SentencePiece,
+    "gemma4": Gemma4,
+}
 
 
 class Tokenizer:
     """`add_bos` says whether the model expects a prompt to begin with `bos_id`. Any of `end_ids` ends an answer."""
 
-    def __init__(self, vocabulary: Vocabulary, model: _Model, add_bos: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, model: _Model) -> None:
         self._vocabulary = vocabulary
         self._model = model
         self.bos_id = vocabulary.bos_id
         self.eos_id = vocabulary.eos_id
         self.end_ids = vocabulary.end_ids
-        self.add_bos = add_bos and self.bos_id is not None
+        self.add_bos = model.add_bos and self.bos_id is not None
 
     @classmethod
     def from_header(cls, header: Header) -> Self:
@@ -38,8 +45,7 @@ class Tokenizer:
         if name not in _MODELS:
             raise UnsupportedError(f"{header.name} needs the tokenizer model {name!r}; supported: {', '.join(_MODELS)}")
         vocabulary = Vocabulary(header)
-        model = _MODELS[name](header, vocabulary)
-        return cls(vocabulary, model, header.get("tokenizer.ggml.add_bos_token", bool, model.default_add_bos))
+        return cls(vocabulary, _MODELS[name](header, vocabulary))
 
     def __len__(self) -> int:
         return len(self._vocabulary.tokens)
@@ -59,11 +65,17 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
         """`special` shows control tokens. Bytes that are not whole UTF-8 become U+FFFD."""
-        return b"".join(self._bytes(token, special) for token in ids).decode("utf-8", "replace")
+        text = b"".join(self._bytes(token, special) for token in ids).decode("utf-8", "replace")
+        return text.removeprefix(self._prefix)
 
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to an answer, which may end inside a character. Control tokens add nothing."""
         return self._bytes(token, special=False)
+
+    @property
+    def _prefix(self) -> str:
+        """What encoding puts before a text, and decoding takes away."""
+        return " " * self._model.space_prefix
 
     def _bytes(self, token: int, special: bool) -> bytes:
         vocabulary = self._vocabulary

@@ -1,7 +1,9 @@
 """A file's tokens: their spellings, their kinds and the parts they play."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from string import whitespace
 from typing import Any
 
 from webgguf.errors import FormatError
@@ -23,6 +25,9 @@ _END_SPELLINGS = {
     "<｜end▁of▁sentence｜>",
     "</s>",
 }
+# GGUF has no key for the special tokens that swallow the whitespace after them. This one is our converter's.
+STRIPPING_KEY = "tokenizer.webgguf.rstrip_token_ids"
+_PHI3_NOT_STRIPPING = ("<unk>", "<s>", "<|endoftext|>")
 
 
 class Kind(IntEnum):
@@ -45,26 +50,45 @@ class Vocabulary:
         self._unusual = [token for token, kind in enumerate(self.kinds) if kind != normal]
         self.bos_id = self._id_of("bos")
         self.eos_id = self._id_of("eos")
-        self.end_ids = frozenset(
-            [token for role in _END_KEYS if (token := self._id_of(role)) is not None]
-            + [token for token, spelling in enumerate(self.tokens) if spelling in _END_SPELLINGS]
+        self.unknown_id = self._id_of("unknown")
+        model = header.get("tokenizer.ggml.model", str, "")
+        endings = _END_SPELLINGS - {"</s>"} if model == "gemma4" else _END_SPELLINGS  # there it is an HTML tag
+        spelled_ends = [token for token, spelling in enumerate(self.tokens) if spelling in endings]
+        self.end_ids = frozenset(spelled_ends).union(
+            token for role in _END_KEYS if (token := self._id_of(role)) is not None
         )
 
-        # Some files mark an end token as user-defined, which would let a message end its own turn.
+        # Some files mark an end token as user-defined, which would let a message end its own turn. So would a normal
+        # one, where no pre-tokenizer keeps its characters from merging.
         self.control_ids = frozenset(self._of_kind(Kind.CONTROL, Kind.UNKNOWN)).union(
-            token for token in self.end_ids if self.kinds[token] == Kind.USER_DEFINED
+            (token for token in self.end_ids if self.kinds[token] == Kind.USER_DEFINED),
+            spelled_ends if model != "gpt2" else (),
         )
         user_defined = [token for token in self._of_kind(Kind.USER_DEFINED) if token not in self.control_ids]
         self._special_ids = {self.tokens[token]: token for token in [*sorted(self.control_ids), *user_defined]}
         self.control = Spellings(self.tokens[token] for token in self.control_ids)
         self._user_defined = Spellings(self.tokens[token] for token in user_defined)
         self._special = Spellings(self._special_ids)
+        self._stripping_ids = set(array_of(header, STRIPPING_KEY, int, self._stripping_by_name()))
 
     def cut_special(self, text: str, control: bool) -> Iterator[str | int]:
         """Runs of plain text, and the ids of the special tokens between them. User-defined tokens always match."""
+        token = None
         for index, part in enumerate((self._special if control else self._user_defined).pattern.split(text)):
-            if part:
-                yield self._special_ids[part] if index % 2 else part
+            if index % 2:
+                yield (token := self._special_ids[part])
+            elif run := part.lstrip(whitespace) if token in self._stripping_ids else part:
+                yield run
+
+    def text_ids(self, without: Iterable[Kind] = ()) -> dict[str, int]:
+        """The tokens that merging plain text may arrive at, by spelling. No control token is among them."""
+        hidden = self.control_ids.union(self._of_kind(*without))
+        return {spelling: token for token, spelling in enumerate(self.tokens) if token not in hidden}
+
+    def _stripping_by_name(self) -> list[int]:
+        if not re.search("(?i)phi-?3", self._header.get("general.name", str, "")):
+            return []
+        return [token for spelling, token in self._special_ids.items() if spelling not in _PHI3_NOT_STRIPPING]
 
     def _of_kind(self, *kinds: Kind) -> list[int]:
         return [token for token in self._unusual if self.kinds[token] in kinds]
