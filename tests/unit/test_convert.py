@@ -11,19 +11,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.gguf_bytes import header_of
-from tests.support.tiny import CHATML, tiny_checkpoint
+from tests.support.tiny import CHATML, LLAMA3, tiny_checkpoint
 from webgguf.errors import Error
 from webgguf.text.tokenizer import Tokenizer
 from webgguf.tools.convert import convert
 
 PROMPT = "Once upon a time the user asked 12 foxes: the quick brown dog doesn't stop there, and the world said"
-LLAMA3 = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
 
 
 @pytest.fixture(scope="module")

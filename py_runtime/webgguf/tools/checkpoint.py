@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the bfloat16 that safetensors asks it for.
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -30,7 +29,18 @@ SMALL_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-_PIECE_VALUES = 1 << 24
+_PIECE_VALUES = 1 << 22
+_DTYPES = {
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+    "I8": np.int8,
+    "U8": np.uint8,
+    "I32": np.int32,
+    "I64": np.int64,
+}
 
 
 @dataclass(frozen=True)
@@ -39,15 +49,18 @@ class StoredTensor:
     name: str
     shape: tuple[int, ...]
     dtype: str
+    offset: int
+
+    def rows(self, start: int = 0, count: int | None = None) -> NDArray[Any]:
+        """Part of the first axis, as stored. The safetensors package cannot give NumPy an 8-bit float."""
+        dtype, row = np.dtype(_DTYPES[self.dtype]), prod(self.shape[1:])
+        count = min(count or self.shape[0], self.shape[0] - start)
+        values = np.fromfile(self.path, dtype, count * row, offset=self.offset + start * row * dtype.itemsize)
+        return values.reshape(count, *self.shape[1:])
 
     def pieces(self) -> Iterator[NDArray[np.float32]]:
-        """The tensor in runs along its first axis."""
         step = max(1, _PIECE_VALUES // prod(self.shape[1:]))
-        for start in range(0, self.shape[0], step):
-            # Closing the file each time gives its mapped pages back.
-            with _open(self.path) as file:
-                piece = file.get_slice(self.name)[start : min(start + step, self.shape[0])]
-            yield np.asarray(piece, np.float32)
+        return (self.rows(start, step).astype(np.float32, copy=False) for start in range(0, self.shape[0], step))
 
 
 def read_json(path: Path, required: bool = True) -> Json:
@@ -70,22 +83,23 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
-    tensors = {}
+    tensors: dict[str, StoredTensor] = {}
     for path in (folder / name for name in weight_files(folder)):
         if not path.is_file():
             raise FormatError(f"{folder} has no {path.name}; only safetensors weights can be converted")
-        with _open(path) as file:
-            for name in file.keys():  # noqa: SIM118  It is not a dict.
-                view = file.get_slice(name)
-                tensors[name] = StoredTensor(path, name, tuple(view.get_shape()), view.get_dtype())
+        _check_whole(path)
+        with path.open("rb") as file:
+            table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            start = file.tell()
+        table.pop("__metadata__", None)
+        for name, row in table.items():
+            tensors[name] = StoredTensor(path, name, tuple(row["shape"]), row["dtype"], start + row["data_offsets"][0])
     return tensors
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _check_whole(path: Path) -> None:
     try:
-        with safe_open(path, framework="numpy") as file:
-            yield file
+        safe_open(path, framework="numpy")  # Opening checks each tensor's shape and place against the file.
     except SafetensorError as error:
         kind = _describe(path)
         cause = f"it is damaged or cut short ({error})" if "safetensors" in kind else f"it is {kind}"

@@ -44,9 +44,10 @@ def convert(folder: Path, out: Path, type_name: str, progress: Progress | None =
     type_name = checked_type(type_name)
     decoder, keys = read_settings(folder)
     tensors = decoder.tensors(stored_tensors(folder))
+    keeps_fp4 = any(tensor.encoded_as == Stored.MXFP4 for tensor in tensors.values())
     keys |= {
         "general.name": name or folder.resolve().name,
-        "general.file_type": int(FILE_TYPES[type_name]),
+        "general.file_type": int(gguf.LlamaFileType.MOSTLY_MXFP4_MOE if keeps_fp4 else FILE_TYPES[type_name]),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
     report = partial(progress or no_progress, f"Converting to {type_name}")
@@ -73,8 +74,8 @@ def read_settings(folder: Path) -> tuple[Decoder, dict[str, Any]]:
 
 
 def _stored_as(name: str, tensor: Tensor, wanted: Stored) -> Stored:
-    if tensor.holds_ids:
-        return Stored.I32
+    if tensor.encoded_as is not None:
+        return tensor.encoded_as
     if len(tensor.shape) == 1 or name.endswith(_ALWAYS_F32):
         return Stored.F32
     return Stored.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0] else wanted
@@ -83,7 +84,7 @@ def _stored_as(name: str, tensor: Tensor, wanted: Stored) -> Stored:
 def _encoded(tensor: Tensor, stored: Stored, nbytes: int) -> NDArray[np.uint8]:
     data, end = np.empty(nbytes, np.uint8), 0
     for piece in tensor.pieces():
-        encoded = piece.astype(np.int32) if stored == Stored.I32 else gguf.quantize(np.ascontiguousarray(piece), stored)
+        encoded = piece if stored == tensor.encoded_as else gguf.quantize(np.ascontiguousarray(piece), stored)
         start, end = end, end + encoded.nbytes
         data[start:end] = encoded.reshape(-1).view(np.uint8)
     return data

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from gguf import GGMLQuantizationType as Stored
 from numpy.typing import ArrayLike, NDArray
 
 from webgguf.errors import FormatError, UnsupportedError
 from webgguf.tools.checkpoint import StoredTensor
+from webgguf.tools.scaled import fp8_rows, mxfp4_blocks
 
 Floats = NDArray[np.float32]
 _FLOATS = ("F32", "F16", "BF16")
-_INTEGERS = ("I32", "I64")
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,9 @@ class Tensor:
     source: str
     shape: tuple[int, ...]
     # Runs of whole rows, in order, so that a table of billions of values is never in memory as f32.
-    pieces: Callable[[], Iterable[Floats]]
-    holds_ids: bool = False
+    pieces: Callable[[], Iterable[NDArray[Any]]]
+    # Set when the pieces are not f32, but in this type of GGUF's already.
+    encoded_as: Stored | None = None
 
     @classmethod
     def of(cls, values: ArrayLike) -> Self:
@@ -51,15 +54,20 @@ class Weights:
     def __init__(self, stored: Mapping[str, StoredTensor]) -> None:
         self.left = dict(stored)
 
-    def take(self, name: str, holds_ids: bool = False) -> Tensor:
-        if name not in self.left:
-            raise FormatError(f"the checkpoint lacks the tensor {name}")
-        stored = self.left.pop(name)
-        if stored.dtype not in (dtypes := _INTEGERS if holds_ids else _FLOATS):
-            raise UnsupportedError(f"tensor {stored.name} is stored as {stored.dtype}, not {' or '.join(dtypes)}")
-        if not stored.shape or 0 in stored.shape:
-            raise FormatError(f"tensor {stored.name} has the shape {stored.shape}")
-        return Tensor(stored.name, stored.shape, stored.pieces, holds_ids)
+    def take(self, name: str) -> Tensor:
+        scale_name = name.removesuffix("weight") + "scale"
+        if name not in self.left or scale_name not in self.left or self.left[name].dtype in _FLOATS:
+            stored = self._pop(name, *_FLOATS)
+            return Tensor(stored.name, stored.shape, stored.pieces)
+        stored, scale = self._pop(name, "F8_E4M3", "I8", "U8"), self.left.pop(scale_name)
+        if stored.dtype == "F8_E4M3":
+            return Tensor(stored.name, stored.shape, partial(fp8_rows, stored, scale))
+        shape = (stored.shape[0], 2 * stored.shape[-1])
+        return Tensor(stored.name, shape, partial(mxfp4_blocks, stored, scale), Stored.MXFP4)
+
+    def take_ids(self, name: str) -> Tensor:
+        stored = self._pop(name, "I32", "I64")
+        return Tensor(stored.name, stored.shape, lambda: [stored.rows().astype(np.int32)], Stored.I32)
 
     def modules(self, prefix: str, names: Mapping[str, str]) -> dict[str, Tensor]:
         """The weight of each module and any bias. `names` goes from the checkpoint's names to GGUF's."""
@@ -97,10 +105,21 @@ class Weights:
         up = replace(fused.mapped(lambda experts: experts[:, inner:]), shape=gate.shape)
         return {"ffn_gate_exps.weight": gate, "ffn_up_exps.weight": up, "ffn_down_exps.weight": down}
 
+    def _pop(self, name: str, *dtypes: str) -> StoredTensor:
+        if name not in self.left:
+            raise FormatError(f"the checkpoint lacks the tensor {name}")
+        stored = self.left.pop(name)
+        if stored.dtype not in dtypes:
+            raise UnsupportedError(f"tensor {stored.name} is stored as {stored.dtype}, not {' or '.join(dtypes)}")
+        if not stored.shape or 0 in stored.shape:
+            raise FormatError(f"tensor {stored.name} has the shape {stored.shape}")
+        return stored
+
 
 def _stacked(tensors: list[Tensor]) -> Tensor:
     first = tensors[0]
-    if odd := next((tensor for tensor in tensors if tensor.shape != first.shape), None):
-        raise FormatError(f"tensor {odd.source} has shape {odd.shape}, but {first.source} has {first.shape}")
+    for tensor in tensors:
+        if (tensor.shape, tensor.encoded_as) != (first.shape, first.encoded_as):
+            raise FormatError(f"tensors {first.source} and {tensor.source} differ in shape or type")
     shape = (len(tensors), *first.shape)
-    return Tensor(first.source, shape, lambda: (piece for tensor in tensors for piece in tensor.pieces()))
+    return replace(first, shape=shape, pieces=lambda: (piece for tensor in tensors for piece in tensor.pieces()))

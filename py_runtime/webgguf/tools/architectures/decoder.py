@@ -46,8 +46,7 @@ class Decoder:
     def __init__(self, config: Json) -> None:
         self.settings = settings = text_settings(config, self.defaults)
         if "quantization_config" in settings:
-            method = settings["quantization_config"].get("quant_method", "an unnamed method")
-            raise UnsupportedError(f"the checkpoint is already quantised with {method}; only F32, F16 and BF16 convert")
+            self.check_quantisation(settings["quantization_config"])
         for name, value in {"use_sliding_window": False, **self.fixed}.items():
             require(name, settings.get(name, value), value)
         activation = settings.get("hidden_activation", settings.get("hidden_act", self.activation))
@@ -75,6 +74,10 @@ class Decoder:
             extra = min(tensor.name for tensor in weights.left.values())
             raise UnsupportedError(f"the checkpoint has a tensor that {self.name} does not: {extra}")
         return {name: self.adjusted(name, tensor) for name, tensor in tensors.items()} | self._rope_tables
+
+    def check_quantisation(self, quantisation: Json) -> None:
+        method = quantisation.get("quant_method", "an unnamed method")
+        raise UnsupportedError(f"the checkpoint is already quantised with {method}; convert the original instead")
 
     def read_rope(self) -> Rope:
         return Rope(self.settings, self.settings.get("rope_scaling") or self.settings.get("rope_parameters") or {})

@@ -6,6 +6,7 @@ from webgguf.tools.architectures.decoder import NORMS, Decoder, Keys, Tensors
 from webgguf.tools.architectures.rope import Rope
 from webgguf.tools.architectures.settings import SLIDING, require
 from webgguf.tools.checkpoint import Json
+from webgguf.tools.scaled import FP8_TILE
 from webgguf.tools.weights import Weights
 
 _RATES = {"compressed_sparse_attention": 4, "heavily_compressed_attention": 128}
@@ -72,6 +73,11 @@ class DeepSeek4(Decoder):
     def __init__(self, config: Json) -> None:
         super().__init__(config | {"intermediate_size": config["moe_intermediate_size"]})
 
+    def check_quantisation(self, quantisation: Json) -> None:
+        """The model is published only in FP8, with its experts in FP4."""
+        require("quant_method", quantisation.get("quant_method"), "fp8")
+        require("weight_block_size", quantisation.get("weight_block_size", [FP8_TILE] * 2), [FP8_TILE] * 2)
+
     def read_rope(self) -> Rope:
         """The rope of the compressed layers, which alone is scaled."""
         settings = self.settings
@@ -136,7 +142,7 @@ class DeepSeek4(Decoder):
             tensors |= _compressor(weights, indexer, "indexer_compressor") | weights.modules(indexer, _INDEXER)
         bias = f"{prefix}mlp.gate.e_score_correction_bias"
         if layer < self.keys["hash_layer_count"]:
-            tensors["ffn_gate_tid2eid.weight"] = weights.take(f"{prefix}mlp.gate.tid2eid", holds_ids=True)
+            tensors["ffn_gate_tid2eid.weight"] = weights.take_ids(f"{prefix}mlp.gate.tid2eid")
             weights.discard(bias)
         else:
             tensors["exp_probs_b.bias"] = weights.take(bias)

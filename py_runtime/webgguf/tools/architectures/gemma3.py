@@ -2,7 +2,7 @@
 
 from webgguf.tools.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder, Keys
 from webgguf.tools.architectures.rope import Rope
-from webgguf.tools.architectures.settings import FULL, SLIDING, require
+from webgguf.tools.architectures.settings import FULL, SLIDING, period_of, require
 from webgguf.tools.checkpoint import Json
 from webgguf.tools.weights import Tensor
 
@@ -53,12 +53,12 @@ class Gemma3(Decoder):
 
         kinds = self.layer_types(SLIDING, FULL, settings.get("sliding_window_pattern", PERIOD))
         slides = [kind == SLIDING for kind in kinds]
-        is_usual = slides == [(layer + 1) % PERIOD != 0 for layer in self.layers]
+        pattern = period_of(slides) or slides
         cap = settings.get("final_logit_softcapping")
         return super().own_keys() | {
             "rope.freq_base_swa": sliding_rope_base(settings),
             "attention.sliding_window": settings["sliding_window"] if any(slides) else None,
-            "attention.sliding_window_pattern": None if is_usual or not any(slides) else slides,
+            "attention.sliding_window_pattern": pattern if any(slides) and pattern != PERIOD else None,
             "final_logit_softcapping": float(cap) if cap else None,
         }
 

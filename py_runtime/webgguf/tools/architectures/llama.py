@@ -37,6 +37,7 @@ class SmolLM3(Llama):
         "rope_theta": 2e6,
         "tie_word_embeddings": True,
     }
+    fixed = {"attention_bias": False, "mlp_bias": False}
     rope_kinds = Decoder.rope_kinds
 
     def own_keys(self) -> Keys:

@@ -1,6 +1,7 @@
 """Qwen2 and Qwen3, dense and with experts."""
 
 from webgguf.tools.architectures.decoder import ATTENTION, FFN, NORMS, QK_NORMS, Decoder, Keys, Tensors
+from webgguf.tools.architectures.settings import require
 from webgguf.tools.weights import Weights
 
 
@@ -18,11 +19,12 @@ class Qwen3(Decoder):
 class Qwen3Moe(Decoder):
     name = "qwen3moe"
     defaults = {**Decoder.defaults, "num_key_value_heads": 4, "norm_topk_prob": False}
-    fixed = {"norm_topk_prob": True, "decoder_sparse_step": 1, "mlp_only_layers": []}
+    fixed = {"attention_bias": False, "decoder_sparse_step": 1, "mlp_only_layers": []}
     layer_modules = NORMS | ATTENTION | QK_NORMS | {"mlp.gate": "ffn_gate_inp"}
 
     def own_keys(self) -> Keys:
         settings = self.settings
+        require("norm_topk_prob", settings.get("norm_topk_prob"), True)  # Readers always divide by the sum.
         return super().own_keys() | {
             "expert_count": settings.get("num_local_experts") or settings["num_experts"],
             "expert_used_count": settings["num_experts_per_tok"],

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from webgguf.tools.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder, Keys, Tensors
-from webgguf.tools.architectures.settings import FULL, require
+from webgguf.tools.architectures.settings import FULL, period_of, require
 from webgguf.tools.weights import Tensor, Weights
 
 _RECURRENT = "linear_attention"
@@ -31,10 +31,11 @@ class Qwen35(Decoder):
         require("linear_value_head_dim", settings["linear_value_head_dim"], width)
         if value_heads % key_heads:
             raise ValueError(f"linear_num_value_heads is {value_heads}, no multiple of the {key_heads} key heads")
+        recurrent = [kind == _RECURRENT for kind in self.layer_types(_RECURRENT, FULL, interval)]
         return super().own_keys() | {
             "rope.dimension_sections": [*self.rope.settings["mrope_section"], 0, 0, 0][:4],
-            "attention.recurrent_layers": [kind == _RECURRENT for kind in self.layer_types(_RECURRENT, FULL, interval)],
-            "full_attention_interval": interval,
+            "attention.recurrent_layers": recurrent,
+            "full_attention_interval": period_of(recurrent) or interval,
             "ssm.conv_kernel": settings["linear_conv_kernel_dim"],
             "ssm.state_size": width,
             "ssm.group_count": key_heads,

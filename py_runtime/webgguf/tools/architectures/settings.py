@@ -18,6 +18,12 @@ def text_settings(config: Json, defaults: Mapping[str, Any]) -> Json:
     return {key: value for key, value in {**defaults, **config}.items() if value is not None}
 
 
+def period_of(flags: list[bool]) -> int | None:
+    """`n` if every `n`th flag is false and no other is. Older readers know only layers that repeat so."""
+    period = [*flags, False].index(False) + 1
+    return period if flags == [(place + 1) % period != 0 for place in range(len(flags))] else None
+
+
 def require(what: str, value: object, *supported: object) -> None:
     if value not in supported:
         raise UnsupportedError(f"cannot convert {what} {value!r}; supported: {', '.join(map(str, supported))}")
