@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 CONDA := $(CURDIR)/.tools/conda
+LLAMA_CPP := $(CURDIR)/.tools/llama
 EMSCRIPTEN := $(CURDIR)/.tools/emscripten
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -9,7 +10,7 @@ apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | so
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test test-ports test-emscripten lint wheel pyodide-wheel browsers
+.PHONY: run assets test test-ports test-emscripten test-llama-cpp lint wheel pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -28,6 +29,9 @@ test-ports: $(VENV)/.has-dev  ## the C core under sanitizers and qemu, and built
 
 test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm tests, on Emscripten's build
 	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/core -k "wasm and chromium"
+
+test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files, against a llama.cpp that knows deepseek4
+	$(VENV)/bin/pytest tests/models/newest_llama_cpp.py
 
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check
@@ -59,6 +63,11 @@ $(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
 
 $(EMSCRIPTEN)/.complete: | $(VENV)/.has-dev
 	$(VENV)/bin/python scripts/conda_tools.py "$(EMSCRIPTEN)" "emscripten ==4.0.9"
+	touch "$@"
+
+$(LLAMA_CPP)/.complete: scripts/build_llama.py | $(VENV)/.has-dev
+	$(call apt_install,cmake g++)
+	$(VENV)/bin/python $< "$(LLAMA_CPP)"
 	touch "$@"
 
 web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev

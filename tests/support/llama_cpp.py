@@ -1,0 +1,52 @@
+"""llama.cpp as a second reader of the files that we convert."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.support.oracles import transformers_logits
+from tests.support.tiny import CONFIG, FULL, LINEAR, SLIDING, VARIANTS, YARN, tiny_gguf
+
+# Settings that take another path through the converter only.
+CASES = VARIANTS | {
+    "llama-mscale": ("llama", {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7}}),
+    "qwen35-alternating": ("qwen35", {"layer_types": ["linear_attention", FULL] * 2}),
+    "gemma3-alternating": ("gemma3", {"layer_types": [SLIDING, FULL] * 3}),
+    "gemma3-global": ("gemma3", {"layer_types": [FULL] * 6, "rope_parameters": {FULL: LINEAR}}),
+    "gemma4-uncapped": ("gemma4", {"final_logit_softcapping": None}),
+}
+
+
+def build_reader(headers: list[Path], libraries: Path, folder: Path) -> Path:
+    """Compiles `llama_logits.c` against one build of llama.cpp."""
+    source, program = Path(__file__).with_name("llama_logits.c"), folder / "llama_logits"
+    flags = [*(f"-I{path}" for path in headers), f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
+    subprocess.run(
+        [sys.executable, "-m", "ziglang", "cc", "-O2", "-s", "-w", source, "-o", program, *flags], check=True
+    )
+    return program
+
+
+def llama_cpp_logits(reader: Path, file: Path, ids: list[int]) -> np.ndarray:
+    out = file.with_suffix(".logits")
+    result = subprocess.run([reader, file, out, *map(str, ids)], capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[-2000:]
+    return np.fromfile(out, np.float32).reshape(len(ids), -1)
+
+
+def assert_llama_cpp_agrees(reader: Path, folder: Path, arch: str, overrides: dict[str, Any]) -> None:
+    """Compares llama.cpp's logits on our file with transformers' on the checkpoint that it came from."""
+    from transformers import AutoModelForCausalLM
+
+    length = 300 if arch == "deepseek4" else 70
+    if arch in ("llama", "phi3"):
+        length = overrides.get("sliding_window", length)  # llama.cpp ignores the window of these two.
+    ids = np.random.default_rng(0).integers(CONFIG["vocab_size"], size=length).tolist()
+    folder /= "model"  # This names the file, and llama.cpp wants Phi-3's own tokens of one whose name has "phi3".
+    file = tiny_gguf(folder, arch, **overrides)
+    expected = transformers_logits(AutoModelForCausalLM.from_pretrained(folder), ids)
+    tolerance = 0.02 if arch.startswith("gemma") else 3e-4  # llama.cpp takes GELU from a table of f16.
+    np.testing.assert_allclose(llama_cpp_logits(reader, file, ids), expected, atol=tolerance)

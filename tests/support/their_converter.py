@@ -1,0 +1,19 @@
+"""Runs llama.cpp's converter: `their_converter.py SOURCE CHECKPOINT...` writes theirs.gguf, in Q8_0, into each.
+
+It needs a process of its own, as it brings its own `gguf` package.
+"""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+source, *checkpoints = map(Path, sys.argv[1:])
+sys.path[:1] = [str(source), str(source / "gguf-py")]
+gguf, conversion = import_module("gguf"), import_module("conversion")
+
+for folder in checkpoints:
+    settings = conversion.ModelBase.load_hparams(folder, False)
+    family = conversion.get_model_class(conversion.get_model_architecture(settings, conversion.ModelType.TEXT))
+    family.set_vocab = lambda self: None  # It knows only published tokenizers.
+    family.no_mtp = True
+    family(folder, gguf.LlamaFileType.MOSTLY_Q8_0, folder / "theirs.gguf").write()
