@@ -13,9 +13,8 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp
 
-from webgguf.tools.server import ASSETS, LOOPBACK, create_app, create_server, listen, origin_of
+from webgguf.tools.server import ASSETS, LOOPBACK, create_app, running
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
 CORS = {"Access-Control-Allow-Origin": "*"}
@@ -33,20 +32,6 @@ class Site:
     @property
     def bytes_asked(self) -> int:
         return sum(map(len, self.ranges))
-
-
-@contextmanager
-def running(app: ASGIApp) -> Iterator[str]:
-    """Yields the origin."""
-    listener = listen(None)
-    server = create_server(app)
-    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    thread.start()
-    try:
-        yield origin_of(listener)
-    finally:
-        server.should_exit = True
-        thread.join()
 
 
 @contextmanager

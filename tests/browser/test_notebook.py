@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
-from tests.browser.loopback import plain_host, running
+from tests.browser.loopback import plain_host
 from tests.browser.scripted import scripted_gguf
 from tests.conftest import ROOT
 from webgguf.tools.notebook import build_site, notebook_app
 from webgguf.tools.progress import no_progress
+from webgguf.tools.server import running
 
 pytestmark = pytest.mark.heavy
 

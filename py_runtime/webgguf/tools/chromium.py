@@ -4,15 +4,13 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from webgguf.backends.adapters import list_adapters
 from webgguf.errors import DeviceError
+from webgguf.tools.browser_process import BrowserProcess
 
 PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 FLAGS = (
@@ -35,12 +33,12 @@ LINUX_GPU_FLAGS = (
 LIST_FLAGS = ("--enable-features", "--disable-features", "--enable-dawn-features", "--disable-dawn-features")
 
 
-class Chromium:
+class Chromium(BrowserProcess):
     """Chromium quits when its debugging pipe closes, so it cannot outlive this process, however that ends."""
 
     def __init__(self, url: str, program: str | None = None) -> None:
         program = program or find_program()
-        self._profile = Path(tempfile.mkdtemp(prefix="webgguf-browser-"))
+        super().__init__()
         self._log = self._profile / "stderr.log"
         command = [program, *browser_flags(), f"--user-data-dir={self._profile}"]
         with self._log.open("wb") as log:
@@ -61,18 +59,14 @@ class Chromium:
             )
 
     def wait(self) -> str:
-        """Blocks until the browser ends, and says how it did."""
-        summary = f"the browser ended with status {self._process.wait()}"
+        summary = super().wait()
         with suppress(OSError, IndexError):
             summary += f": {self._log.read_text(errors='replace').splitlines()[-1]}"
         return summary
 
     def close(self) -> None:
         self._pipe.close()
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        shutil.rmtree(self._profile, ignore_errors=True)
+        super().close()
 
 
 def find_program() -> str:

@@ -1,13 +1,9 @@
 """Starts and ends a headless Firefox with WebGPU turned on."""
 
 import json
-import os
-import shutil
-import signal
 import subprocess
-import tempfile
-from contextlib import suppress
-from pathlib import Path
+
+from webgguf.tools.browser_process import BrowserProcess
 
 PROGRAMS = ("firefox", "firefox-esr")
 PREFERENCES = {
@@ -25,9 +21,9 @@ PREFERENCES = {
 }
 
 
-class Firefox:
+class Firefox(BrowserProcess):
     def __init__(self, url: str, program: str) -> None:
-        self._profile = Path(tempfile.mkdtemp(prefix="webgguf-browser-"))
+        super().__init__()
         # The URL holds a secret, which other users could read on a command line.
         preferences = PREFERENCES | {"browser.startup.homepage": url, "browser.startup.page": 1}
         lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items())
@@ -39,13 +35,3 @@ class Firefox:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-
-    def wait(self) -> str:
-        """Blocks until the browser ends, and says how it did."""
-        return f"the browser ended with status {self._process.wait()}"
-
-    def close(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        shutil.rmtree(self._profile, ignore_errors=True)
