@@ -33,7 +33,7 @@ class Call:
     """One request, and the way to answer it."""
 
     number: int
-    data: Any  # a JavaScript Blob or Uint8Array, if the request has one
+    data: Any  # a JavaScript array of Blobs, or a Uint8Array, if the request has one
     post: Post
 
     def reply(self, kind: str, value: object = None) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +17,7 @@ class FileServer(ThreadingHTTPServer):
         self.files: dict[str, bytes] = {}
         # The path and first byte of each GET.
         self.gets: list[tuple[str, int]] = []
+        self.bytes_sent = 0
         self.drop_after: int | None = None
         self.ranges = True
         self._commit = "0" * 40
@@ -42,29 +43,33 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head()
 
     def do_GET(self) -> None:
-        self.wfile.write(self._send_head()[: self.server.drop_after])
+        body = self._send_head()[: self.server.drop_after]
+        self.server.bytes_sent += len(body)
+        with suppress(ConnectionError):  # a client that wants only a header hangs up
+            self.wfile.write(body)
 
     def _send_head(self) -> bytes:
         path = unquote(urlsplit(self.path).path)
         data = self.server.files.get(path, b"")
         etag = f'"{hashlib.sha256(data).hexdigest()}"'
-        wanted = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
-        start = int(wanted[1]) if wanted and self.server.ranges and self.headers.get("If-Range", etag) == etag else 0
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        ranged = wanted and self.server.ranges and self.headers.get("If-Range", etag) == etag
+        start, end = (int(wanted[1]), min(int(wanted[2] or len(data)) + 1, len(data))) if ranged else (0, len(data))
         if self.command == "GET":
             self.server.gets.append((path, start))
         if path not in self.server.files:
             self.send_response(404)
             self.send_header("X-Error-Code", "RepoNotFound" if path.startswith("/api/") else "EntryNotFound")
-        elif start:
+        elif ranged:
             self.send_response(206 if start < len(data) else 416)
-            self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{len(data)}")
         else:
             self.send_response(200)
         self.send_header("ETag", etag)
         self.send_header("X-Repo-Commit", self.server._commit)
-        self.send_header("Content-Length", str(len(data[start:])))
+        self.send_header("Content-Length", str(len(data[start:end])))
         self.end_headers()
-        return data[start:]
+        return data[start:end]
 
     def log_message(self, *args: object) -> None:
         pass

@@ -6,9 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants, hf_api
 
-from tests.support.file_server import file_server
 from tests.support.gguf_bytes import STRING, gguf_file, header_of, key, string, tensor
 from tests.support.tiny import tiny_checkpoint
 from webgguf.errors import Error
@@ -21,22 +19,7 @@ def model(name):
 
 
 MODEL = model("one")
-
-
-@pytest.fixture(autouse=True)
-def server(tmp_path, monkeypatch):
-    """Stands in for the Hub too, so that nothing here leaves the machine or touches the user's caches."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WEBGGUF_CACHE", str(tmp_path / "cache"))
-    with file_server() as server:
-        monkeypatch.setattr(constants, "ENDPOINT", server.url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-        yield server
+pytestmark = pytest.mark.usefixtures("server")
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +132,7 @@ def test_a_second_process_waits_for_the_first(server):
     assert len(server.gets) == 1
 
 
-QUANTS = ["m-BF16", "m-f16", "m-Q4_0_4_4", "m.Q4_0", "m-Q4_K_M", "mmproj-Q8_0", "m-Q8_0-00001-of-00002"]
+QUANTS = ["m-BF16", "m-f16", "m-Q4_0_4_4", "m.Q4_0", "m-Q4_K_M", "mmproj-Q8_0", "m-Q6_K-00001-of-00002"]
 
 
 @pytest.mark.parametrize(
@@ -172,6 +155,7 @@ def test_hub_misses_are_explained(server):
     server.publish("owner/empty", {"README.md": b""})
     for source, cause in {
         "owner/repo:Q8_0": "no single file for Q8_0.*m-Q4_K_M.gguf",
+        "owner/repo:Q6_K": "lacks m-Q6_K-00002-of-00002.gguf",
         "owner/mamba": "architecture 'mamba'",
         "owner/empty": "neither GGUF",
         "owner/absent": "no such file or Hub repo",

@@ -32,7 +32,7 @@ VALUES = st.one_of(
 # The gguf package gives Q8_1 the size that it had before its scales became f16.
 TYPES = [kind for kind in gguf.GGMLQuantizationType if kind.name != "Q8_1"]
 TENSORS = st.tuples(st.sampled_from(TYPES), st.lists(st.integers(1, 3), min_size=1, max_size=4))
-NAMES = st.text(min_size=1, max_size=12)
+NAMES = st.text(min_size=1, max_size=12).filter(lambda name: not name.startswith("split."))
 SOUND = gguf_file(
     [
         key("general.architecture", STRING, string("llama")),

@@ -1,6 +1,7 @@
 /** The model cache's layout in the origin private file system. docs/storage.md describes it. */
 
 import { WebggufError } from "../executor/errors";
+import { partNames, partUrls } from "../executor/parts";
 
 const LAYOUT = ["webgguf", "models-v1"];
 export const RECORD_FILE = "entry.json";
@@ -10,31 +11,38 @@ export interface CachedModel {
   url: string;
   name: string;
   size: number;
-  /** How many bytes, from the start, are safely on disk. The model is whole when this is `size`. */
+  /** How many bytes are safely on disk. The model is whole when this is `size`. */
   stored: number;
 }
 
 export interface Entry extends CachedModel {
   /** What the server said of the file: see `stampOf`. */
   stamp: string;
+  /** In a part of a split model, the size of all the parts together. */
+  modelSize?: number;
 }
 
-/** Every model that `load` has cached on this origin, whole or in part. */
+/** Every model that `load` has cached on this origin, whole or in part. A split one goes by its first part. */
 export async function cachedModels(): Promise<CachedModel[]> {
-  const models: CachedModel[] = [];
+  const models = new Map<string, CachedModel>();
   for await (const folder of (await cacheFolder()).values()) {
     const entry = folder.kind === "directory" && (await readEntry(folder));
-    if (entry) models.push({ url: entry.url, name: entry.name, size: entry.size, stored: entry.stored });
+    if (!entry) continue;
+    const [url = entry.url] = partUrls(entry.url);
+    const [name = entry.name] = partNames(entry.name);
+    const stored = entry.stored + (models.get(url)?.stored ?? 0);
+    models.set(url, { url, name, size: entry.modelSize ?? entry.size, stored });
   }
-  return models.sort((a, b) => a.name.localeCompare(b.name));
+  return [...models.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
 export async function deleteCachedModel(url: string | URL): Promise<void> {
-  const { href } = new URL(url, location.href);
-  await navigator.locks.request(lockOf(href), { ifAvailable: true }, (lock) => {
-    if (!lock) throw new WebggufError("Error", "that model is being loaded; delete it when that has ended");
-    return removeFolder(href);
-  });
+  for (const part of partUrls(new URL(url, location.href).href)) {
+    await navigator.locks.request(lockOf(part), { ifAvailable: true }, (lock) => {
+      if (!lock) throw new WebggufError("Error", "that model is being loaded; delete it when that has ended");
+      return removeFolder(part);
+    });
+  }
 }
 
 /** Whoever changes an entry, or holds its file open, holds the Web Lock of this name. */

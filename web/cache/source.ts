@@ -1,5 +1,6 @@
 import { messageOf, WebggufError } from "../executor/errors";
 import { openUrl, stampOf } from "../executor/http";
+import { JoinedSource } from "../executor/parts";
 import { BlobSource, checkBounds, type Source } from "../executor/source";
 import { DATA_FILE, type Entry, fileIn, folderOf, lockOf, readEntry, removeFolder } from "./entries";
 import { EntryFile } from "./file";
@@ -11,6 +12,37 @@ const REVALIDATE_MS = 3000; // after this, a silent server is taken for an absen
 export interface Reports {
   progress(stage: string, done: number, total: number): void;
   warn(message: string): void;
+}
+
+/** Lends `use` a model's stored parts as one file. Its first read stores them all, in order, as one download. */
+export function withCachedParts(
+  parts: CachedSource[],
+  reports: Reports,
+  use: (weights: Source) => Promise<void>,
+): Promise<void> {
+  const { name, size } = new JoinedSource(parts);
+
+  function lend(lent: Source[]): Promise<void> {
+    const joined = new JoinedSource(lent);
+    const next = parts[lent.length];
+    if (next) {
+      const progress: Reports["progress"] = (stage, done, total) =>
+        total ? reports.progress(stage, joined.size + done, size) : reports.progress(stage, done, total);
+      return next.withWeights({ ...reports, progress }, size, (weights) => lend([...lent, weights]));
+    }
+    let stored: Promise<void> | undefined;
+    const store = async () => {
+      for (const part of lent) await part.readInto(0, new Uint8Array());
+    };
+    const readInto = async (offset: number, into: Uint8Array) => {
+      stored ??= store();
+      await stored;
+      return joined.readInto(offset, into);
+    };
+    return use({ name, size, readInto });
+  }
+
+  return lend([]);
 }
 
 /** A URL, by way of the cache. Reading its header stores nothing, so a file that is no model is never kept. */
@@ -40,7 +72,7 @@ export class CachedSource implements Source {
   }
 
   /** Lends `use` the stored file. The download waits for its first read, by when the model is known to fit. */
-  async withWeights(reports: Reports, use: (weights: Source) => Promise<void>): Promise<void> {
+  async withWeights(reports: Reports, modelSize: number, use: (weights: Source) => Promise<void>): Promise<void> {
     const ended = Promise.withResolvers<void>();
     const stop = new AbortController();
     let file: Promise<EntryFile | undefined> | undefined;
@@ -48,7 +80,7 @@ export class CachedSource implements Source {
 
     const open = () => {
       const opened = Promise.withResolvers<EntryFile | undefined>();
-      released = this.whileStored(reports, stop.signal, (stored) => {
+      released = this.whileStored(reports, modelSize, stop.signal, (stored) => {
         opened.resolve(stored);
         return ended.promise;
       }).catch((error) => {
@@ -75,7 +107,12 @@ export class CachedSource implements Source {
     }
   }
 
-  private async whileStored(reports: Reports, signal: AbortSignal, use: (file: EntryFile) => Promise<void>) {
+  private async whileStored(
+    reports: Reports,
+    modelSize: number,
+    signal: AbortSignal,
+    use: (file: EntryFile) => Promise<void>,
+  ) {
     const { url, name, size, stamp } = this;
     if (!navigator.storage?.getDirectory) throw new Error("this page has no private file system");
     const { held } = await navigator.locks.query();
@@ -83,7 +120,8 @@ export class CachedSource implements Source {
     await navigator.locks.request(lockOf(url), { signal }, async () => {
       let file: EntryFile | undefined;
       try {
-        file = await EntryFile.open({ url, name, size, stamp, stored: 0 }, !stamp.startsWith(" "));
+        const split = modelSize > size && { modelSize };
+        file = await EntryFile.open({ url, name, size, stamp, stored: 0, ...split }, !stamp.startsWith(" "));
         await this.download(file, reports, signal);
         await use(file);
         file.close();

@@ -13,7 +13,12 @@ export class Connection {
   private ended?: { reason: unknown };
 
   /** Yields the values of a call's replies. Leaving early, or aborting, cancels the call in the worker. */
-  async *call<T>(method: string, args: object, data?: Blob, signal?: AbortSignal): AsyncGenerator<[Reply["kind"], T]> {
+  async *call<T>(
+    method: string,
+    args: object,
+    data?: Blob[],
+    signal?: AbortSignal,
+  ): AsyncGenerator<[Reply["kind"], T]> {
     signal?.throwIfAborted();
     if (this.ended) throw this.ended.reason;
     const call = ++this.calls;

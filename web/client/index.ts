@@ -4,14 +4,14 @@ import { WebggufError } from "../executor/errors";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import { start } from "./start";
-import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, Piece } from "./types";
+import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece } from "./types";
 
 export { type CachedModel, cachedModels, deleteCachedModel } from "../cache/entries";
 export type * from "./types";
 export type { Model };
 export { WebggufError };
 
-export async function load(source: string | URL | Blob, options: LoadOptions = {}): Promise<Model> {
+export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   const { connection, info } = await start("load", source, options);
   return new Model(connection, info);
 }

@@ -1,23 +1,24 @@
 import { WebggufError } from "../executor/errors";
+import { isHubName, locate } from "../executor/hub";
 import { Connection } from "./connection";
 import { camelCased } from "./names";
-import type { Info, LoadOptions, LoadProgress } from "./types";
+import type { Info, LoadOptions, LoadProgress, ModelSource } from "./types";
 
 /** Starts a worker and a model in it. `rehearse` does all that `load` does except read the weights. */
 export async function start(
   method: "load" | "rehearse",
-  source: string | URL | Blob,
-  { onProgress, onWarning = console.warn, signal, ...settings }: LoadOptions,
+  source: ModelSource,
+  { onProgress, onWarning = console.warn, signal, hub, ...settings }: LoadOptions,
 ): Promise<{ connection: Connection; info: Info }> {
   signal?.throwIfAborted();
-  const file = source instanceof Blob ? source : undefined;
-  const url = source instanceof Blob ? undefined : new URL(source, location.href).href;
+  const files = filesOf(source);
   const connection = new Connection();
   const abort = () => connection.close(signal?.reason);
   signal?.addEventListener("abort", abort);
   try {
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
-    for await (const [kind, value] of connection.call<unknown>(method, { url, ...settings }, file)) {
+    const url = files ? undefined : await addressOf(String(source), hub);
+    for await (const [kind, value] of connection.call<unknown>(method, { url, ...settings }, files)) {
       if (kind === "item") return { connection, info: camelCased(value as object) as Info };
       if (kind === "warning") onWarning(value as string);
       else onProgress?.(value as LoadProgress);
@@ -29,4 +30,20 @@ export async function start(
   } finally {
     signal?.removeEventListener("abort", abort);
   }
+}
+
+function filesOf(source: ModelSource): Blob[] | undefined {
+  if (source instanceof Blob) return [source];
+  return Array.isArray(source) || source instanceof FileList ? Array.from(source) : undefined;
+}
+
+/** `models/tiny` has the form of a Hub name, but a file of the page's own site wins, as does one that may be cached. */
+async function addressOf(text: string, hub?: string): Promise<string> {
+  const { href } = new URL(text, location.href);
+  if (!isHubName(text)) return href;
+  const response = await fetch(href, { method: "HEAD" }).catch(() => undefined);
+  // For a missing file, a bucket may answer 403, and a single-page app its own HTML.
+  const absent =
+    response && ([403, 404].includes(response.status) || response.headers.get("Content-Type")?.startsWith("text/html"));
+  return absent ? locate(text, location.href, hub) : href;
 }

@@ -1,3 +1,6 @@
+/** A URL or a Hub name, a file, or all the files of a split model. */
+export type ModelSource = string | URL | Blob | File[] | FileList;
+
 export interface LoadOptions {
   backend?: "auto" | "webgpu" | "wasm";
   /** For `wasm`, which has only one unless the page is cross-origin isolated. */
@@ -6,6 +9,8 @@ export interface LoadOptions {
   precision?: "auto" | "f16" | "f32";
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
+  /** Where Hub names are looked up. The default is https://huggingface.co. */
+  hub?: string;
   /** Hears what does not stop a load, such as a full cache. The default is `console.warn`. */
   onWarning?: (message: string) => void;
   onProgress?: (progress: LoadProgress) => void;

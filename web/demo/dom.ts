@@ -44,11 +44,15 @@ export function submitOnEnter(box: HTMLTextAreaElement): void {
 }
 
 /** Makes a button open the file chooser of a hidden input. */
-export function chooseFile(opener: HTMLElement, input: HTMLInputElement, use: (file: File) => unknown): void {
+export function chooseFiles(
+  opener: HTMLElement,
+  input: HTMLInputElement,
+  use: (first: File, ...others: File[]) => unknown,
+): void {
   opener.onclick = () => input.click();
   input.onchange = () => {
-    const file = input.files?.[0];
+    const [first, ...others] = input.files ?? [];
     input.value = "";
-    if (file) use(file);
+    if (first) use(first, ...others);
   };
 }

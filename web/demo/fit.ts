@@ -2,12 +2,13 @@ import type { LoadOptions } from "../client/index";
 import { start } from "../client/start";
 import { messageOf } from "../executor/errors";
 import { openUrl } from "../executor/http";
+import { openParts } from "../executor/parts";
 import { bytes } from "./status";
 
 /** No browser tells how much memory a GPU has. So a worker reads the header, and really allocates the model. */
 export async function judgeFit(url: string, options: LoadOptions): Promise<{ fits: boolean; summary: string }> {
-  const source = await openUrl(url);
-  source.close?.();
+  const source = await openParts(url, openUrl);
+  source.close();
   const lines = [`${source.name} is ${bytes(source.size)}.`];
   let fits = false;
   try {

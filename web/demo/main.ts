@@ -25,8 +25,8 @@ const slot = new ModelSlot(settings);
 const choices = site.model ? sessionStorage : localStorage;
 const picker = new Picker(settings, site.hub, (source) => {
   slot.load(source);
-  if (source instanceof File) choices.removeItem(LAST_MODEL_KEY);
-  else choices.setItem(LAST_MODEL_KEY, source);
+  if (typeof source === "string") choices.setItem(LAST_MODEL_KEY, source);
+  else choices.removeItem(LAST_MODEL_KEY);
   navigator.storage?.persist(); // asks the browser not to evict what is about to be downloaded
 });
 const first = choices.getItem(LAST_MODEL_KEY) ?? site.model;

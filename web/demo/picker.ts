@@ -3,7 +3,7 @@
 import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
 import { messageOf } from "../executor/errors";
 import { locate } from "../executor/hub";
-import { button, byId, chooseFile, make } from "./dom";
+import { button, byId, chooseFiles, make } from "./dom";
 import { judgeFit } from "./fit";
 import type { Settings } from "./settings";
 import { bytes } from "./status";
@@ -25,7 +25,7 @@ export class Picker {
   constructor(
     private readonly settings: Settings,
     private readonly hub: string | undefined,
-    private readonly onChoice: (source: string | File) => void,
+    private readonly onChoice: (source: string | File[]) => void,
   ) {
     byId("open-picker").onclick = () => this.open();
     byId("close-picker").onclick = () => dialog.close();
@@ -44,13 +44,13 @@ export class Picker {
       ),
     );
 
-    chooseFile(byId("open-file"), byId("model-file"), (file) => this.choose(file));
+    chooseFiles(byId("open-file"), byId("model-file"), (...files) => this.choose(files));
     addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
     addEventListener("drop", (event) => {
-      const file = event.dataTransfer?.files[0];
-      if (!file) return;
+      const files = [...(event.dataTransfer?.files ?? [])];
+      if (files.length === 0) return;
       event.preventDefault();
-      this.choose(file);
+      this.choose(files);
     });
   }
 
@@ -60,7 +60,7 @@ export class Picker {
     dialog.showModal();
   }
 
-  private choose(source: string | File): void {
+  private choose(source: string | File[]): void {
     dialog.close();
     this.onChoice(source);
   }

@@ -3,7 +3,7 @@
 import { messageOf } from "../executor/errors";
 import { type Chat, deleteChat, exportChats, importChats, storedChats } from "./chats";
 import type { Conversation } from "./conversation";
-import { button, byId, chooseFile, make } from "./dom";
+import { button, byId, chooseFiles, make } from "./dom";
 import { showProblem } from "./status";
 
 const TITLE_LENGTH = 60;
@@ -27,7 +27,7 @@ export function setUpSidebar(conversation: Conversation): void {
     const chats = [chat, ...storedChats().filter(({ id }) => id !== chat.id)].filter(({ messages }) => messages.length);
     make("a", { href: URL.createObjectURL(exportChats(chats)), download: "webgguf-chats.json" }).click();
   };
-  chooseFile(byId("import"), byId("import-file"), async (file) => {
+  chooseFiles(byId("import"), byId("import-file"), async (file) => {
     await importChats(file).catch((error) => showProblem(`The chats were not imported: ${messageOf(error)}`));
     conversation.catchUp();
   });

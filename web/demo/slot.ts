@@ -3,6 +3,7 @@
 import { load, type Model } from "../client/index";
 import { messageOf } from "../executor/errors";
 import { nameOf } from "../executor/http";
+import { unsplitName } from "../executor/parts";
 import { byId } from "./dom";
 import type { Settings } from "./settings";
 import { showProblem, showProgress, showSpeed, showStatus } from "./status";
@@ -10,7 +11,7 @@ import { showProblem, showProgress, showSpeed, showStatus } from "./status";
 export class ModelSlot {
   /** The model, once it has loaded. It gives nothing if there is none, or if the load failed. */
   model: Promise<Model | undefined> = Promise.resolve(undefined);
-  private source?: string | File;
+  private source?: string | File[];
   private loading = new AbortController();
 
   constructor(private readonly settings: Settings) {
@@ -25,7 +26,7 @@ export class ModelSlot {
     this.unload(null);
     this.source = source;
     this.loading = new AbortController();
-    const name = source instanceof File ? source.name : nameOf(source);
+    const name = unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? ""));
     byId("open-picker").textContent = name.replace(/\.gguf$/i, "");
     showStatus("Loading the model");
     this.model = this.start(source, this.loading.signal);
@@ -40,7 +41,7 @@ export class ModelSlot {
     showProblem(why, true);
   }
 
-  private async start(source: string | File, signal: AbortSignal): Promise<Model | undefined> {
+  private async start(source: string | File[], signal: AbortSignal): Promise<Model | undefined> {
     try {
       const model = await load(source, {
         ...this.settings.loading,

@@ -1,15 +1,20 @@
 /** Finds a published GGUF file on the Hugging Face Hub, by the rules of webgguf/tools/hub.py. */
 
 import { messageOf, WebggufError } from "./errors";
+import { partNames, unsplitName } from "./parts";
 
 const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
 const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
 
+export function isHubName(text: string): boolean {
+  return HUB_NAME.exec(text)?.[1]?.endsWith(".gguf") === false;
+}
+
 /** The address of a model's bytes. `text` is a URL, the address of a file's page on the Hub, or `owner/repo[:TYPE]`. */
 export async function locate(text: string, base: string, hub = HUB): Promise<string> {
   const [, repo, tag] = HUB_NAME.exec(text) ?? [];
-  if (!repo || repo.endsWith(".gguf")) {
+  if (!repo || !isHubName(text)) {
     if (!URL.canParse(text, base)) throw new WebggufError("Error", `${text} is neither a URL nor a Hub name`);
     const { href } = new URL(text, base);
     return href.startsWith(`${hub}/`) ? href.replace(/^(.+?\/\/[^/]+\/[^/]+\/[^/]+)\/blob\//, "$1/resolve/") : href;
@@ -23,6 +28,8 @@ export async function locate(text: string, base: string, hub = HUB): Promise<str
     const wanted = tag ? `for ${tag}` : "of a type that webgguf runs";
     throw new WebggufError("Error", `${repo} has no single file ${wanted}; its files are ${files.join(", ")}`);
   }
+  const missing = partNames(file).find((part) => !files.includes(part));
+  if (missing) throw new WebggufError("Error", `${repo} lacks ${missing}, a part of the model`);
   return `${hub}/${repo}/resolve/main/${file.split("/").map(encodeURIComponent).join("/")}`;
 }
 
@@ -38,12 +45,13 @@ async function listFiles(hub: string, repo: string): Promise<string[]> {
   return siblings.map(({ rfilename }) => rfilename);
 }
 
-/** A tag is the end of a file's name. So Q4_0 is not Q4_0_4_4, F16 is not BF16, and no tag is one part of many. */
+/** A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16. */
 function choose(files: string[], tag?: string): string | undefined {
+  const shortestFirst = files.toSorted((a, b) => a.length - b.length);
   for (const ending of tag ? [tag.replace(/\.gguf$/, "")] : PREFERRED_TYPES) {
     const pattern = new RegExp(`(^|[-._/])${ending.replaceAll(".", "\\.")}\\.gguf$`, "i");
-    const [shortest] = files.filter((file) => pattern.test(file)).sort((a, b) => a.length - b.length);
-    if (shortest) return shortest;
+    const found = shortestFirst.find((file) => pattern.test(file) || pattern.test(unsplitName(file)));
+    if (found) return found;
   }
-  return !tag && files.length === 1 ? files[0] : undefined;
+  return !tag && new Set(files.map(unsplitName)).size === 1 ? shortestFirst[0] : undefined;
 }

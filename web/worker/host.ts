@@ -1,17 +1,18 @@
 /** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
-import { CachedSource, type Reports } from "../cache/source";
+import { CachedSource, type Reports, withCachedParts } from "../cache/source";
 import { openUrl } from "../executor/http";
 import { locate } from "../executor/hub";
 import { type Executor, openExecutor } from "../executor/open";
+import { JoinedSource, openParts, partFiles } from "../executor/parts";
 import type { Progress } from "../executor/program";
 import { BlobSource, type Source } from "../executor/source";
 
 export const host = {
-  async openSource(source: string | Blob, cache: boolean, hub?: string): Promise<Source> {
-    if (typeof source !== "string") return new BlobSource(source);
-    const url = await locate(source, location.href, hub);
-    return cache ? CachedSource.open(url) : openUrl(url);
+  async openSource(source: string | Blob | Blob[], cache: boolean, hub?: string): Promise<JoinedSource> {
+    if (typeof source !== "string")
+      return new JoinedSource(partFiles([source].flat()).map((file) => new BlobSource(file)));
+    return openParts<Source>(await locate(source, location.href, hub), cache ? CachedSource.open : openUrl);
   },
 
   async readSource(source: Source, offset: number, length: number): Promise<Uint8Array> {
@@ -25,12 +26,13 @@ export const host = {
   loadProgram(
     executor: Executor,
     json: string,
-    source: Source,
+    source: JoinedSource,
     uploaded: Progress,
     progress: Reports["progress"],
     warn: Reports["warn"],
   ): Promise<void> {
     const load = (weights: Source) => executor.load(JSON.parse(json), weights, uploaded);
-    return source instanceof CachedSource ? source.withWeights({ progress, warn }, load) : load(source);
+    const cached = source.parts.filter((part) => part instanceof CachedSource);
+    return cached.length > 0 ? withCachedParts(cached, { progress, warn }, load) : load(source);
   },
 };

@@ -5,7 +5,7 @@ export interface Request {
   method: string;
   /** The method's keyword arguments. */
   json: string;
-  data?: Blob | Uint8Array;
+  data?: Blob[] | Uint8Array;
 }
 
 /**

@@ -66,7 +66,7 @@ async def aload(
 
 def load_tokenizer(source: Location) -> Tokenizer:
     """Reads no weights, so a vocabulary-only GGUF works."""
-    location = source if runner.IN_BROWSER else _local_path(source, None)
+    location = source if runner.IN_BROWSER else _local_path(source, None, to_run=False)
 
     async def read() -> Tokenizer:
         return Tokenizer.from_header(await read_header(await _open(location)))
@@ -86,12 +86,12 @@ def _check_settings(backend: str, context: int | None, precision: str, device: i
         raise Error("a browser chooses its own adapter, so its back ends take no device")
 
 
-def _local_path(source: Location, progress: Progress | None) -> Path:
-    from webgguf.tools.fetch import resolve
+def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
+    from webgguf.tools.fetch import check_runnable, resolve
 
     if not isinstance(source, str | os.PathLike):
         raise Error(f"a model is named by a path, a URL or a Hub name, not by {type(source).__name__}")
-    return resolve(source, progress)
+    return resolve(source, progress, check_runnable if to_run else Tokenizer.from_header)
 
 
 async def _open(location: Location, progress: Progress | None = None) -> Source:

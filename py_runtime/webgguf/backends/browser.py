@@ -14,7 +14,8 @@ from pyodide.ffi import JsException, to_js
 
 from webgguf.backends.wire import error_named, program_json
 from webgguf.errors import DeviceError, Error
-from webgguf.gguf.source import Source
+from webgguf.gguf.parts import part_paths
+from webgguf.gguf.source import JoinedSource, Source
 from webgguf.program import Caps, Executor, Program, Progress
 
 ASSETS = Path(__file__).parent.parent / "_assets"
@@ -24,12 +25,12 @@ host: Any = None  # our worker sets this; any other Pyodide gets it from the whe
 
 
 async def open_source(source: object, progress: StageProgress | None = None, cache: bool = True) -> Source:
-    """`source` is a URL, a Hub name, a file in Pyodide's file system, or a JavaScript Blob."""
+    """`source` is a URL, a Hub name, a file in Pyodide's file system, a JavaScript Blob, or an array of Files."""
     if isinstance(source, BrowserSource):
         return source
     if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source)):  # noqa: PTH113
-        source = _as_file(Path(source))
-    elif not isinstance(source, str) and not js.Blob.prototype.isPrototypeOf(source):
+        source = to_js([_as_file(part) for part in part_paths(Path(source))])
+    elif not (isinstance(source, str) or js.Blob.prototype.isPrototypeOf(source) or js.Array.isArray(source)):
         raise Error(f"a model is named by a path, a URL, a Hub name or a Blob, not by {type(source).__name__}")
     await _import_host()
     with _own_errors():
@@ -59,17 +60,23 @@ def _as_file(path: Path, media_type: str = "") -> Any:
         raise Error(f"cannot open {path}: {error.strerror}") from error
 
 
-class BrowserSource:
+class BrowserSource(JoinedSource):
     """Python reads the header through this. The executor takes `handle`, so weights never enter Python's heap."""
 
     def __init__(self, handle: Any, progress: StageProgress | None) -> None:
+        super().__init__([_Part(part) for part in handle.parts])
         self.handle = handle
         self.progress = progress or _ignore  # of its download into the cache
+
+
+class _Part:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
         self.name: str = handle.name
         self.size = int(handle.size)
 
     async def read(self, offset: int, length: int) -> bytes:
-        return await _Bytes(host.readSource(self.handle, offset, length))
+        return await _Bytes(host.readSource(self._handle, offset, length))
 
 
 class BrowserExecutor:

@@ -20,7 +20,7 @@ from webgguf.cli.common import (
     open_model,
     print_json,
 )
-from webgguf.tools.fetch import resolve
+from webgguf.tools.fetch import check_runnable, resolve
 from webgguf.tools.host_memory import PeakMemory
 from webgguf.tools.progress import terminal_progress
 
@@ -72,7 +72,7 @@ def bench(
 ) -> None:
     """Measure prefill and decode speed."""
     with terminal_progress() as progress:
-        path = resolve(model, progress)
+        path = resolve(model, progress, check_runnable)
     context = context or depth + max(prompt_tokens + 1, steps + 2)
     started = time.perf_counter()
     with PeakMemory() as memory, open_model(str(path), backend, device, context, precision, threads) as loaded:

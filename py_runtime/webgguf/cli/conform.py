@@ -10,15 +10,11 @@ from jinja2 import UndefinedError
 from rich.console import Console
 from rich.text import Text
 
-from webgguf.api import runner
 from webgguf.backends.native import GPU_BACKENDS
 from webgguf.cli.common import Json, one_of, print_json, printable
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
-from webgguf.gguf.header import read_header
-from webgguf.gguf.source import FileSource
-from webgguf.models import check_model
-from webgguf.tools.fetch import resolve
+from webgguf.tools.fetch import resolve_runnable
 from webgguf.tools.progress import terminal_progress
 
 MAX_REPORT_BYTES = 64 << 20
@@ -83,9 +79,7 @@ def conform(
 
 def checked_model(name: str) -> Path:
     with terminal_progress() as progress:
-        path = resolve(name, progress)
-    check_model(runner.wait(read_header(FileSource(path))))
-    return path
+        return resolve_runnable(name, progress)
 
 
 def read_report(path: Path) -> dict[str, Any]:

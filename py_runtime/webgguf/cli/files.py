@@ -13,10 +13,8 @@ from webgguf.cli.common import Json, ModelName, one_of, print_json, printable
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource
-from webgguf.models import check_model
-from webgguf.text.tokenizer import Tokenizer
 from webgguf.tools import convert as conversion
-from webgguf.tools.fetch import resolve
+from webgguf.tools.fetch import check_runnable, resolve
 from webgguf.tools.progress import terminal_progress
 
 SHOWN_ITEMS = 8  # a longer array is summarised
@@ -72,8 +70,7 @@ def inspect(
 
 def problem_with(header: Header) -> str | None:
     try:
-        check_model(header)
-        Tokenizer.from_header(header)
+        check_runnable(header)
     except Error as error:
         return str(error)
     return None

@@ -5,14 +5,10 @@ from typing import Annotated
 
 import typer
 
-from webgguf.api import runner
 from webgguf.api.options import make_request
 from webgguf.cli.common import Context, ModelName, Precision, one_of
 from webgguf.cli.talk import Temperature
-from webgguf.gguf.header import read_header
-from webgguf.gguf.source import FileSource
-from webgguf.models import check_model
-from webgguf.tools.fetch import DEFAULT_MODEL, resolve
+from webgguf.tools.fetch import DEFAULT_MODEL, resolve_runnable
 from webgguf.tools.progress import terminal_progress
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the same each time, if it is free.")]
@@ -66,6 +62,4 @@ def notebook(
 def runnable(model: str) -> Path:
     """A file that is no model fails here, in the terminal, and not later in a page."""
     with terminal_progress() as progress:
-        path = resolve(model, progress)
-    check_model(runner.wait(read_header(FileSource(path))))
-    return path
+        return resolve_runnable(model, progress)

@@ -8,7 +8,7 @@ from webgguf.errors import FormatError, UnsupportedError
 from webgguf.gguf.cursor import Cursor
 from webgguf.gguf.ggml_types import GGML_TYPES
 from webgguf.gguf.sniff import SNIFF_BYTES, describe
-from webgguf.gguf.source import Source
+from webgguf.gguf.source import JoinedSource, Source
 
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -65,6 +65,35 @@ class Header:
 
 
 async def read_header(source: Source) -> Header:
+    """The header of a whole model. A split one has its first part's keys, and every part's tensors."""
+    parts = [await read_part(part) for part in (source.parts if isinstance(source, JoinedSource) else [source])]
+    first = parts[0]
+    if len(parts) == 1:
+        if (count := first.get("split.count", int, 1)) > 1:
+            raise FormatError(
+                f"{first.name} is one of a model's {count} parts, whose names must end as in -00001-of-{count:05}.gguf"
+            )
+        return first
+
+    tensors: dict[str, TensorInfo] = {}
+    start, total = 0, first.get("split.tensors.count", int, None)
+    for number, part in enumerate(parts, 1):
+        claimed = part.get("split.no", int, 0) + 1, part.get("split.count", int, 0) or 1
+        if claimed != (number, len(parts)):
+            raise FormatError(f"{part.name} is misnamed: it holds part {claimed[0]} of {claimed[1]}")
+        if part.get("split.tensors.count", int, None) != total or tensors.keys() & part.tensors.keys():
+            raise FormatError(f"{part.name} is from another model, or another split of it, than the parts before it")
+        tensors |= {name: replace(tensor, offset=start + tensor.offset) for name, tensor in part.tensors.items()}
+        start += part.file_size
+    if total not in (None, len(tensors)):
+        raise FormatError(
+            f"the parts of {first.name} are from different splits: they hold {len(tensors)} of {total} tensors"
+        )
+    return replace(first, tensors=tensors, file_size=start)
+
+
+async def read_part(source: Source) -> Header:
+    """The header of one file, which may be only a part of a model."""
     cursor = Cursor(source)
     start = await cursor.peek(min(source.size, SNIFF_BYTES))
     if not start or not _MAGIC.startswith(start[:4]):

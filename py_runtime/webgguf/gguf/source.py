@@ -1,9 +1,11 @@
 """Where a model's bytes come from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from webgguf.errors import Error, FormatError
+from webgguf.gguf.parts import part_paths
 
 
 class Source(Protocol):
@@ -14,7 +16,34 @@ class Source(Protocol):
         """Exactly `length` bytes, or an error."""
 
 
-class FileSource:
+class JoinedSource:
+    """A model's parts end to end, as one file. `read_header` gives their tensors offsets in it."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = parts
+        self.name = parts[0].name
+        self.size = sum(part.size for part in parts)
+
+    async def read(self, offset: int, length: int) -> bytes:
+        pieces, start = [], 0
+        for part in self.parts:
+            first, end = max(offset - start, 0), min(offset + length - start, part.size)
+            if first < end:
+                pieces.append(await part.read(first, end - first))
+            start += part.size
+        if offset + length > self.size:
+            raise FormatError(f"{self.name} is cut short: it ends before byte {offset + length:,}")
+        return b"".join(pieces)
+
+
+class FileSource(JoinedSource):
+    """The model at `path`, which may be any one of its parts."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__([FilePart(part) for part in part_paths(path)])
+
+
+class FilePart:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name

@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from webgguf.gguf.header import read_header
-from webgguf.gguf.source import FileSource
+from webgguf.gguf.header import Header, read_header, read_part
+from webgguf.gguf.source import FilePart, Source
 
 # Raise this when the layout changes, or when the converter would write a different file.
 FORMAT_VERSION = 1
@@ -35,8 +36,16 @@ def make_once(path: Path, make: Callable[[], object]) -> Path:
 
 def check_gguf(path: Path, name: str) -> None:
     """Raises unless `path` is a whole GGUF file. The error calls it `name`."""
-    source = FileSource(path)
+    source = FilePart(path)
     source.name = name
+    _wait(read_part(source))
+
+
+def header_of(source: Source) -> Header:
+    return _wait(read_header(source))
+
+
+def _wait(reading: Coroutine[Any, Any, Header]) -> Header:
     # The caller's thread may already be running an event loop.
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, read_header(source)).result()
+        return thread.submit(asyncio.run, reading).result()

@@ -1,5 +1,8 @@
 """Downloads a GGUF file from a URL into the cache, resuming where an earlier attempt stopped."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
@@ -9,17 +12,27 @@ from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from webgguf.errors import Error, FormatError
+from webgguf.gguf.parts import part_names
 from webgguf.tools import cache
 from webgguf.tools.progress import Progress
+from webgguf.tools.remote import Check, Reply, check_remote
 
 _TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
 
 
-def download(url: str, progress: Progress) -> Path:
-    name = PurePosixPath(unquote(urlsplit(url).path)).stem or "model"
-    path = cache.entry("urls", url, f"{name}.gguf")
-    return cache.make_once(path, lambda: _Download(url, path).run(progress))
+def download(url: str, progress: Progress, check: Check | None = None) -> Path:
+    """Every part of a split model goes in the folder of the first, whose path this returns."""
+    address = re.split("[?#]", url)[0]
+    urls = [part + url.removeprefix(address) for part in part_names(address)]
+    names = [PurePosixPath(unquote(urlsplit(part).path)).stem or "model" for part in urls]
+    paths = [cache.entry("urls", urls[0], f"{name}.gguf") for name in names]
+    downloads = list(map(_Download, urls, paths))
+    if check and not all(path.exists() for path in paths):
+        check_remote([(each.shown, each.get) for each in downloads], check)
+    for path, each in zip(paths, downloads, strict=True):
+        cache.make_once(path, partial(each.run, progress))
+    return paths[0]
 
 
 class _Download:
@@ -28,23 +41,42 @@ class _Download:
     def __init__(self, url: str, path: Path) -> None:
         self._url = quote(url, safe="%/:?#[]@!$&'()*+,;=")
         # A query can hold a signature, which does not belong in an error.
-        self._shown = url.partition("?")[0]
+        self.shown = url.partition("?")[0]
         self._path = path
         self._part = path.with_suffix(".part")
         # The ETag or date of the file that the part came from.
         self._validator = path.with_suffix(".validator")
 
-    def run(self, progress: Progress) -> None:
+    @contextmanager
+    def get(self, headers: dict[str, str]) -> Iterator[Reply]:
+        with self._explained():
+            try:
+                response = self._request(headers)
+            except HTTPError as error:
+                if error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise
+                error.close()
+                yield Reply({}, [])  # An empty file has no first byte.
+                return
+            with response:
+                fields = {name.lower(): value for name, value in response.headers.items()}
+                yield Reply(fields, iter(partial(response.read1, _CHUNK_BYTES), b""))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._open() as response:
-                self._receive(response, progress)
+            yield
         except HTTPError as error:
             error.close()
-            raise Error(f"cannot download {self._shown}: the server answered {error.code} {error.reason}") from error
+            raise Error(f"cannot download {self.shown}: the server answered {error.code} {error.reason}") from error
         except (OSError, HTTPException) as error:
-            raise Error(f"cannot download {self._shown}: {getattr(error, 'reason', error)}") from error
+            raise Error(f"cannot download {self.shown}: {getattr(error, 'reason', error)}") from error
+
+    def run(self, progress: Progress) -> None:
+        with self._explained(), self._open() as response:
+            self._receive(response, progress)
         try:
-            cache.check_gguf(self._part, self._shown)
+            cache.check_gguf(self._part, self.shown)
             self._part.replace(self._path)
         finally:
             self._part.unlink(missing_ok=True)
@@ -87,7 +119,7 @@ class _Download:
                 progress(f"Downloading {self._path.name}", file.tell(), total)
             if file.tell() < total:
                 raise FormatError(
-                    f"the download of {self._shown} was cut short at {file.tell():,} of {total:,} bytes; try again"
+                    f"the download of {self.shown} was cut short at {file.tell():,} of {total:,} bytes; try again"
                 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from webgguf.errors import Error
+from webgguf.gguf.parts import part_paths
 from webgguf.tools.server import SETTINGS_FILE, SITE_FORMAT, built_assets, model_url, site_settings
 
 NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks")
@@ -20,12 +21,15 @@ def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any]) -
     # First, so that an export that was interrupted can be run again.
     (folder / SETTINGS_FILE).write_text(json.dumps(site_settings(model, settings), indent=2), "utf-8")
     shutil.copytree(assets, folder, ignore=NOT_THE_SITES, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    copy = folder / unquote(model_url(model)) if model else None
-    if model and copy and not (copy.exists() and copy.samefile(model)):
-        copy.parent.mkdir(exist_ok=True)
-        shutil.copyfile(model, copy)
-    if "model" in earlier and (old := folder / "model" / Path(unquote(earlier["model"])).name) != copy:
-        old.unlink(missing_ok=True)
+    copies = {folder / unquote(model_url(part)): part for part in (part_paths(model) if model else [])}
+    for copy, part in copies.items():
+        if not (copy.exists() and copy.samefile(part)):
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(part, copy)
+    if "model" in earlier:
+        for old in part_paths(folder / "model" / Path(unquote(earlier["model"])).name):
+            if old not in copies:
+                old.unlink(missing_ok=True)
 
 
 def _earlier_settings(folder: Path) -> dict[str, Any]:

@@ -5,11 +5,16 @@ import re
 from pathlib import Path
 
 from webgguf.errors import Error
+from webgguf.gguf.header import Header
+from webgguf.gguf.source import FileSource
+from webgguf.models import check_model
+from webgguf.text.tokenizer import Tokenizer
 from webgguf.tools import cache, hub
 from webgguf.tools.checkpoint import SMALL_FILES, weight_files
 from webgguf.tools.convert import DEFAULT_TYPE, checked_type, convert
 from webgguf.tools.download import download
 from webgguf.tools.progress import Progress, no_progress
+from webgguf.tools.remote import Check
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -17,17 +22,30 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _TAGGED = re.compile(r"(.+):([\w.-]+)")
 
 
-def resolve(source: str | os.PathLike[str], progress: Progress | None = None) -> Path:
-    text = os.fspath(source)
+def resolve(source: str | os.PathLike[str], progress: Progress | None = None, check: Check | None = None) -> Path:
+    """`check` sees the header of a GGUF file that is about to be downloaded. Of a split model, this gives one part."""
+    text, progress = os.fspath(source), progress or no_progress
     try:
         if re.match(r"(?i)https?://", text):
-            return hub.from_url(text, progress or no_progress) or download(text, progress or no_progress)
-        return _resolve_name(text, progress or no_progress, local=not isinstance(source, str))
+            return hub.from_url(text, progress, check) or download(text, progress, check)
+        return _resolve_name(text, progress, check, local=not isinstance(source, str))
     except (OSError, ValueError) as error:
         raise Error(f"cannot open {text}: {error}") from error
 
 
-def _resolve_name(text: str, progress: Progress, local: bool) -> Path:
+def resolve_runnable(source: str, progress: Progress) -> Path:
+    """For a caller that hands the file on, to a page or a process where an error would be harder to see."""
+    path = resolve(source, progress, check_runnable)
+    check_runnable(cache.header_of(FileSource(path)))
+    return path
+
+
+def check_runnable(header: Header) -> None:
+    check_model(header)
+    Tokenizer.from_header(header)
+
+
+def _resolve_name(text: str, progress: Progress, check: Check | None, local: bool) -> Path:
     if not text:
         raise Error("no model was named; give a path, a URL or a Hub name")
     name, tag = text, None
@@ -43,7 +61,7 @@ def _resolve_name(text: str, progress: Progress, local: bool) -> Path:
     if local or not _HUB_NAME.fullmatch(name) or name.endswith((".gguf", ".safetensors")):
         raise missing
     try:
-        return hub.from_name(name, tag, progress)
+        return hub.from_name(name, tag, progress, check)
     except hub.RepoUnavailableError as error:
         # `models/typo` has the form of a Hub name. With a folder `models` at hand, it was meant as a path.
         if path.parent.is_dir():

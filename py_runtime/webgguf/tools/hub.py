@@ -4,20 +4,33 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from huggingface_hub import constants, hf_hub_download, model_info
+from huggingface_hub import (
+    constants,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    hf_raise_for_status,
+    model_info,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from webgguf.errors import Error, FormatError, UnsupportedError
+from webgguf.gguf.parts import part_names, unsplit_name
 from webgguf.models import ARCHITECTURES
 from webgguf.tools import cache
 from webgguf.tools.checkpoint import CONFIG, SMALL_FILES, weight_files
 from webgguf.tools.convert import DEFAULT_TYPE, checked_type, convert, read_settings
 from webgguf.tools.progress import Progress, no_progress
+from webgguf.tools.remote import Check, Reply, check_remote
 
 # The types that run, best first for someone who names none.
 _PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
@@ -28,13 +41,13 @@ class RepoUnavailableError(Error):
     """The repo does not exist, or the Hub is out of reach."""
 
 
-def from_url(url: str, progress: Progress) -> Path | None:
+def from_url(url: str, progress: Progress, check: Check | None = None) -> Path | None:
     """The file behind one of the Hub's own `/blob/` or `/resolve/` addresses, or None for any other URL."""
     match = re.match(re.escape(constants.ENDPOINT) + r"/([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+)", url)
-    return _Repo(match[1], unquote(match[2]), progress).gguf(unquote(match[3])) if match else None
+    return _Repo(match[1], unquote(match[2]), progress).gguf(unquote(match[3]), check) if match else None
 
 
-def from_name(name: str, tag: str | None, progress: Progress) -> Path:
+def from_name(name: str, tag: str | None, progress: Progress, check: Check | None = None) -> Path:
     """The model at the repo's newest revision or, when the Hub does not answer, the one that this name last gave."""
     note = cache.entry("names", f"{name}:{tag or ''}".lower(), "path.txt")
     try:
@@ -50,7 +63,9 @@ def from_name(name: str, tag: str | None, progress: Progress) -> Path:
     convertible = CONFIG in files and any(file.endswith(".safetensors") for file in files)
     if (file := _choose(models, tag)) is not None:
         _check_architecture(name, (info.gguf or {}).get("architecture"))
-        path = repo.gguf(file)
+        if missing := [part for part in part_names(file) if part not in files]:
+            raise Error(f"{name} lacks {missing[0]}, a part of the model")
+        path = repo.gguf(file, check)
     elif convertible:
         path = repo.converted(files, checked_type(tag or DEFAULT_TYPE))
     elif models:
@@ -64,13 +79,14 @@ def from_name(name: str, tag: str | None, progress: Progress) -> Path:
 
 
 def _choose(files: list[str], tag: str | None) -> str | None:
-    """A tag is the end of a file's name. So Q4_0 is not Q4_0_4_4, F16 is not BF16, and no tag is one part of many."""
+    """A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16."""
     for ending in [tag.removesuffix(".gguf")] if tag else _PREFERRED_TYPES:
         pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}\.gguf$", re.IGNORECASE)
-        if matches := [file for file in files if pattern.search(file)]:
+        if matches := [file for file in files if pattern.search(file) or pattern.search(unsplit_name(file))]:
             return min(matches, key=len)
-    # With one file there is no choice to make, unless its name says that it cannot run.
-    return files[0] if not tag and len(files) == 1 and not re.search(r"(?i)iq[123]_|tq\d_", files[0]) else None
+    # With one model there is no choice to make, unless its name says that it cannot run.
+    alone = len(set(map(unsplit_name, files))) == 1
+    return min(files, key=len) if not tag and alone and not re.search(r"(?i)iq[123]_|tq\d_", files[0]) else None
 
 
 def _check_architecture(name: str, architecture: str | None) -> None:
@@ -84,7 +100,28 @@ class _Repo:
         self._revision = revision
         self._progress = progress
 
-    def gguf(self, file: str) -> Path:
+    def gguf(self, file: str, check: Check | None) -> Path:
+        """The first part of the model that `file` is a part of. The Hub's cache keeps the others beside it."""
+        parts = part_names(file)
+        held = (try_to_load_from_cache(self._name, part, revision=self._revision) for part in parts)
+        if check and not all(isinstance(path, str) for path in held):
+            check_remote([(f"{self._name}/{part}", partial(self._get, part)) for part in parts], check)
+        first, *_ = map(self._part, parts)
+        return first
+
+    @contextmanager
+    def _get(self, file: str, headers: dict[str, str]) -> Iterator[Reply]:
+        with _explained(self._name, file):
+            url = hf_hub_url(self._name, file, revision=self._revision)
+            headers = build_hf_headers(headers=headers | {"Accept-Encoding": "identity"})
+            with get_session().stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT_SECONDS
+            ) as response:
+                if response.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # as for an empty file
+                    hf_raise_for_status(response)
+                yield Reply(response.headers if response.is_success else {}, response.iter_bytes())
+
+    def _part(self, file: str) -> Path:
         path = self._fetch(file, self._progress)
         try:
             cache.check_gguf(path, f"{self._name}/{file}")

@@ -18,6 +18,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from webgguf.errors import Error
+from webgguf.gguf.parts import part_names
 from webgguf.tools import cache
 from webgguf.tools.progress import Progress
 from webgguf.tools.pyodide_wheel import write_wheels
@@ -38,6 +39,8 @@ def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: boo
 
 
 def notebook_app(site: Path, model: Path) -> Starlette:
+    if len(part_names(model.name)) > 1:
+        raise Error(f"{model.name} is split, so it cannot be served as /model.gguf; load it in a notebook by its URL")
     script = HIDE_ISOLATION + (site / FIRST_SCRIPT).read_text("utf-8")
     fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
     return static_app(site, [fixed, model_route("/model.gguf", model)])

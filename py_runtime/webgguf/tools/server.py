@@ -23,6 +23,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from webgguf.errors import Error
+from webgguf.gguf.parts import part_paths
 
 ASSETS = Path(__file__).parent.parent / "_assets"
 LOOPBACK = "127.0.0.1"
@@ -148,14 +149,17 @@ class _ModelResponse(FileResponse):
 
 
 def model_route(path: str, model: Path) -> Route:
+    """A route in a folder has the other parts of a split model too."""
     if not model.is_file():
         raise Error(f"cannot open {model}: it is not a file")
     folder, _, name = path.rpartition("/")
+    files = {part.name: part for part in part_paths(model)} | {name: model}
 
     async def send_model(request: Request) -> Response:
-        if request.path_params.get("name", name) != name or not model.is_file():
+        file = files.get(request.path_params.get("name", name))
+        if not file or not file.is_file():
             raise HTTPException(404)
-        return _ModelResponse(model, media_type="application/octet-stream")
+        return _ModelResponse(file, media_type="application/octet-stream")
 
     # A file's name may hold braces, which a route would take for a parameter.
     return Route(f"{folder}/{{name}}" if folder else path, send_model)
