@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import median
 
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource
@@ -44,20 +45,26 @@ def speed(header: Header, text: str) -> float:
     return len(text.encode()) / 1e6 / (time.process_time() - started)
 
 
+def median_speed(header: Header, text: str, runs: int) -> float:
+    return median(speed(header, text) for _ in range(runs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vocabularies", type=Path, nargs="+")
     parser.add_argument("--text", type=Path, help="prose; by default, Python's language reference")
-    parser.add_argument("--runs", action="store_true", help="also time long runs of one character")
+    parser.add_argument("--long", action="store_true", help="also time long runs of one character")
+    parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
     prose = arguments.text.read_text("utf-8") if arguments.text else "".join(topics.values())
     texts = {f"prose, {len(prose.encode()):,} bytes": prose}
-    if arguments.runs:
+    if arguments.long:
         texts |= {f"{char!r} x {length:,}": char * length + "1" for char in "o " for length in RUN_LENGTHS}
     print("tokenizer", *texts, sep=" | ")
     for path in arguments.vocabularies:
         for name, header in variants(asyncio.run(read_header(FileSource(path)))):
-            print(name, *(f"{speed(header, text):.2f}" for text in texts.values()), sep=" | ", flush=True)
+            speeds = [median_speed(header, text, arguments.runs) for text in texts.values()]
+            print(name, *(f"{each:.2f}" for each in speeds), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
