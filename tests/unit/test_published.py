@@ -69,6 +69,12 @@ def test_a_split_model_is_fetched_and_then_opens_offline(server, parts, source):
     assert answer(source.format(url=server.url)) == "In parts"
 
 
+def test_convert_does_not_pass_one_part_off_as_the_model(server, parts):
+    server.publish("owner/repo", {part.name: part.read_bytes() for part in parts})
+    result = CliRunner().invoke(app, ["convert", "owner/repo", "-o", "out.gguf"])
+    assert "split GGUF model already" in str(result.exception)
+
+
 def test_a_missing_part_is_named_before_any_is_downloaded(server, parts, tmp_path):
     parts[2].unlink()
     server.files |= {f"/{part.name}": part.read_bytes() for part in parts if part.exists()}

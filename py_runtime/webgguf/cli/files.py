@@ -12,6 +12,7 @@ from webgguf.api import runner
 from webgguf.cli.common import Json, ModelName, one_of, print_json, printable
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
+from webgguf.gguf.parts import part_names
 from webgguf.gguf.source import FileSource
 from webgguf.tools import convert as conversion
 from webgguf.tools.fetch import check_runnable, resolve
@@ -33,7 +34,10 @@ def convert(
         if folder.is_dir():
             conversion.convert(folder, out, type_name, progress)
         else:
-            shutil.copyfile(resolve(f"{source}:{type_name}", progress), out)
+            fetched = resolve(f"{source}:{type_name}", progress)
+            if len(part_names(fetched.name)) > 1:
+                raise Error(f"{source} is a split GGUF model already; load it by that name, or from {fetched}")
+            shutil.copyfile(fetched, out)
     print(out)
 
 
