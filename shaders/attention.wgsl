@@ -5,12 +5,21 @@
 
 # include "step.wgsl"
 # include "cache.wgsl"
+# include "seen.wgsl"
+# from "floats.wgsl" import vector
 # set result = "partials" if splits > 1 else "y"
 var<storage, read> q: array<vec4f>;
 var<storage, read> keys: array<CacheQuad>;
 var<storage, read> values: array<CacheQuad>;
 var<storage, read> batch: array<Row>;
 var<storage, read_write> {{ result }}: array<vec4f>;
+# if listed
+var<storage, read> entries: array<CacheQuad>;
+# endif
+# if sinks
+var<storage, read> vectors: array<vec4u>;
+{{ vector("sinks", sinks) }}
+# endif
 
 # set quads = head // 4
 # set teams = 256 // columns
@@ -24,12 +33,29 @@ var<workgroup> scores: array<f32, {{ together }} * 256>;  // four addends for ea
 var<workgroup> team_sums: array<vec4f, 256>;
 var<workgroup> team_softmax: array<vec2f, TEAMS>;
 
+// Where a key starts. One of the entries is marked by the top bit.
+fn place_of(row: Row, index: u32, kv_head: u32, key: u32) -> u32 {
+  let position = oldest(row.position) + key;
+  # if listed
+  if position > row.position { return 0x80000000 | (chosen[index * {{ listed }} + position - row.position] * QUADS); }
+  # endif
+  return (kv_head * {{ cells }} + cell_at(row, position)) * QUADS;
+}
+
+# for cache in ("keys", "values")
+fn {{ cache }}_at(place: u32) -> CacheQuad {
+  {{ "if place >= 0x80000000 { return entries[place - 0x80000000]; }" if listed }}
+  return {{ cache }}[place];
+}
+# endfor
+
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
   let row = batch[id.z];
-  if id.y * 64 > row.position { return; }
+  let last = last_key(row, id.z);
+  if id.y * 64 > last { return; }
   let first_head = id.z * {{ heads }} + {{ first * group }} + id.x * {{ together }};
-  let sequence = id.x * {{ together }} / {{ group }} * {{ cells }} + row.cell - row.position;
+  let kv_head = id.x * {{ together }} / {{ group }};
   let team = thread / COLUMNS;
   let column = min(thread % COLUMNS, QUADS - 1);
 
@@ -38,15 +64,21 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
   var sum{{ h }} = vec4f();
   var peak{{ h }} = LOWEST;
   var mass{{ h }} = 0.0;
+  #   if sinks
+  if id.y == 0 && team == 0 {
+    peak{{ h }} = sinks_at((first_head + {{ h }}) % {{ heads }});
+    mass{{ h }} = 1;
+  }
+  #   endif
   # endfor
 
-  for (var tile = id.y * 64; tile <= row.position; tile += {{ splits * 64 }}) {
-    let key = (sequence + min(tile + thread / 4, row.position)) * QUADS;
+  for (var tile = id.y * 64; tile <= last; tile += {{ splits * 64 }}) {
+    let key = place_of(row, id.z, kv_head, min(tile + thread / 4, last));
     # for i in range(0, quads, 4)
-    let k{{ i }} = keys[key + min(thread % 4 + {{ i }}, QUADS - 1)];
+    let k{{ i }} = keys_at(key + min(thread % 4 + {{ i }}, QUADS - 1));
     # endfor
     # for j in own_keys
-    let v{{ j }} = values[(sequence + min(tile + team + {{ j * teams }}, row.position)) * QUADS + column];
+    let v{{ j }} = values_at(place_of(row, id.z, kv_head, min(tile + team + {{ j * teams }}, last)) + column);
     # endfor
     workgroupBarrier();
 
@@ -65,7 +97,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     {
       var peak = peak{{ h }};
       # for j in own_keys
-      let seen{{ j }} = tile + team + {{ j * teams }} <= row.position;
+      let seen{{ j }} = tile + team + {{ j * teams }} <= last;
       let score{{ j }} = {% for part in range(4) %}scores[team * 4 + {{ h * 256 + j * teams * 4 + part }}] + {% endfor %}0;
       peak = max(peak, select(LOWEST, score{{ j }}, seen{{ j }}));
       # endfor

@@ -1,6 +1,7 @@
 // Joins the splits of attention.wgsl. A thread owns one quad of one head, and loads all its splits at once.
 
 # include "step.wgsl"
+# include "seen.wgsl"
 var<storage, read> partials: array<vec4f>;  // for each head and split: its sums, and then (peak, mass)
 var<storage, read> batch: array<Row>;
 var<storage, read_write> y: array<vec4f>;
@@ -10,7 +11,7 @@ const QUADS = {{ head // 4 }}u;
 @compute @workgroup_size(QUADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) quad: u32) {
   let head = id.z * {{ heads }} + id.x;
-  let last = batch[id.z].position / 64;  // later splits had no keys, and wrote nothing
+  let last = last_key(batch[id.z], id.z) / 64;  // later splits had no keys, and wrote nothing
   var peak = -1e30;
   # for split in range(splits)
   let at{{ split }} = (head * {{ splits }} + min({{ split }}, last)) * (QUADS + 1);

@@ -4,6 +4,7 @@
 
 # include "step.wgsl"
 # include "cache.wgsl"
+# include "seen.wgsl"
 var<storage, read> q: array<vec4f>;
 var<storage, read> keys: array<CacheQuad>;
 var<storage, read> values: array<CacheQuad>;
@@ -24,8 +25,8 @@ fn main(
 ) {
   let block = groups.z - 1 - id.z;  // the last queries see the most keys, so they start first
   let start = batch[block * 32];
-  let sequence = id.x / {{ group }} * {{ cells }} + start.cell - start.position;
-  let last = min(start.position + 31, {{ cells - 1 }} - (start.cell - start.position));
+  let sequence = id.x / {{ group }} * {{ cells }};
+  let last = {{ "start.position + 31" if ring else "min(start.position + 31, %d - cell_at(start, 0))" % (cells - 1) }};
   let lane = thread % 16;
   let band = thread / 16;
   let own = band * 4 + vec4u(0, 1, 2, 3);
@@ -38,14 +39,14 @@ fn main(
   var sums{{ quad }} = mat4x4f();
   # endfor
 
-  for (var first_key = 0u; first_key <= last; first_key += 64) {
+  for (var first_key = oldest(start.position); first_key <= last; first_key += 64) {
     # for j in range(4)
     var scores{{ j }} = vec4f();
     # endfor
     for (var chunk = 0u; chunk < QUADS; chunk += 8) {
       let quad = chunk + thread % 8;
       # for j in range(4)
-      let k{{ j }} = keys[(sequence + min(first_key + thread / 8 + {{ 16 * j }}, last)) * QUADS + min(quad, QUADS - 1)];
+      let k{{ j }} = keys[(sequence + cell_at(start, min(first_key + thread / 8 + {{ 16 * j }}, last))) * QUADS + min(quad, QUADS - 1)];
       # endfor
       workgroupBarrier();
       # for j in range(4)
@@ -65,7 +66,8 @@ fn main(
     }
 
     # for j in range(4)
-    scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * {{ scale }}, vec4u(first_key + lane + {{ 16 * j }}) <= start.position + own);
+    let ages{{ j }} = start.position + own - (first_key + lane + {{ 16 * j }});  // a later key's wraps around
+    scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * {{ scale }}, ages{{ j }} < vec4u({{ window or cells }}));
     # endfor
     lanes[thread] = max(max(scores0, scores1), max(scores2, scores3));
     workgroupBarrier();
@@ -91,7 +93,7 @@ fn main(
       # for j in range(8)
       {
         let weights = tile[(key + {{ j }}) * 9 + band];
-        let value = (sequence + min(first_key + key + {{ j }}, last)) * QUADS;
+        let value = (sequence + cell_at(start, min(first_key + key + {{ j }}, last))) * QUADS;
         # for quad in own_quads
         let v{{ quad }} = from_cache(values[value + min(lane + {{ quad }}, QUADS - 1)]);
         #   for i in range(4)

@@ -10,7 +10,7 @@ const SLICES = (WIDTH + 31) / 32;
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(global_invocation_id) id: vec3u) {
-  let row = u32(index[{{ index.offset }} + id.z * {{ index.strides[0] }}]) - {{ first }};
+  let row = u32(index[{{ index.offset }} + id.z * {{ index.strides[0] }}]){{ " %% %d" % period if period }} - {{ first }};
   if id.x >= SLICES || row >= {{ rows }} { return; }
   let planes = vec4u({{ (table.planes + (0, 0, 0))[:4] | join(", ") }});
   var w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));

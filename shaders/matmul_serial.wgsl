@@ -13,7 +13,7 @@
     # for sum in range(4)
     #   set format = formats[sum // rows]
     let w{{ sum }} = decode_{{ format }}(
-      load_{{ format }}(work.planes[{{ sum // rows }}], min(row + {{ sum % rows }}, work.rows - 1) * SLICES + slice));
+      load_{{ format }}(work.planes[{{ sum // rows }}], first_slice(work, row + {{ sum % rows }}) + slice));
     # endfor
     let scales = array({% for q in range(8) %}norm_quad(slice * 8 + {{ q }}), {% endfor %});
     for (var t = 0u; t < {{ tokens }}; t++) {

@@ -21,7 +21,7 @@ fn stage_weights(w: Slice, row: u32) {
   let column = thread % 16;  // this thread's tile rows are column + 16i, and its tokens are band + 8j
   let band = thread / 16;
   let matrix = thread / {{ outputs }};  // the first 64 threads each fetch one row
-  let row_start = min(work.row + thread % {{ outputs }}, work.rows - 1) * SLICES;
+  let row_start = first_slice(work, work.row + thread % {{ outputs }});
   # for j in own_tokens
   var sums{{ j }} = vec4f();
   # endfor

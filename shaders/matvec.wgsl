@@ -57,7 +57,7 @@ fn team_sum(own: vec4f, thread: u32, together: u32) -> vec4f {
     # for step in range(0, count, lanes)
     #   for sum in range(sums)
     let w{{ step }}_{{ sum }} = load_{{ formats[sum // rows] }}(
-      work.planes[{{ sum // rows }}], min(row + {{ sum % rows }}, work.rows - 1) * SLICES + min(lane + {{ first + step }}, SLICES - 1));
+      work.planes[{{ sum // rows }}], first_slice(work, row + {{ sum % rows }}) + min(lane + {{ first + step }}, SLICES - 1));
     #   endfor
     # endfor
 

@@ -4,13 +4,15 @@
 
 # from "floats.wgsl" import vector
 # set dtypes = parts | map(attribute="matrices") | sum(start=[]) | map(attribute="dtype") | unique | list
-# set gated = parts[0].matrices | length == 2
 # include "quants/slice.wgsl"
-# include "silu.wgsl"
+# include "functions.wgsl"
 
 var<storage, read> x: array<{{ "f32" if width % 32 else "vec4f" }}>;
 # if norm or parts | map(attribute="biases") | sum(start=[]) | select | list
 var<storage, read> vectors: array<vec4u>;
+# endif
+# if stack and stack.lookup
+var<storage, read> {{ stack.lookup }}: array<u32>;
 # endif
 # if residual
 var<storage, read> residual: array<f32>;
@@ -27,14 +29,29 @@ const SLICES = (WIDTH + 31) / 32;
 const LAST_TOKEN = {{ capacity - 1 }}u;
 
 // A workgroup's share: outputs from `row` on, of a part that has `rows` of them, for the tokens from `token` on.
-struct Work { part: u32, planes: array<vec4u, 2>, rows: u32, row: u32, token: u32 }
+struct Work { part: u32, planes: array<vec4u, 2>, expert: u32, rows: u32, row: u32, token: u32 }
+
+fn first_slice(work: Work, row: u32) -> u32 { return (work.expert * work.rows + min(row, work.rows - 1)) * SLICES; }
+
+// With a stack of matrices, a "token" is a place in a run of products that share one, and this is its result's row.
+# set run = ((capacity // stack.products + tokens - 1) // tokens * tokens) if stack
+fn result_row(token: u32) -> u32 {
+  # if not stack or stack.lookup == "ids"
+  return token;
+  # elif stack.lookup == "tiles"
+  return tiles[token];
+  # else
+  return token % {{ run }} * {{ stack.products }} + token / {{ run }};
+  # endif
+}
 
 fn x_quad(token: u32, quad: u32) -> vec4f {
+  let row = min(result_row(token), LAST_TOKEN){{ " / %d" % stack.products if stack and stack.shared_input }};
   # if width % 32
-  let at = min(token, LAST_TOKEN) * WIDTH + quad * 4;
+  let at = row * WIDTH + quad * 4;
   return select(vec4f(), vec4f(x[at], x[at + 1], x[at + 2], x[at + 3]), quad * 4 + vec4u(0, 1, 2, 3) < vec4u(WIDTH));
   # else
-  return x[min(token, LAST_TOKEN) * (WIDTH / 4) + quad];
+  return x[row * (WIDTH / 4) + quad];
   # endif
 }
 
@@ -55,9 +72,9 @@ fn residual_at(token: u32, row: u32) -> f32 {
   # endif
 }
 
-// `sums.y` is the up matrix's sum when the node is gated.
+// `sums.y` is the up matrix's sum when the node has a function.
 fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
-  if row >= work.rows || token > LAST_TOKEN { return; }
+  if row >= work.rows || result_row(token) > LAST_TOKEN { return; }
   # for part in parts
   if work.part == {{ loop.index0 }} {
     let at = {{ part.first }} + row;
@@ -67,7 +84,7 @@ fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
     biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_at(at);
     #   endif
     # endfor
-    {{ part.output }}[token * {{ part.output_width }} + at] = {{ "silu(biased.x) * biased.y" if gated else "biased.x" }} + addend;
+    {{ part.output }}[result_row(token) * {{ part.output_width }} + at] = {{ "combine(biased.x, biased.y)" if function is defined else "biased.x" }} + addend;
   }
   # endfor
 }
@@ -90,11 +107,24 @@ fn main(
   @builtin(local_invocation_index) thread: u32,
   {{ "@builtin(subgroup_size) together: u32," if shuffles }}
 ) {
+  # if not stack
+  let expert = 0u;
+  let token = group.z * {{ tokens }};
+  # else
+  #   set expert, token = {
+        "tiles": ("tiles[group.y * %d]" % (1 + tokens), "group.y * %d + 1" % (1 + tokens)),
+        "ids": ("ids[group.y]", "group.y"),
+        "": ("group.y", "group.y * %d + group.z * %d" % (run, tokens)),
+      }[stack.lookup]
+  let expert = {{ expert }} - {{ stack.first }};
+  let token = {{ token }};
+  if expert >= {{ stack.experts }} { return; }
+  # endif
   var work: Work;
   # for part in parts
   if group.x >= {{ part.start }} {
     let planes = array({% for i in (0, -1) %}vec4u({{ (part.matrices[i].planes + (0, 0, 0))[:4] | join(", ") }}), {% endfor %});
-    work = Work({{ loop.index0 }}, planes, {{ part.rows }}, (group.x - {{ part.start }}) * {{ outputs }}, group.z * {{ tokens }});
+    work = Work({{ loop.index0 }}, planes, expert, {{ part.rows }}, (group.x - {{ part.start }}) * {{ outputs }}, token);
   }
   # endfor
   # for formats in mixes

@@ -32,10 +32,10 @@ fn angle(pair: u32, position: u32) -> f32 {
 }
 
 fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) -> vec4f {
-  let element = quad * 4 + vec4u(0, 1, 2, 3);
+  let element = quad * 4 + vec4u(0, 1, 2, 3) - {{ start }};  // those before the start wrap around, far past the pairs
   # if adjacent
   let pair = min(element / 2, vec4u(PAIRS - 1));
-  let partner = element ^ vec4u(1);
+  let partner = min(element ^ vec4u(1), vec4u(2 * PAIRS - 1));
   # else
   let pair = element % PAIRS;
   let partner = (element + PAIRS) % (2 * PAIRS);
@@ -46,8 +46,8 @@ fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) ->
   squares[quad] = dot(own, own);
   workgroupBarrier();
 
-  let theirs = vec4f({% for i in "xyzw" %}weighted[partner.{{ i }} / 4][partner.{{ i }} % 4], {% endfor %});
-  let turned = mine * cos(angles) + select(theirs, -theirs, element < partner) * sin(angles);
+  let theirs = vec4f({% for i in "xyzw" %}weighted[(partner.{{ i }} + {{ start }}) / 4][(partner.{{ i }} + {{ start }}) % 4], {% endfor %});
+  let turned = mine * cos(angles) + select(theirs, -theirs, element {{ ">" if backwards else "<" }} partner) * sin(angles);
   var scale = 1.0;
   # if x_norm or k_norm
   if normed {
@@ -55,7 +55,7 @@ fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) ->
     scale = inverseSqrt(total / {{ head }} + {{ epsilon }});
   }
   # endif
-  return select(mine, turned, element < vec4u(2 * PAIRS)) * scale;
+  return select(mine, turned * {{ magnitude }}, element < vec4u(2 * PAIRS)) * scale;
 }
 
 @compute @workgroup_size(QUADS)

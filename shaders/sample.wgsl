@@ -4,6 +4,7 @@
 // its noise is a hash of the seed, the position and the token, so a seed means the same on every back end.
 
 # include "step.wgsl"
+# include "rank.wgsl"
 var<storage, read> batch: array<Row>;
 var<storage, read> history: array<u32>;
 var<storage, read> settings: array<Sampling>;
@@ -18,12 +19,6 @@ const NEGATIVE_INFINITY = 0x007fffffu;
 var<workgroup> bests: array<vec2u, THREADS + 16>;
 var<workgroup> addends: array<f32, THREADS + 16>;
 var<workgroup> lower_bound: u32;
-
-// Integers in the order of the floats, with every NaN on top.
-fn rank_of(value: f32) -> u32 {
-  let bits = bitcast<u32>(value);
-  return select(bits | 0x80000000, ~bits, bits >= 0x80000000 && bits <= 0xff800000);
-}
 
 // Of two (rank, token) pairs, the higher rank; on a tie, the lower token.
 fn better(a: vec2u, b: vec2u) -> vec2u { return select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y)); }

@@ -2,7 +2,11 @@
 #pragma once
 
 #include "ops/attention.h"
+#include "ops/blocks.h"
+#include "ops/experts.h"
+#include "ops/hyper.h"
 #include "ops/project.h"
+#include "ops/recurrent.h"
 #include "ops/rope.h"
 #include "ops/rows.h"
 #include "ops/sample.h"

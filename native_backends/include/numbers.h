@@ -45,6 +45,10 @@ INLINE Floats load_at(uint32_t type, const void *array, uint32_t first, uint32_t
   return load_some(type, (const uint8_t *)array + first * size_of(type), length - first);
 }
 
+INLINE float number_at(const Worker *worker, const View *view, size_t index) {
+  return load_some(view->type, element(worker, view, index), 1)[0];
+}
+
 static void store_as(uint32_t type, void *restrict to, const float *restrict from, uint32_t count, bool saturate) {
   uint16_t *halves = to;
   if (type == F32) __builtin_memcpy(to, from, count * sizeof *from);
@@ -62,7 +66,29 @@ INLINE Floats exponential(Floats x) {
   return choose(x < -64.0f, splat(0), sum * (Floats)(((Words)shifted + 127) << 23));
 }
 
-INLINE Floats silu(Floats x) { return x / (1.0f + exponential(-larger(x, splat(-80.0f)))); }
+// Unlike `larger`, this keeps a NaN on every target.
+INLINE Floats at_most(Floats x, float limit) { return choose(x > limit, splat(limit), x); }
+INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(at_most(-x, 80))); }
+
+INLINE Floats combine(uint32_t function, float limit, Floats a, Floats b) {
+  if (limit > 0) a = at_most(a, limit), b = -at_most(-at_most(b, limit), limit);
+  switch (function) {
+    case ADD: return a + b;
+    case MUL: return a * b;
+    case DIV: return a / b;
+    case CAP: return b * (2.0f * sigmoid(2.0f * a / b) - 1.0f);
+    case EXP_MUL: return exponential(at_most(a, 80)) * b;
+    case SILU_MUL: return a * sigmoid(a) * b;
+    case GELU_MUL: return a * sigmoid(1.5957691216f * (a + 0.044715f * a * a * a)) * b;
+    default: return sigmoid(a) * b;
+  }
+}
+
+// Integers in the order of the floats, with every NaN on top.
+INLINE uint32_t rank_of(float value) {
+  uint32_t bits = bits_of(value);
+  return bits > 0x80000000 && bits <= 0xff800000 ? ~bits : bits | 0x80000000;
+}
 
 // For a positive, normal `x`: it is 2^twos * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
 INLINE double logarithm(double x) {
@@ -72,6 +98,11 @@ INLINE double logarithm(double x) {
   double ratio = (m.value - 1) / (m.value + 1), sum = 0;
   UNROLLED for (int odd = 13; odd > 0; odd -= 2) sum = sum * ratio * ratio + 1.0 / odd;
   return 2 * ratio * sum + (double)twos * 0.6931471805599453;
+}
+
+INLINE float softplus(float x) {
+  float small = exponential(splat(x > 0 ? -x : x))[0];
+  return (x < 0 ? 0 : x) + (small < 0x1p-24f ? small : (float)logarithm(1.0 + small));
 }
 
 // The sine of a number of whole turns. They are reduced as doubles, so that late positions lose nothing.

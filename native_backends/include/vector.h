@@ -5,6 +5,7 @@
 #include "core.h"
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef float Four __attribute__((vector_size(16)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
@@ -53,7 +54,6 @@ INLINE Floats widen_halves(Words halves) {
 }
 
 INLINE float lane_sum(Floats values) {
-  typedef float Four __attribute__((vector_size(16)));
   union { Floats all; Four fours[LANES / 4]; } split = {values};
   Four sum = split.fours[0];
   UNROLLED for (int i = 1; i < LANES / 4; i++) sum += split.fours[i];

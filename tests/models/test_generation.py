@@ -12,7 +12,7 @@ from wgpu.backends.wgpu_native._ffi import lib
 import webgguf
 from tests.support.edit_gguf import edited, tensor_of
 from webgguf.api import runner
-from webgguf.backends.reference import gumbel_noise, survivors
+from webgguf.backends.reference.sampling import gumbel_noise, survivors
 
 CONTEXT = 256
 GREEDY = {"temperature": 0, "max_tokens": 20}

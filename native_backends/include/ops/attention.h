@@ -26,6 +26,26 @@ static void widen(const Worker *worker, float *to, const View *cache, uint32_t k
   else widen_as(F32, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
 }
 
+INLINE uint32_t oldest(const Attention *op, uint32_t position) {
+  return op->window ? position - least(position, op->window - 1) : 0;
+}
+
+// Widens `count` positions of a row's sequence. Those past the row's own stand for the entries that were chosen for it.
+static void gather(const Worker *worker, const Attention *op, float *to, const View *cache, uint32_t index, uint32_t kv,
+                   uint32_t position, uint32_t count) {
+  const Row *row = row_of(worker, &op->batch, index);
+  uint32_t ring = op->ring ? op->ring : UINT32_MAX;
+  for (uint32_t end = position + count, run; position < end; position += run, to += run * padded(width_of(cache))) {
+    if (position > row->position) {
+      run = 1;
+      widen(worker, to, &op->entries, 0, ((uint32_t *)row_of(worker, &op->chosen, index))[position - row->position], 1);
+    } else {
+      run = least(least(end, row->position + 1) - position, ring - position % ring);
+      widen(worker, to, cache, kv, row->cell - row->position % ring + position % ring, run);
+    }
+  }
+}
+
 // Prefill. Each lane is a query, so both products and the softmax need no sum across lanes.
 
 enum { ACROSS = QUERIES / LANES };
@@ -65,14 +85,16 @@ static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, 
   __builtin_memset(mixed, 0, head * sizeof *mixed);
   for (uint32_t v = 0; v < ACROSS; v++) tops[v] = splat(-INFINITE), totals[v] = splat(0);
 
-  for (uint32_t first = 0; first <= row->position; first += CHUNK) {
-    uint32_t cells = least(CHUNK, row->position + 1 - first), cell = row->cell - row->position + first;
-    widen(worker, chunk, &op->keys, kv, cell, cells);
+  uint32_t last_row = (first_query + count - 1) / group, reach = op->window ? op->window : INT32_MAX;
+  for (uint32_t first = oldest(op, (uint32_t)positions[0][0]); first <= row->position; first += CHUNK) {
+    uint32_t cells = least(CHUNK, row->position + 1 - first);
+    gather(worker, op, chunk, &op->keys, last_row, kv, first, cells);
     multiply_queries(scores, cells, NULL, chunk, padded(head), 1, queries, head);  // scores past `cells` are not used
     for (uint32_t v = 0; v < ACROSS; v++) {
       Floats top = tops[v], total = splat(0);
       for (uint32_t i = 0; i < cells; i++) {
-        scores[i][v] = choose(positions[v] < (int32_t)(first + i), splat(-INFINITE), scores[i][v]);
+        Words ages = (Words)positions[v] - (first + i);  // a later key's wraps around
+        scores[i][v] = choose(ages < reach, scores[i][v], splat(-INFINITE));
         top = larger(top, scores[i][v]);
       }
       for (uint32_t i = 0; i < cells; i++) total += scores[i][v] = exponential(scores[i][v] - top);
@@ -80,7 +102,7 @@ static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, 
       totals[v] = multiply_add(totals[v], keep[v], total);
       tops[v] = top;
     }
-    widen(worker, chunk, &op->values, kv, cell, cells);
+    gather(worker, op, chunk, &op->values, last_row, kv, first, cells);
     multiply_queries(mixed, head, keep, chunk, 1, padded(head), scores, cells);
   }
 
@@ -99,11 +121,20 @@ typedef struct {
 
 INLINE Partial *partial_of(const Worker *worker, const Attention *op, uint32_t row, uint32_t query, uint32_t span) {
   uint32_t head = width_of(&op->keys), heads = width_of(&op->q) / head;
-  size_t index = (row * heads + query) * SPANS + span;
+  size_t index = (row * heads + query) * op->spans + span;
   return (Partial *)((float *)shared_space(worker) + index * (WIDEST + padded(head)));
 }
 
-INLINE uint32_t span_cells(const Row *row) { return groups_of(SPANS * CHUNK, row->position + 1) * CHUNK; }
+// A row's keys, as positions for `gather`, and how many of them make a span.
+typedef struct {
+  uint32_t first, count, span;
+} Seen;
+
+INLINE Seen seen_by(const Worker *worker, const Attention *op, uint32_t index) {
+  uint32_t position = ((Row *)row_of(worker, &op->batch, index))->position, first = oldest(op, position);
+  uint32_t count = position + 1 - first + (present(&op->chosen) ? *(uint32_t *)row_of(worker, &op->chosen, index) : 0);
+  return (Seen){first, count, groups_of(op->spans * CHUNK, count) * CHUNK};
+}
 
 static void attend_chunk(Partial *out, const float *q, const float *keys, const float *values, uint32_t cells,
                          uint32_t head, float scale) {
@@ -142,29 +173,31 @@ static void attend_chunk(Partial *out, const float *q, const float *keys, const 
 }
 
 static void attend_span(const Worker *worker, const Attention *op, uint32_t index, uint32_t kv, uint32_t span) {
-  const Row *row = row_of(worker, &op->batch, index);
+  Seen seen = seen_by(worker, op, index);
   uint32_t head = width_of(&op->keys), group = width_of(&op->q) / head / op->keys.shape[1];
-  uint32_t start = span * span_cells(row), end = least(start + span_cells(row), row->position + 1);
+  uint32_t start = seen.first + span * seen.span, end = least(start + seen.span, seen.first + seen.count);
   float *keys = own_space(worker), *values = keys + CHUNK * padded(head), *q = row_of(worker, &op->q, index);
   for (uint32_t first = start; first < end; first += CHUNK) {
-    uint32_t cells = least(CHUNK, end - first), cell = row->cell - row->position + first;
-    widen(worker, keys, &op->keys, kv, cell, cells);
-    widen(worker, values, &op->values, kv, cell, cells);
+    uint32_t cells = least(CHUNK, end - first);
+    gather(worker, op, keys, &op->keys, index, kv, first, cells);
+    gather(worker, op, values, &op->values, index, kv, first, cells);
     for (uint32_t query = kv * group; query < (kv + 1) * group; query++) {
       Partial *out = partial_of(worker, op, index, query, span);
       if (first == start) {
         __builtin_memset(out, 0, sizeof *out + padded(head) * sizeof(float));
-        out->top = -INFINITE;
+        bool sink = span == 0 && present(&op->sinks);
+        out->top = sink ? number_at(worker, &op->sinks, query) : -INFINITE;
+        out->total = sink;
       }
       attend_chunk(out, q + query * head, keys, values, cells, head, op->scale);
     }
   }
 }
 
-INLINE uint32_t spans_of(const Row *row) { return groups_of(span_cells(row), row->position + 1); }
+INLINE uint32_t spans_of(Seen seen) { return groups_of(seen.span, seen.count); }
 
 static void merge_spans(const Worker *worker, const Attention *op, uint32_t index, uint32_t query) {
-  uint32_t head = width_of(&op->keys), spans = spans_of(row_of(worker, &op->batch, index));
+  uint32_t head = width_of(&op->keys), spans = spans_of(seen_by(worker, op, index));
   const Partial *parts[SPANS];
   float top = -INFINITE, total = 0, weights[SPANS], *y = (float *)row_of(worker, &op->y, index) + query * head;
   for (uint32_t span = 0; span < spans; span++) {
@@ -192,7 +225,7 @@ static void attention(const Worker *worker, const Attention *op) {
     return;
   }
   uint32_t spans = 0;
-  for (uint32_t index = 0; index < rows; index++) spans = most(spans, spans_of(row_of(worker, &op->batch, index)));
+  for (uint32_t index = 0; index < rows; index++) spans = most(spans, spans_of(seen_by(worker, op, index)));
   FOR_SHARE(item, rows * spans * kv_heads, worker)
     attend_span(worker, op, item / kv_heads / spans, item % kv_heads, item / kv_heads % spans);
   team_barrier(worker->team);

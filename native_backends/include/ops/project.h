@@ -13,32 +13,36 @@ enum {
 typedef struct {
   float *floats;
   Quantized *quantized;
-  uint32_t rows, width;
+  uint32_t width;
 } Stage;
 
-INLINE Tile tile_of(Stage stage, uint32_t first_row) {
-  size_t before = (size_t)first_row * stage.width;
-  uint32_t rows = least(TILE, stage.rows - first_row);
+INLINE Stage stage_in(float *space, uint32_t rows, uint32_t width) {
+  return (Stage){space, (Quantized *)(space + (size_t)rows * width), width};
+}
+
+// The rows from `first` on, up to `end` or to a tile's worth.
+INLINE Tile tile_of(Stage stage, uint32_t first, uint32_t end) {
+  size_t before = (size_t)first * stage.width;
+  uint32_t rows = least(TILE, end - first);
   return (Tile){stage.floats + before, stage.quantized + before / SLICE, rows, stage.width};
 }
 
-static void stage_row(const Worker *worker, const Project *op, Stage stage, uint32_t row) {
+static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32_t row, size_t input) {
   bool any_float = false, any_quantized = false;
   for (const Part *part = op->parts; part < op->parts + MAX_PARTS && present(&part->weight); part++)
     *(is_float(part->weight.type) ? &any_float : &any_quantized) = true;
 
-  const float *x = row_of(worker, &op->x, row);
-  float *floats = stage.floats + (size_t)row * stage.width;
+  const float *x = element(worker, &op->x, input * tile.width);
+  float *floats = (float *)tile.floats + (size_t)row * tile.width;
   if (present(&op->norm)) {
     normalize(worker, floats, x, &op->norm, op->epsilon);
     x = floats;
   } else if (any_float) {
-    __builtin_memcpy(floats, x, stage.width * sizeof *x);
+    __builtin_memcpy(floats, x, tile.width * sizeof *x);
   }
   if (!any_quantized) return;
-  Tile tile = tile_of(stage, row - row % TILE);
-  for (uint32_t slice = 0; slice < stage.width / SLICE; slice++)
-    quantize((Quantized *)tile.quantized + slice * tile.rows + row % TILE, x + slice * SLICE);
+  for (uint32_t slice = 0; slice < tile.width / SLICE; slice++)
+    quantize((Quantized *)tile.quantized + slice * tile.rows + row, x + slice * SLICE);
 }
 
 static void multiply_part(const Worker *worker, Sums *sums, const Part *part, uint32_t panel, Tile x) {
@@ -51,49 +55,65 @@ static void multiply_part(const Worker *worker, Sums *sums, const Part *part, ui
   }
 }
 
-INLINE uint32_t panels_of(const Part *part) { return groups_of(PANEL, width_of(&part->y)); }
+INLINE uint32_t panels_of(const Part *part) { return present(&part->y) ? groups_of(PANEL, part->weight.shape[2]) : 0; }
 
-// Panels are numbered through the parts' results in turn.
-static void project_panel(const Worker *worker, const Project *op, uint32_t panel, Tile x, uint32_t first_row) {
+INLINE uint32_t all_panels(const Project *op) {
+  uint32_t panels = 0;
+  for (int part = 0; part < MAX_PARTS; part++) panels += panels_of(&op->parts[part]);
+  return panels;
+}
+
+// Panels are numbered through the parts' results in turn. Row `i` of the tile makes row `results[i]` of the result.
+static void project_panel(const Worker *worker, const Project *op, uint32_t expert, uint32_t panel, Tile x,
+                          const uint32_t *results) {
   const Part *part = op->parts;
   while (panel >= panels_of(part)) panel -= panels_of(part++);
   Sums sums[TILE], ups[TILE];
-  multiply_part(worker, sums, part, panel, x);
-  if (op->gated) multiply_part(worker, ups, part + 1, panel, x);
+  uint32_t outputs = part->weight.shape[2], in_stack = expert * panels_of(part) + panel;
+  multiply_part(worker, sums, part, in_stack, x);
+  if (op->function) multiply_part(worker, ups, part + 1, in_stack, x);
 
-  uint32_t outputs = width_of(&part->y);
   for (uint32_t row = 0; row < x.rows; row++) {
-    float *y = row_of(worker, &part->y, first_row + row);
-    const float *residual = present(&op->residual) ? row_of(worker, &op->residual, first_row + row) : NULL;
+    float *y = element(worker, &part->y, (size_t)results[row] * outputs);
+    const float *residual = present(&op->residual) ? row_of(worker, &op->residual, results[row]) : NULL;
     for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS && at < outputs; column++, at += LANES) {
-      Floats result = op->gated ? silu(sums[row][column]) * ups[row][column] : sums[row][column];
+      Floats result = sums[row][column];
+      if (op->function) result = combine(op->function, op->limit, result, ups[row][column]);
       store_some(y + at, residual ? result + load_at(F32, residual, at, outputs) : result, outputs - at);
     }
   }
 }
 
+// Run `run` of `runs` equal runs of the panels.
+static void project_run(const Worker *worker, const Project *op, uint32_t expert, uint64_t run, uint32_t runs, Tile x,
+                        const uint32_t *results) {
+  uint32_t panels = all_panels(op), end = (uint32_t)(panels * (run + 1) / runs);
+  for (uint32_t panel = (uint32_t)(panels * run / runs); panel < end; panel++)
+    project_panel(worker, op, expert, panel, x, results);
+}
+
+INLINE uint32_t runs_for(const Worker *worker, const Project *op) {
+  uint32_t panels = all_panels(op), runs = least(panels, worker->team->threads * RUNS_A_THREAD);
+  return worker->rows > 1 ? most(runs, groups_of(RUN_PANELS, panels)) : runs;
+}
+
 static void project(const Worker *worker, const Project *op) {
   uint32_t rows = worker->rows, width = width_of(&op->x);
   // For one row, each thread doing the same work on its own is faster than a barrier.
-  float *space = rows == 1 ? own_space(worker) : shared_space(worker);
-  Stage stage = {space, (Quantized *)(space + (size_t)rows * width), rows, width};
+  Stage stage = stage_in(rows == 1 ? own_space(worker) : shared_space(worker), rows, width);
   if (rows == 1) {
-    stage_row(worker, op, stage, 0);
+    stage_row(worker, op, tile_of(stage, 0, 1), 0, 0);
   } else {
     uint32_t threads = worker->team->threads;  // neighbouring rows share cache lines, so they go to one thread
     for (uint32_t row = rows * worker->index / threads; row < rows * (worker->index + 1) / threads; row++)
-      stage_row(worker, op, stage, row);
+      stage_row(worker, op, tile_of(stage, row - row % TILE, rows), row % TILE, row);
     team_barrier(worker->team);
   }
 
-  uint32_t panels = 0, tiles = groups_of(TILE, rows);
-  for (int part = 0; part < MAX_PARTS; part++) panels += panels_of(&op->parts[part]);
-  uint32_t runs = least(panels, worker->team->threads * RUNS_A_THREAD);
-  if (rows > 1) runs = most(runs, groups_of(RUN_PANELS, panels));
+  uint32_t runs = runs_for(worker, op), tiles = groups_of(TILE, rows), results[TILE];
   FOR_SHARE(item, runs * tiles, worker) {
-    uint64_t run = item / tiles;
-    uint32_t first_row = item % tiles * TILE, end = (uint32_t)(panels * (run + 1) / runs);
-    for (uint32_t panel = (uint32_t)(panels * run / runs); panel < end; panel++)
-      project_panel(worker, op, panel, tile_of(stage, first_row), first_row);
+    uint32_t first = item % tiles * TILE;
+    for (uint32_t row = 0; row < TILE; row++) results[row] = first + row;
+    project_run(worker, op, 0, item / tiles, runs, tile_of(stage, first, rows), results);
   }
 }

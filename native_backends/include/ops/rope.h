@@ -15,9 +15,10 @@ static void find_angles(const Worker *worker, const Rope *op, Angles *restrict a
     if (present(&op->factors)) each /= load_at(op->factors.type, element(worker, &op->factors, 0), i, pairs);
     store(turns + i, each);
   }
+  float sine_scale = op->backwards ? -op->magnitude : op->magnitude;
   for (uint32_t i = 0; i < pairs; i++) {
-    angles->sines[i] = sine_of_turns((double)position * turns[i]);
-    angles->cosines[i] = sine_of_turns((double)position * turns[i] + 0.25);
+    angles->sines[i] = sine_scale * sine_of_turns((double)position * turns[i]);
+    angles->cosines[i] = op->magnitude * sine_of_turns((double)position * turns[i] + 0.25);
   }
 }
 
@@ -34,8 +35,8 @@ static void turn_head(const Worker *worker, const Rope *op, float *y, const floa
   uint32_t pairs = width_of(&op->turns);
   if (present(weight)) normalize(worker, y, x, weight, op->epsilon);
   else __builtin_memcpy(y, x, op->head * sizeof *x);
-  if (op->adjacent) turn_pairs(y, angles, pairs, 2, 1);
-  else turn_pairs(y, angles, pairs, 1, pairs);
+  if (op->adjacent) turn_pairs(y + op->start, angles, pairs, 2, 1);
+  else turn_pairs(y + op->start, angles, pairs, 1, pairs);
 }
 
 static void rope(const Worker *worker, const Rope *op) {

@@ -5,9 +5,12 @@
 
 enum { FILL_RUN = 1 << 16 };  // elements that a thread takes at a time
 
+INLINE size_t elements_of(const View *view) {
+  return (size_t)view->shape[0] * view->shape[1] * view->shape[2] * view->shape[3];
+}
+
 static void fill(const Worker *worker, const Fill *op) {
-  const uint32_t *shape = op->target.shape;
-  size_t total = (size_t)shape[0] * shape[1] * shape[2] * shape[3];
+  size_t total = elements_of(&op->target);
   float value = op->value;
   uint16_t half = op->target.type == F16 ? to_f16(value, false) : to_bf16(value);
   FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
@@ -41,28 +44,69 @@ static void set_rows(const Worker *worker, const SetRows *op) {
   }
 }
 
-static void map(const Worker *worker, const Map *op) {
-  uint32_t width = width_of(&op->a);
+static void copy(const Worker *worker, const Copy *op) {
+  size_t total = elements_of(&op->source);
+  FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
+    size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
+    __builtin_memcpy(element(worker, &op->target, first), element(worker, &op->source, first),
+                     count * size_of(op->source.type));
+  }
+}
+
+static void columns(const Worker *worker, const Columns *op) {
   FOR_SHARE(row, worker->rows, worker) {
-    float *y = row_of(worker, &op->y, row);
-    for (uint32_t i = 0; i < width; i += LANES) {
-      Floats a = load_at(F32, row_of(worker, &op->a, row), i, width);
-      Floats b = load_at(op->b.type, row_of(worker, &op->b, row), i, width);
-      store_some(y + i, op->gated ? silu(a) * b : a + b, width - i);
+    float *x = row_of(worker, &op->x, row), *y = row_of(worker, &op->y, row);
+    for (uint32_t at = 0; at < width_of(&op->y); at += op->count)
+      __builtin_memcpy(y + at, x + op->start, op->count * sizeof *x);
+  }
+}
+
+static void locate(const Worker *worker, const Locate *op) {
+  FOR_SHARE(index, worker->rows, worker) {
+    Row row = *(Row *)row_of(worker, &op->batch, index);
+    uint32_t sequence = row.cell / op->context;
+    if (op->ring) {
+      row.cell = sequence * op->ring + row.position % op->ring;
+    } else {
+      bool ends_block = (row.position + 1) % op->ratio == 0;
+      row.cell = ends_block ? sequence * (op->context / op->ratio) + row.position / op->ratio : UINT32_MAX;
+      row.position -= row.position % op->ratio;
+    }
+    *(Row *)row_of(worker, &op->y, index) = row;
+  }
+}
+
+static void map(const Worker *worker, const Map *op) {
+  uint32_t width = width_of(&op->a), run = width / width_of(&op->b), end = run == 1 ? width : run;
+  FOR_SHARE(row, worker->rows, worker) {
+    for (uint32_t first = 0; first < width; first += end) {
+      float *a = (float *)row_of(worker, &op->a, row) + first, *y = (float *)row_of(worker, &op->y, row) + first;
+      Floats b = splat(number_at(worker, &op->b, row * op->b.strides[2] + first / run));
+      for (uint32_t i = 0; i < end; i += LANES) {
+        if (run == 1) b = load_at(op->b.type, row_of(worker, &op->b, row), i, width);
+        store_some(y + i, combine(op->function, op->limit, load_at(F32, a, i, end), b), end - i);
+      }
     }
   }
+}
+
+// y += weight * x
+INLINE void accumulate(float *y, const float *x, float weight, uint32_t width) {
+  for (uint32_t i = 0; i < width; i += LANES)
+    store_some(y + i, multiply_add(splat(weight), load_at(F32, x, i, width), load_at(F32, y, i, width)), width - i);
+}
+
+INLINE float dot(const float *a, const float *b, uint32_t width) {
+  Floats sum = splat(0);
+  for (uint32_t i = 0; i < width; i += LANES) sum = multiply_add(load_at(F32, a, i, width), load_at(F32, b, i, width), sum);
+  return lane_sum(sum);
 }
 
 // RMS norm of as many elements as `weight` has.
 static void normalize(const Worker *worker, float *y, const float *x, const View *weight, float epsilon) {
   uint32_t width = width_of(weight), type = weight->type;
   const void *weights = element(worker, weight, 0);
-  Floats squares = splat(0);
-  for (uint32_t i = 0; i < width; i += LANES) {
-    Floats values = load_at(F32, x, i, width);
-    squares = multiply_add(values, values, squares);
-  }
-  float scale = 1 / __builtin_sqrtf(lane_sum(squares) / (float)width + epsilon);
+  float scale = 1 / __builtin_sqrtf(dot(x, x, width) / (float)width + epsilon);
   for (uint32_t i = 0; i < width; i += LANES)
     store_some(y + i, load_at(F32, x, i, width) * scale * load_at(type, weights, i, width), width - i);
 }
@@ -72,5 +116,6 @@ static void norm(const Worker *worker, const Norm *op) {
     float *x = row_of(worker, &op->x, row), *y = row_of(worker, &op->y, row);
     for (uint32_t i = 0; i < width_of(&op->x); i += width_of(&op->weight))
       normalize(worker, y + i, x + i, &op->weight, op->epsilon);
+    if (present(&op->residual)) accumulate(y, row_of(worker, &op->residual, row), 1, width_of(&op->y));
   }
 }

@@ -4,19 +4,13 @@
 
 #include "numbers.h"
 
-// Integers in the order of the floats, with every NaN on top and -0 equal to 0.
-INLINE uint32_t rank_of(float value) {
-  uint32_t bits = bits_of(value);
-  return bits > 0x80000000 && bits <= 0xff800000 ? ~bits : bits | 0x80000000;
-}
-
 INLINE uint32_t top_rank(const float *logits, size_t count) {
   uint32_t top = 0;
   for (size_t i = 0; i < count; i++) top = most(top, rank_of(logits[i]));
   return top;
 }
 
-INLINE uint32_t mix(uint32_t word) {
+INLINE uint32_t scramble(uint32_t word) {
   word = (word ^ word >> 16) * 0x7feb352d;
   word = (word ^ word >> 15) * 0x846ca68b;
   return word ^ word >> 16;
@@ -73,11 +67,11 @@ static uint32_t draw(const float *logits, uint32_t vocabulary, uint32_t best, co
     count = keep_from(list, count, wanted > 0 ? highest_bar(list, count, wanted, true) : rank_of(logits[best]));
   }
 
-  uint32_t stream = mix(mix(mix(wish->seed_low) ^ wish->seed_high) ^ position), chosen = best;
+  uint32_t stream = scramble(scramble(scramble(wish->seed_low) ^ wish->seed_high) ^ position), chosen = best;
   double highest = -INFINITE;
   for (uint32_t i = 0; i < count; i++) {
     if (list[i].mass < wish->min_p) continue;
-    double chance = ((mix(mix(list[i].id) + stream) >> 9) + 0.5) * 0x1p-23;
+    double chance = ((scramble(scramble(list[i].id) + stream) >> 9) + 0.5) * 0x1p-23;
     double score = logits[list[i].id] - wish->temperature * logarithm(-logarithm(chance));
     if (score > highest) highest = score, chosen = list[i].id;
   }

@@ -16,7 +16,7 @@ static void interleave(const Worker *worker, const Interleave *op) {
   for (uint32_t field = 0; field < op->field_count; field++) block_bytes += op->fields[field];
   size_t row_bytes = width_of(&op->matrix) / op->block * block_bytes;
   uint8_t *rows = own_space(worker);
-  FOR_SHARE(index, groups_of(PANEL, op->matrix.shape[2]), worker) {
+  FOR_SHARE(index, groups_of(PANEL, op->matrix.shape[1] * op->matrix.shape[2]), worker) {
     uint8_t *panel = worker->team->buffers[op->matrix.buffer] + index * row_bytes * PANEL;
     __builtin_memcpy(rows, panel, row_bytes * PANEL);
     for (size_t at = 0; at < row_bytes;) {
@@ -47,7 +47,8 @@ static void get_rows(const Worker *worker, const GetRows *op) {
   uint32_t width = width_of(&op->table), type = op->table.type;
   FOR_SHARE(row, worker->rows, worker) {
     float *y = row_of(worker, &op->y, row);
-    uint32_t id = least(*(uint32_t *)element(worker, &op->index, row * op->index.strides[3]), op->table.shape[2] - 1);
+    uint32_t id = *(uint32_t *)element(worker, &op->index, row * op->index.strides[3]), rows = op->table.shape[2];
+    id = op->cyclic ? id % rows : least(id, rows - 1);
     switch (type) {
 #define X(name, ID, ...) case ID: dequantize_row(y, (Format){ID, __VA_ARGS__}, matrix, id, width); break;
       QUANTIZED(X)

@@ -92,6 +92,8 @@ class NumpyExecutor:
             return self._decoded[operand.buffer]
         form = FORMATS[operand.dtype]
         stored = self._buffers[operand.buffer][: form.bytes_for(int(np.prod(operand.shape)))]
+        if operand.dtype == "i32":
+            return stored.view(np.int32)
         weights = dequantize(stored.reshape(*operand.shape[:-1], -1), GGMLQuantizationType(form.ggml_id))
         if weights.nbytes + sum(kept.nbytes for kept in self._decoded.values()) <= DECODED_BUDGET:
             self._decoded[operand.buffer] = weights

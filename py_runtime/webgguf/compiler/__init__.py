@@ -7,7 +7,8 @@ from webgguf.compiler.core import CoreLowerer
 from webgguf.compiler.fuse import as_projection, fuse, prune
 from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders
-from webgguf.compiler.wgsl import WgslLowerer
+from webgguf.compiler.unfuse import spell_out
+from webgguf.compiler.wgsl import Target, lower_to_wgsl
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Node
 from webgguf.program import Caps, Program
@@ -15,27 +16,31 @@ from webgguf.program import Caps, Program
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
 
 
-def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) -> Program:
-    """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context."""
+def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, spelled_out: bool = False) -> Program:
+    """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context.
+
+    With `spelled_out`, hyper-connections are made of general ops.
+    """
+
+    def optimized(graph: Graph) -> list[Node]:
+        # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
+        nodes = spell_out(graph.nodes, graph.rows) if spelled_out else graph.nodes
+        return prune(fuse(nodes) if fused else [as_projection(node) for node in nodes])
+
     program = Program()
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
         memory = Memory(program, caps.max_binding_bytes, reorder=False)
         program.entries = {name: [*lower_to_calls(prune(graph.nodes), memory)] for name, graph in graphs.items()}
     elif caps.language == "core":
         core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
-        program.entries = {name: [*core.lower(_optimized(graph, fused))] for name, graph in graphs.items()}
+        program.entries = {name: [*core.lower(optimized(graph))] for name, graph in graphs.items()}
     else:
         caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
         memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps)
         for name, graph in graphs.items():
-            nodes = _optimized(graph, fused)
-            program.entries[name] = [*WgslLowerer(memory, shaders, graph.rows).lower(nodes)]
+            nodes = optimized(graph)
+            program.entries[name] = [*lower_to_wgsl(nodes, Target(memory, shaders, graph.rows))]
             if name == "decode" and not caps.software:
-                program.entries["decode_deep"] = [*WgslLowerer(memory, shaders, graph.rows, deep=True).lower(nodes)]
+                program.entries["decode_deep"] = [*lower_to_wgsl(nodes, Target(memory, shaders, graph.rows, deep=True))]
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program
-
-
-def _optimized(graph: Graph, fused: bool) -> list[Node]:
-    # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-    return prune(fuse(graph.nodes) if fused else [as_projection(node) for node in graph.nodes])

@@ -1,6 +1,7 @@
 """Lowers fused nodes to instructions for the C core, and sizes the space that it works in."""
 
 from dataclasses import replace
+from math import prod
 
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.encoding import encode
@@ -31,7 +32,7 @@ class CoreLowerer:
         for call in calls:
             self._reserve(*space_for(call))
             for operand in call.operands.values():
-                if self._program.buffers[operand.buffer].role == "weights" and len(operand.shape) == 2:
+                if self._program.buffers[operand.buffer].role == "weights" and len(operand.shape) > 1:
                     self._interleave(operand)
         return [encode(call) for call in calls]
 
@@ -39,7 +40,7 @@ class CoreLowerer:
         if matrix.buffer in self._matrices:
             return
         self._matrices.add(matrix.buffer)
-        form, (rows, width) = FORMATS[matrix.dtype], matrix.shape
+        form, rows, width = FORMATS[matrix.dtype], prod(matrix.shape[:-1]), matrix.shape[-1]
         self._grow(matrix.buffer, form.bytes_for(rounded_up(rows, PANEL) * width))
         self._reserve(0, form.bytes_for(PANEL * width))
         layout = {"block": form.block, "fields": tuple(size for _, size in form.fields)}
@@ -58,8 +59,11 @@ class CoreLowerer:
 
 
 def respelled(call: Call) -> Call:
-    if call.op == "map":
-        return replace(call, attrs={"gated": {"add": False, "silu_mul": True}[call.attrs["function"]]})
+    if call.op == "project" and len(call.operands["weight0"].shape) == 3:
+        return replace(call, op="project_id")
+    if call.op == "attention":
+        # A few rows need spans to keep the threads busy. Many do not, and their partial results would be large.
+        return replace(call, attrs=call.attrs | {"spans": SPANS if call.operands["q"].shape[0] <= SPANS else 1})
     return replace(call, op="rope") if call.op == "rope_store" else call
 
 
@@ -69,12 +73,16 @@ def space_for(call: Call) -> tuple[int, int]:
         rows, width = call.operands["x"].shape
         row_bytes = 4 * width + width // SLICE * QUANTIZED_BYTES
         return rows * row_bytes, row_bytes
+    if call.op == "project_id":
+        (experts, outputs, width), (rows, results) = call.operands["weight0"].shape, call.operands["y0"].shape
+        pairs = rows * results // outputs
+        return pairs * (4 * width + width // SLICE * QUANTIZED_BYTES), 4 * (experts + 1 + pairs) + 12 * pairs
     if call.op == "attention":
         (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
         chunk_bytes = 4 * CHUNK * rounded_up(head, WIDEST)
         if call.attrs["consecutive"]:
             return 0, 2 * 4 * QUERIES * head + chunk_bytes
-        return rows * width // head * SPANS * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes
+        return rows * width // head * call.attrs["spans"] * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes
     if call.op == "sample":
         rows, vocabulary = call.operands["logits"].shape
         return rows * vocabulary * CANDIDATE_BYTES, 0

@@ -1,19 +1,23 @@
 """Rewrites a graph's nodes into fewer, larger ones, and drops those that nothing needs.
 
-`project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to three parts, each with
-`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `gated`, two parts make one result, `silu(y0) * y1`.
-With `residual`, that is added to the one result.
+`project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to four parts, each with
+`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, two parts make one result, as `map` would.
+With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights are
+stacks of matrices, it is a `matmul_id`.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
-that put `k` in `keys` and `v` in `values`.
+that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too.
+
+`hc_pre` with the result `shares` also does the work of `hc_comb`.
 """
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 
 from webgguf.graph.ir import Node, Tensor, Value
 
-MAX_PARTS = 3
+MAX_PARTS = 4
 
 
 class Rewriter:
@@ -24,11 +28,11 @@ class Rewriter:
         self.writers: dict[Tensor, Node] = {}
         self.kept: dict[Node, None] = {}
 
-    def private_source(self, value: Value, op: str) -> Node | None:
-        """The `op` node that computes `value`, if only one node reads it."""
+    def private_source(self, value: Value, *ops: str) -> Node | None:
+        """The node that computes `value`, if it is one of `ops` and only one node reads it."""
         node = self.writers.get(value.tensor)
         private = value.tensor.role == "scratch" and self.readers[value.tensor] == 1
-        return node if private and node and node.op == op else None
+        return node if private and node and node.op in ops and "residual" not in node.inputs else None
 
     def absorb(self, *nodes: Node) -> None:
         for node in nodes:
@@ -51,22 +55,29 @@ def part_count(node: Node) -> int:
 
 def as_projection(node: Node) -> Node:
     """A copy of the node, with a matmul spelled as a `project` of one part."""
-    if node.op == "matmul":
-        return Node("project", {"x": node.inputs["x"], "weight0": node.inputs["weight"]}, {"y0": node.outputs["y"]})
+    if node.op in ("matmul", "matmul_id"):
+        inputs = {name.replace("weight", "weight0"): value for name, value in node.inputs.items()}
+        return Node("project", inputs, {"y0": node.outputs["y"]})
     return Node(node.op, dict(node.inputs), dict(node.outputs), dict(node.attrs))
 
 
+def is_stacked(node: Node) -> bool:
+    return node.op == "project" and len(node.inputs["weight0"].shape) == 3
+
+
 def fuse_add(graph: Rewriter, node: Node) -> None:
-    """A bias or the residual stream joins the product that it is added to."""
-    if node.op != "map" or node.attrs["function"] != "add":
+    """A bias or the residual stream joins the result that it is added to."""
+    if node.op != "map" or node.attrs != {"function": "add", "limit": 0}:
         return
     a, b = node.inputs["a"], node.inputs["b"]
-    name, product, addend = ("bias0", a, b) if b.tensor.role == "weights" else ("residual", b, a)
-    source = graph.private_source(product, "project")
-    if source and not {name, "residual"} & source.inputs.keys():
+    if b.tensor.role == "weights":
+        name, addend, source = "bias0", b, graph.private_source(a, "project")
+    else:
+        name, addend, source = "residual", a, graph.private_source(b, "project", "norm", "mix")
+    if source and a.width == b.width and not is_stacked(source) and name not in source.inputs:
         graph.absorb(source)
-        node.op, node.attrs = "project", {}
-        node.inputs, node.outputs = source.inputs | {name: addend}, {"y0": node.outputs["y"]}
+        node.op, node.attrs = source.op, source.attrs
+        node.inputs, node.outputs = source.inputs | {name: addend}, dict.fromkeys(source.outputs, node.outputs["y"])
 
 
 def fuse_siblings(graph: Rewriter, node: Node) -> None:
@@ -75,23 +86,24 @@ def fuse_siblings(graph: Rewriter, node: Node) -> None:
         return
     recent = reversed(graph.kept)
     _, before = next(recent), next(recent)
-    if before.op != "project" or before.inputs["x"] != node.inputs["x"] or "residual" in before.inputs | node.inputs:
+    if before.op != "project" or "residual" in before.inputs | node.inputs or is_stacked(before) != is_stacked(node):
+        return
+    if any(before.inputs.get(name) != node.inputs.get(name) for name in ("x", "ids")):
         return
     if (part := part_count(before)) < MAX_PARTS:
         graph.absorb(node)
-        before.inputs |= {f"{name[:-1]}{part}": value for name, value in node.inputs.items() if name != "x"}
+        before.inputs |= {f"{name[:-1]}{part}": value for name, value in node.inputs.items() if name.endswith("0")}
         before.outputs[f"y{part}"] = node.outputs["y0"]
 
 
 def fuse_gate(graph: Rewriter, node: Node) -> None:
-    if node.op != "map" or node.attrs["function"] != "silu_mul":
+    if node.op != "map" or node.inputs["a"].width != node.inputs["b"].width:
         return
     gate, up = node.inputs["a"], node.inputs["b"]
     source = graph.private_source(gate, "project")
     if source and source is graph.private_source(up, "project") and source.outputs == {"y0": gate, "y1": up}:
         graph.absorb(source)
         node.op, node.inputs, node.outputs = "project", source.inputs, {"y0": node.outputs["y"]}
-        node.attrs = {"gated": True}
 
 
 def absorb_norm(graph: Rewriter, node: Node, operand: str, name: str, width: int) -> None:
@@ -105,7 +117,9 @@ def absorb_norm(graph: Rewriter, node: Node, operand: str, name: str, width: int
 
 def fuse_norm(graph: Rewriter, node: Node) -> None:
     if node.op == "project":
-        absorb_norm(graph, node, "x", "norm", node.inputs["x"].width)
+        absorb_norm(graph, node, "x", "norm", node.inputs["weight0"].width)
+    elif node.op == "rope":
+        absorb_norm(graph, node, "x", "x_norm", node.attrs["head"])
 
 
 def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
@@ -114,7 +128,7 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
         return
     keys, values = node.inputs["keys"], node.inputs["values"]
     write_k, write_v = graph.writers.get(keys.tensor), graph.writers.get(values.tensor)
-    if not (write_k and write_v and write_k.op == write_v.op == "set_rows"):
+    if not (write_k and write_v and write_k.op == write_v.op == "set_rows") or write_k is write_v:
         return
     rope_q = graph.private_source(node.inputs["q"], "rope")
     rope_k = graph.private_source(write_k.inputs["source"], "rope")
@@ -123,15 +137,25 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
     graph.absorb(rope_q, rope_k, write_k)
     v = write_v.inputs["source"].tensor.whole(row_axis=0)
     write_v.op, write_v.attrs = "rope_store", rope_q.attrs
-    write_v.inputs = rope_q.inputs | {"k": rope_k.inputs["x"], "v": v}
+    write_v.inputs = rope_q.inputs | {"k": rope_k.inputs["x"], "v": v, "batch": node.inputs["batch"]}
     write_v.outputs = rope_q.outputs | {"keys": keys, "values": values}
     for operand in ("x", "k"):
         absorb_norm(graph, write_v, operand, f"{operand}_norm", keys.width)
 
 
+def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
+    """Nothing waits for `hc_comb` until the branch is done, so it can run beside `hc_pre`."""
+    if node.op == "hc_pre":
+        before = next(islice(reversed(graph.kept), 1, None), node)
+        if before.op == "hc_comb" and before.inputs.items() <= node.inputs.items():
+            graph.absorb(before)
+            node.attrs |= before.attrs
+            node.outputs["shares"] = before.outputs["y"]
+
+
 def fuse(nodes: list[Node]) -> list[Node]:
     nodes = [as_projection(node) for node in nodes]
-    for rule in (fuse_add, fuse_siblings, fuse_gate, fuse_norm, fuse_cache_writes):
+    for rule in (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, fuse_sinkhorn):
         nodes = rewrite(nodes, rule)
     return nodes
 

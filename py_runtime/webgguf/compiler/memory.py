@@ -18,6 +18,16 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def file_runs(tensor: Tensor, first: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Blocks `first` to `end` as unbroken runs: each one's start in the tensor and in the file, and its length."""
+    row_blocks = tensor.shape[-1] // FORMATS[tensor.dtype].block
+    run, pitch = (rows * row_blocks for rows in tensor.interleave) if tensor.interleave else (end, end)
+    while first < end:
+        count = min(run - first % run, end - first)
+        yield first, first // run * pitch + first % run, count
+        first += count
+
+
 class Rows(NamedTuple):
     """A run of a tensor's leading axis."""
 
@@ -83,6 +93,8 @@ class Memory:
         rows = tensors[0].shape[0]
         row_bytes = sum(tensor.nbytes for tensor in tensors) // rows
         most = (self.limit - (self._padding(tensors) if slack is None else slack)) // row_bytes
+        if len(tensors[0].shape) == 2 and any(tensor.interleave for tensor in tensors):
+            most -= most % ALIGNMENT  # so that every run in the file lands on a whole word of each plane
         if most < 1:
             raise self._too_large(f"one slice of {tensors[0].name}", row_bytes)
         return [(first, min(most, rows - first)) for first in range(0, rows, most)]
@@ -109,8 +121,11 @@ class Memory:
         for start, size in fields if self.reorder else [(0, form.block_bytes)]:
             planes.append(Plane(start, size, offset))
             offset += aligned(blocks * size)
-        file_offset = tensor.file_offset + rows.first * row_blocks * form.block_bytes
-        self.program.uploads.append(Upload(file_offset, blocks, form.block_bytes, buffer, tuple(planes)))
+        first = rows.first * row_blocks
+        for start, stored_at, count in file_runs(tensor, first, first + blocks):
+            moved = tuple(replace(plane, offset=plane.offset + (start - first) * plane.size) for plane in planes)
+            file_offset = tensor.file_offset + stored_at * form.block_bytes
+            self.program.uploads.append(Upload(file_offset, count, form.block_bytes, buffer, moved))
         return tuple(plane.offset for plane in planes), offset
 
     def _take_scratch(self, size: int) -> int:

@@ -11,6 +11,8 @@ MATVEC_LANES = 32  # threads that share a row
 MATVEC_MIN_GROUPS = 256  # a thread takes more rows only while this many workgroups remain
 MATVEC_MAX_LOADS = 8  # slices that a thread holds in registers at once
 TILE_TOKENS = 64
+EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
+WIDE_SLICES = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
 
 
 class Tiling(NamedTuple):
@@ -28,15 +30,17 @@ def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def choose_tiling(caps: Caps, tokens: int, width: int, outputs: int, matrices: int) -> Tiling:
+def choose_tiling(caps: Caps, tokens: int, width: int, outputs: int, matrices: int, routed: bool = False) -> Tiling:
     """`matrices` is 2 when each output takes a row of a gate and a row of an up matrix, and otherwise 1."""
     if caps.software:
         rows, tokens = 4 // matrices, min(tokens, 4)
         return Tiling("matmul_serial", 32 * rows, tokens, {"threads": 32, "rows": rows})
     if tokens > 1:
-        return Tiling("matmul_tiled", 64 // matrices, TILE_TOKENS, {"threads": 128})
+        return Tiling("matmul_tiled", 64 // matrices, EXPERT_TILE_TOKENS if routed else TILE_TOKENS, {"threads": 128})
 
     slices = ceil_div(width, SLICE)
+    if slices >= WIDE_SLICES and outputs <= MATVEC_MIN_GROUPS:
+        return Tiling("matvec_wide", 1, 1, {"threads": MATVEC_THREADS})
     lanes = min(MATVEC_LANES, next_power_of_two(max(slices, 4)))
     teams = MATVEC_THREADS // lanes
     room = (caps.max_shared_bytes - MATVEC_THREADS * 20) // (9 * 16 * lanes)  # beside the reduction's own arrays

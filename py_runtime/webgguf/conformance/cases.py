@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from webgguf.conformance import scenes
 from webgguf.conformance.harness import Case
+from webgguf.conformance.layer_cases import LAYER_CASES
 from webgguf.gguf.formats import WEIGHT_FORMATS
+from webgguf.graph.builder import Function
 
 FLOATS = ("f32", "f16", "bf16")
 # The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.
@@ -62,15 +64,24 @@ def row_cases() -> Iterator[Case]:
     yield Case("get_rows", "f16", "ragged", partial(scenes.get_rows, dtype="f16", width=45), 5, tolerance=0)
     build = partial(scenes.get_rows, dtype="q8_0", width=768)
     yield Case("get_rows", "q8_0", "sharded", build, 5, binding_limit=20_000, kernels=("get_rows",) * 2)
-    yield Case("map", "f32", "add", partial(scenes.element_wise, function="add"), 3)
+    yield Case(
+        "get_rows", "f32", "cyclic", partial(scenes.get_rows, dtype="f32", width=64, cyclic=True), 5, tolerance=0
+    )
+    for function in get_args(Function):
+        yield Case("map", "f32", function.replace("_", "-"), partial(scenes.element_wise, function=function), 3)
     yield Case("map", "f32", "add-vector", partial(scenes.element_wise, function="add", vector=True), 3)
-    yield Case("map", "f32", "silu-mul", partial(scenes.element_wise, function="silu_mul"), 3)
+    yield Case("map", "f32", "mul-number", partial(scenes.element_wise, function="mul", width=1, vector=True), 3)
+    yield Case("map", "f32", "mul-runs", partial(scenes.element_wise, function="mul", width=3), 3)
+    yield Case("map", "f32", "limited", partial(scenes.element_wise, function="silu_mul", limit=0.8), 3)
+    yield Case("norm", "f32", "branch", scenes.norm_of_branch, 3, kernels=("norm",))
     yield Case("norm", "f32", "row", partial(scenes.norm, width=333, span=333), 3)
     yield Case("norm", "f32", "heads", partial(scenes.norm, width=120, span=40), 3)
     for adjacent, (head, pairs) in product((True, False), ((64, 32), (20, 5))):
         label = f"{'adjacent' if adjacent else 'halves'}-{2 * pairs}-of-{head}"
         build = partial(scenes.rope, head=head, pairs=pairs, adjacent=adjacent, with_factors=head == 64)
         yield Case("rope", "f32", label, build, 4, tolerance=ROPE_TOLERANCE)
+    build = partial(scenes.rope, head=20, pairs=3, adjacent=True, magnitude=1.3, start=14, backwards=True)
+    yield Case("rope", "f32", "tail-backwards", build, 4, tolerance=ROPE_TOLERANCE)
 
 
 def matmul_cases() -> Iterator[Case]:
@@ -86,7 +97,8 @@ def matmul_cases() -> Iterator[Case]:
     for dtype, rows in product(FLOATS, (1, 5)):
         yield plain(dtype, f"ragged-{rows}", 45, 9, rows=rows, full=True)
     yield plain("q4_0", "one-slice", 32, 3, full=True)
-    yield plain("q4_0", "wider-than-shared-memory", 12288 + 32, 9, full=True)
+    yield plain("q4_0", "wider-than-shared-memory", 12288 + 32, 257, kernels=("matvec",), full=True)
+    yield plain("q4_0", "few-long-rows", 12288 + 32, 9, kernels=("matvec_wide",), full=True)
     yield plain("q8_0", "many-rows", 1024, 9001, full=True)
     yield plain("f16", "past-f16", 64, 8, scale=1e6, full=True)
 
@@ -165,4 +177,5 @@ CASES = [
     *attention_cases(),
     *rope_store_cases(),
     *sampling_cases(),
+    *LAYER_CASES,
 ]

@@ -34,6 +34,7 @@ class Case:
     tolerance: float = 1e-5  # relative to each result's largest element; 0 asks for equal values
     entry: str = "run"
     fused: bool = True
+    spelled_out: bool = False  # its hyper-connections are made of general ops
     binding_limit: int | None = None
     kernels: tuple[str, ...] = ()  # the dispatches that it must lower to on a hardware adapter
     half_state: bool = False  # it has f16 state, and so runs with and without shader-f16
@@ -78,6 +79,8 @@ class Setup:
         form = FORMATS[dtype]
         if form.block > 1:
             data = self._blocks(form, prod(shape) // form.block)
+        elif dtype == "i32":
+            data = np.asarray(values, np.int32)
         else:
             values = self.rng.standard_normal(shape) * scale if values is None else values
             data = quantize(values.astype(np.float32), GGMLQuantizationType(form.ggml_id))
@@ -85,6 +88,12 @@ class Setup:
         tensor = Tensor(f"weight{len(self.file)}", dtype, shape, "weights", len(self.file))
         self.file += data.tobytes()
         return tensor.whole()
+
+    def interleaved(self, dtype: str, count: int, rows: int, width: int) -> list[Value]:
+        """Two stacks whose matrices take turns in the file."""
+        both = self.weight(dtype, count, 2 * rows, width).tensor
+        first = replace(both, shape=(count, rows, width), interleave=(rows, 2 * rows))
+        return [first.whole(), replace(first, file_offset=first.file_offset + first.nbytes // count).whole()]
 
     def keep(self, result: Value) -> None:
         """Has the latest result compared. A spare row of sentinels follows it."""
@@ -110,7 +119,7 @@ def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, 
     setup = Setup(case, widened)
     if case.binding_limit and caps.language == "wgsl":
         caps = replace(caps, max_binding_bytes=case.binding_limit * (1 + widened))
-    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused)
+    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused, case.spelled_out)
     entry = case.entry if case.entry in program.entries else "decode"
     program.entries = {entry: program.entries[entry]}
     return setup, program

@@ -57,7 +57,7 @@ async def compare_precisions(subject: Subject, executor: Executor) -> dict[str, 
 async def trace(subject: Subject, executor: Executor, cache_type: str) -> list[tuple[str, Array]]:
     """Every dispatch's result for one batch, in order; the last is the logits."""
     graph = Graph(TOKENS)
-    graph.nodes = build_entries(subject.header, CONTEXT, cache_type, TOKENS, TOKENS, ())["score"].nodes
+    graph.nodes = build_entries(subject.header, CONTEXT, cache_type, TOKENS, TOKENS, ()).graphs["score"].nodes
     if executor.caps.language != "numpy":
         graph.nodes = fuse(graph.nodes)
     kept = keep_scratch(graph.nodes)
@@ -106,7 +106,7 @@ def agreement(reference: Array, other: Array) -> dict[str, float | None]:
 
 def ops_used(header: Header) -> list[str]:
     """The ops that the model is dispatched as, and those that run only inside a fused one."""
-    graphs = build_entries(header, CONTEXT, "f16", TOKENS, TOKENS, ()).values()
+    graphs = build_entries(header, CONTEXT, "f16", TOKENS, TOKENS, ()).graphs.values()
     written = {node.op for graph in graphs for node in graph.nodes}
     dispatched = {node.op.replace("project", "matmul") for graph in graphs for node in fuse(graph.nodes)}
     return sorted(dispatched) + sorted(f"{op} (fused)" for op in written - dispatched)

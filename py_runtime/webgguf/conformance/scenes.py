@@ -60,17 +60,26 @@ def set_rows(
     )
 
 
-def get_rows(s: Setup, dtype: str, width: int) -> None:
+def get_rows(s: Setup, dtype: str, width: int, cyclic: bool = False) -> None:
     batch = s.batch(np.arange(s.rows), tokens=[0, 40, 17, 17, 39])
-    s.keep(s.graph.get_rows(s.weight(dtype, 41, width), batch.column(TOKEN)))
+    s.keep(s.graph.get_rows(s.weight(dtype, 7 if cyclic else 41, width), batch.column(TOKEN), cyclic))
 
 
-def element_wise(s: Setup, function: Any, vector: bool = False) -> None:
-    s.keep(s.graph.map(function, s.activations(75, 30), s.weight("f32", 75) if vector else s.activations(75)))
+def element_wise(s: Setup, function: Any, width: int = 75, vector: bool = False, limit: float = 0.0) -> None:
+    a, b = (
+        s.activations(75, 3 if function == "exp_mul" else 30),
+        s.weight("f32", width) if vector else s.activations(width),
+    )
+    s.keep(s.graph.map(function, a, b, limit))
 
 
 def norm(s: Setup, width: int, span: int) -> None:
     s.keep(s.graph.norm(s.activations(width, 1e5), s.weight("f32", span), 1e-5))
+
+
+def norm_of_branch(s: Setup) -> None:
+    residual = s.activations(700)
+    s.keep(s.graph.map("add", residual, s.graph.norm(s.activations(700), s.weight("f32", 700), 1e-5)))
 
 
 def matmul(s: Setup, dtype: str, width: int, outputs: int, scale: float = 1.0) -> None:
@@ -98,10 +107,10 @@ def rope_turns(s: Setup, pairs: int) -> Value:
     return s.weight("f32", pairs, values=10000.0 ** -(np.arange(pairs) / pairs) / math.tau)
 
 
-def rope(s: Setup, head: int, pairs: int, adjacent: bool, with_factors: bool = False) -> None:
+def rope(s: Setup, head: int, pairs: int, adjacent: bool, with_factors: bool = False, **style: Any) -> None:
     factors = s.weight("f32", pairs, values=2.0 ** s.rng.integers(0, 4, pairs)) if with_factors else None
     batch = s.batch([0, 1, 1000, 131071])
-    s.keep(s.graph.rope(s.activations(3 * head), batch, rope_turns(s, pairs), factors, head, adjacent))
+    s.keep(s.graph.rope(s.activations(3 * head), batch, rope_turns(s, pairs), factors, head, adjacent, **style))
 
 
 def cache(s: Setup, dtype: str, kv_heads: int, cells: int, head: int) -> Value:

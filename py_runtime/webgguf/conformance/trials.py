@@ -48,7 +48,9 @@ def trials_of(case: Case) -> list[Trial]:
     if case.half_state:
         return [Trial(case, dtype, full=case.full) for dtype in ("f16", "packed-f16")]
     dtype = "packed-f16" if case.dtype == "f16" else case.dtype
-    if case.op != "matmul":
+    if case.op == "hc_comb" and not case.spelled_out:
+        return [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
+    if not case.op.startswith("matmul"):
         return [Trial(case, dtype, full=case.full)]
     if case.rows > 1:
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
@@ -66,7 +68,7 @@ TRIALS = [trial for case in CASES for trial in trials_of(case)]
 def tolerance_on(case: Case, language: str) -> float:
     if language != "core":
         return case.tolerance
-    weights = (node.inputs["weight"] for node in Setup(case).graph.nodes if node.op == "matmul")
+    weights = (node.inputs["weight"] for node in Setup(case).graph.nodes if node.op.startswith("matmul"))
     return case.tolerance + INT8_TOLERANCE * any(FORMATS[weight.dtype].block > 1 for weight in weights)
 
 

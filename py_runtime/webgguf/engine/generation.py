@@ -10,6 +10,7 @@ from typing import Any
 
 from webgguf.engine.measure import measure
 from webgguf.engine.protocol import Info, Step
+from webgguf.engine.sequence import Sequence
 from webgguf.errors import Error
 from webgguf.program import Executor, Program
 from webgguf.step import NOT_FINITE, Row, Sampling
@@ -19,6 +20,7 @@ MAX_LEAD_STEPS = 32
 SUBMITS_IN_LEAD = 4
 DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
 LOGITS_READ_BYTES = 16 << 20
+CHECKPOINT_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Limits:
     prefill_rows: int
     score_rows: int
     end_ids: frozenset[int]
+    rewind: int
 
 
 class Engine:
@@ -37,7 +40,8 @@ class Engine:
         self._ports = program.ports
         self._deep_entry = "decode_deep" if "decode_deep" in program.entries else "decode"
         self._limits = limits
-        self._cached: list[int] = []  # the tokens whose keys and values are known to be in the cache
+        self._checkpoints = "checkpoint" in program.entries
+        self._sequence = Sequence(limits.rewind)
         self._owner: object = None
         self._lock = asyncio.Lock()
         self._closed = False
@@ -46,13 +50,14 @@ class Engine:
         tokens = list(prompt)
         end = min(len(prompt) + limit, self.info.context)
         reads: deque[Awaitable[bytes]] = deque()
-        reused, queued, started = None, 0, 0.0
+        reused, queued, started, reach_before = None, 0, 0.0, 0
         while len(tokens) < end:
             async with self._lock:
                 if self._owner is not reads:
                     reads.clear()
                     kept = await self._resume(tokens, sampling, owner=reads)
                     reused, queued = kept if reused is None else reused, len(tokens)
+                    reach_before = self._sequence.reach
                 lead = self._lead(len(tokens) - len(prompt), time.perf_counter() - started)
                 batch = max(1, lead // SUBMITS_IN_LEAD)
                 while queued < end and queued - len(tokens) + batch <= lead:
@@ -63,7 +68,9 @@ class Engine:
                 new, ended = self._accept(await reads.popleft(), sampling)
                 started = started or time.perf_counter()
                 tokens += new
-                self._cached = tokens[:-1]
+                self._sequence.tokens = tokens[:-1]
+                if ended:  # the steps that are still queued change nothing
+                    self._sequence.reach = max(reach_before, len(tokens) - 1)
             yield Step(new, reused or 0)
             if ended:
                 return
@@ -81,8 +88,8 @@ class Engine:
                     self._decode(first, 1)
                 else:
                     self._device.submit("score", len(rows))
+                self._sequence.extend(rows)
                 data = await self._device.read(self._ports["logits"], 0, len(rows) * row_bytes)
-                self._cached += rows
             yield data
 
     async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
@@ -102,24 +109,14 @@ class Engine:
     async def _resume(self, tokens: list[int], sampling: Sampling, owner: object) -> int:
         """Gets all but the last token into the cache, and the last ready to decode. Returns how many were there."""
         self._owner = None
-        kept = next(
-            (i for i, (a, b) in enumerate(zip(self._cached, tokens, strict=False)) if a != b), len(self._cached)
-        )
-        kept = min(kept, len(tokens) - 1)
-        del self._cached[kept:]
-        if not kept:
-            self._device.submit("reset")
-
-        previous: Awaitable[bytes] | None = None
-        for first in range(kept, len(tokens) - 1, self._limits.prefill_rows):
-            rows = tokens[first : min(first + self._limits.prefill_rows, len(tokens) - 1)]
-            self._write_rows(rows, first)
-            self._device.submit("prefill", len(rows))
-            self._cached += rows
-            # Staying one chunk ahead keeps the device busy, and lets a cancel through.
-            waiting, previous = previous, self._device.read(self._ports["batch"], 0, 4)
-            if waiting:
-                await waiting
+        if entry := self._sequence.cut_to(tokens[:-1]):
+            self._device.submit(entry)
+        kept, early = len(self._sequence.tokens), tokens[: -1 - CHECKPOINT_MARGIN]
+        if self._checkpoints and len(early) > kept:
+            await self._prefill(early)
+            self._device.submit("checkpoint")
+            self._sequence.save()
+        await self._prefill(tokens[:-1])
 
         self._device.write(self._ports["history"], 0, struct.pack(f"<{len(tokens)}i", *tokens))
         self._device.write(self._ports["settings"], 0, sampling.pack())
@@ -127,12 +124,26 @@ class Engine:
         self._owner = owner
         return kept
 
+    async def _prefill(self, tokens: list[int]) -> None:
+        """Takes in those of the tokens that the sequence lacks."""
+        previous: Awaitable[bytes] | None = None
+        for first in range(len(self._sequence.tokens), len(tokens), self._limits.prefill_rows):
+            rows = tokens[first : first + self._limits.prefill_rows]
+            self._write_rows(rows, first)
+            self._device.submit("prefill", len(rows))
+            self._sequence.extend(rows)
+            # Staying one chunk ahead keeps the device busy, and lets a cancel through.
+            waiting, previous = previous, self._device.read(self._ports["batch"], 0, 4)
+            if waiting:
+                await waiting
+
     def _write_rows(self, tokens: list[int], first: int) -> None:
         fields = [field for position, token in enumerate(tokens, first) for field in Row(token, position, position)]
         self._device.write(self._ports["batch"], 0, struct.pack(f"<{len(fields)}i", *fields))
 
     def _decode(self, position: int, steps: int) -> None:
         """The entry follows from the position alone, so that rounding does not depend on how steps were batched."""
+        self._sequence.reached(position + steps)
         shallow = min(steps, max(0, DEEP_POSITION - position))
         for entry, repeat in (("decode", shallow), (self._deep_entry, steps - shallow)):
             if repeat:
@@ -150,7 +161,7 @@ class Engine:
         tokens = list(struct.unpack(f"<{len(data) // 4}i", data))
         for index, token in enumerate(tokens):
             if token == NOT_FINITE:
-                self._cached, self._owner = [], None
+                self._sequence, self._owner = Sequence(self._limits.rewind), None
                 raise Error("the model's logits are NaN or infinite; its weights may be damaged")
             if sampling.stop_at_end and token in self._limits.end_ids:
                 return tokens[: index + 1], True

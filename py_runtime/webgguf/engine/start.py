@@ -55,9 +55,9 @@ async def start_engine(
         rows = SOFTWARE_PREFILL_ROWS if caps.software else PREFILL_ROWS
         if caps.language == "core":
             rows = CORE_PREFILL_ROWS
-        limits = Limits(rows, SCORE_ROWS, end_ids)
         cache_type = precision.removeprefix("packed-")
-        graphs = build_entries(header, context, cache_type, rows, SCORE_ROWS, tuple(sorted(end_ids)))
+        graphs, rewind = build_entries(header, context, cache_type, rows, SCORE_ROWS, tuple(sorted(end_ids)))
+        limits = Limits(rows, SCORE_ROWS, end_ids, rewind)
         program = compile_program(graphs, caps)
         check_fit(header.name, program, caps, context)
         program.deferred = ["score"]

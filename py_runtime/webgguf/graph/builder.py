@@ -1,10 +1,16 @@
-"""The ops. backends/reference.py defines each in NumPy. Activations are f32 and shaped (rows, width)."""
+"""The ops. backends/reference defines each in NumPy. Activations are f32 and shaped (rows, width)."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
 from webgguf.graph.ir import Node, Tensor, Value
 from webgguf.step import CELL
+
+# What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
+Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "sigmoid_mul"]
+Operand = Value | None
+STREAMS = 4  # of a hyper-connected residual
 
 
 class Graph:
@@ -14,8 +20,9 @@ class Graph:
         self.rows = rows
         self.nodes: list[Node] = []
 
-    def get_rows(self, table: Value, index: Value) -> Value:
-        return self._compute("get_rows", table.width, {"table": table, "index": index})
+    def get_rows(self, table: Value, index: Value, cyclic: bool = False) -> Value:
+        """With `cyclic`, indices wrap around the table."""
+        return self._compute("get_rows", table.width, {"table": table, "index": index}, cyclic=cyclic)
 
     def set_rows(self, target: Value, source: Value, index: Value, saturate: bool = False) -> None:
         """`target[b, a, index[b % B, a % A, r]] = source[b, a, r]`, skipping indices that are out of range.
@@ -30,9 +37,20 @@ class Graph:
         """Sets every element of a contiguous view."""
         self.nodes.append(Node("fill", {}, {"target": target}, {"value": value}))
 
-    def map(self, function: Literal["add", "silu_mul"], a: Value, b: Value) -> Value:
-        """Element-wise; `b` may be one vector of weights for all rows."""
-        return self._compute("map", a.width, {"a": a, "b": b}, function=function)
+    def copy(self, target: Value, source: Value) -> None:
+        """All of one state tensor into another of its shape and type."""
+        self.nodes.append(Node("copy", {"source": source}, {"target": target}))
+
+    def columns(self, x: Value, start: int, count: int, times: int = 1) -> Value:
+        """`count` columns from `start` on, `times` over."""
+        return self._compute("columns", count * times, {"x": x}, start=start, count=count)
+
+    def map(self, function: Function, a: Value, b: Value, limit: float = 0.0) -> Value:
+        """Element-wise. `b` may be one vector of weights for all rows; if it is narrower, each element serves a run.
+
+        A `limit` first bounds `a` from above, and `b` on both sides.
+        """
+        return self._compute("map", a.width, {"a": a, "b": b}, function=function, limit=limit)
 
     def norm(self, x: Value, weight: Value, epsilon: float) -> Value:
         """RMS norm of each run of `weight.width` elements: a whole row, or each head in it."""
@@ -41,10 +59,33 @@ class Graph:
     def matmul(self, x: Value, weight: Value) -> Value:
         return self._compute("matmul", weight.shape[0], {"x": x, "weight": weight})
 
-    def rope(self, x: Value, batch: Value, turns: Value, factors: Value | None, head: int, adjacent: bool) -> Value:
-        """Turns pair `i` of each head by `position * turns[i] / factors[i]` whole turns."""
-        inputs = {"x": x, "batch": batch, "turns": turns} | ({"factors": factors} if factors else {})
-        return self._compute("rope", x.width, inputs, head=head, adjacent=adjacent)
+    def rope(
+        self,
+        x: Value,
+        batch: Value,
+        turns: Value,
+        factors: Operand,
+        head: int,
+        adjacent: bool,
+        magnitude: float = 1.0,
+        start: int = 0,
+        backwards: bool = False,
+    ) -> Value:
+        """Turns pair `i` of each head by `position * turns[i] / factors[i]` whole turns, and scales it.
+
+        The pairs begin at element `start`.
+        """
+        inputs = {"x": x, "batch": batch, "turns": turns, "factors": factors}
+        style = {"adjacent": adjacent, "magnitude": magnitude, "start": start, "backwards": backwards}
+        return self._compute("rope", x.width, inputs, head=head, **style)
+
+    def locate(self, batch: Value, context: int, ring: int = 0, ratio: int = 0) -> Value:
+        """The batch again, with the cells of a smaller cache than the one that gives each sequence `context` cells.
+
+        In a `ring` of that many cells a sequence, a position goes to its remainder. With `ratio`, there is a cell for
+        each block of that many tokens: a block's last token gets it, at the block's first position, and others get -1.
+        """
+        return self._compute("locate", batch.width, {"batch": batch}, "i32", context=context, ring=ring, ratio=ratio)
 
     def cache_write(self, cache: Value, x: Value, batch: Value) -> None:
         """Puts each row's heads into that row's cell of a (heads, cells, head width) cache."""
@@ -57,10 +98,135 @@ class Graph:
             saturate=True,
         )
 
-    def attention(self, q: Value, keys: Value, values: Value, batch: Value, scale: float, consecutive: bool) -> Value:
-        """Each row attends to its sequence up to itself. `consecutive` promises one run of one sequence."""
+    def attention(
+        self,
+        q: Value,
+        keys: Value,
+        values: Value,
+        batch: Value,
+        scale: float,
+        consecutive: bool,
+        window: int = 0,
+        ring: int = 0,
+        sinks: Operand = None,
+        entries: Operand = None,
+        chosen: Operand = None,
+    ) -> Value:
+        """Each row attends to its sequence up to itself, or to the last `window` tokens of that.
+
+        `consecutive` promises one run of one sequence. Without it there may also be `sinks`, a logit for each head that
+        has no value, and `entries`, a cache of vectors that are both key and value, of which a row sees those `chosen`.
+        """
         inputs = {"q": q, "keys": keys, "values": values, "batch": batch}
-        return self._compute("attention", q.width, inputs, scale=scale, consecutive=consecutive)
+        extras = {"sinks": sinks, "entries": entries, "chosen": chosen}
+        reach = {"window": window, "ring": ring}
+        return self._compute("attention", q.width, inputs | extras, scale=scale, consecutive=consecutive, **reach)
+
+    # Experts.
+
+    def route(
+        self,
+        logits: Value,
+        used: int,
+        function: Literal["softmax", "sqrt_softplus"],
+        scale: float = 1.0,
+        bias: Operand = None,
+        scales: Operand = None,
+        table: Operand = None,
+        batch: Operand = None,
+    ) -> tuple[Value, Value]:
+        """The ids of the `used` best experts by score plus `bias`, or those in the `table`'s row for the token.
+
+        Their weights are their scores, made to sum to `scale`, and then multiplied by each expert's `scales`.
+        """
+        ids, weights = self._scratch("i32", used), self._scratch("f32", used)
+        inputs = _given({"logits": logits, "bias": bias, "scales": scales, "table": table, "batch": batch})
+        self.nodes.append(Node("route", inputs, {"ids": ids, "y": weights}, {"function": function, "scale": scale}))
+        return ids, weights
+
+    def matmul_id(self, x: Value, weight: Value, ids: Operand) -> Value:
+        """A product for each of `ids`, side by side, with that matrix of a stack; without `ids`, with each in turn.
+
+        `x` is one input for all the products, or one for each.
+        """
+        products = ids.width if ids else weight.shape[0]
+        return self._compute("matmul_id", products * weight.shape[1], {"x": x, "weight": weight, "ids": ids})
+
+    def mix(self, x: Value, weights: Value) -> Value:
+        """The weighted sum of the equal parts of `x`."""
+        return self._compute("mix", x.width // weights.width, {"x": x, "weights": weights})
+
+    # Recurrent layers. Their state is a ring, which `batch` locates, and `consecutive` is as for attention.
+
+    def causal_conv(
+        self,
+        x: Value,
+        taps: Value,
+        ring: Value,
+        batch: Value,
+        consecutive: bool,
+        silu: bool = False,
+        before: Operand = None,
+        after: Operand = None,
+    ) -> Value:
+        """`after * conv(before * x)` along the sequence, with each channel's `taps` side by side, oldest first."""
+        inputs = {"x": x, "taps": taps, "batch": batch, "before": before, "after": after}
+        return self._update("causal_conv", x.width, inputs, ring, consecutive=consecutive, silu=silu)
+
+    def gated_delta(
+        self,
+        qkv: Value,
+        alpha: Value,
+        beta: Value,
+        rates: Value,
+        bias: Value,
+        ring: Value,
+        batch: Value,
+        consecutive: bool,
+        epsilon: float,
+    ) -> Value:
+        """The gated delta rule. The ring is (sequences, value heads, head width, head width)."""
+        inputs = {"qkv": qkv, "alpha": alpha, "beta": beta, "rates": rates, "bias": bias, "batch": batch}
+        width = ring.shape[1] * ring.width
+        return self._update("gated_delta", width, inputs, ring, consecutive=consecutive, epsilon=epsilon)
+
+    # DeepSeek-V4's compressed attention and hyper-connections.
+
+    def compress(
+        self, x: Value, gate: Value, bias: Value, ring: Value, batch: Value, consecutive: bool, ratio: int, halves: int
+    ) -> Value:
+        """For a row that ends a block of `ratio` tokens, their `x` pooled by a softmax of `gate + bias`; else 0.
+
+        With two `halves`, the pool is the first halves of the block before and the second halves of this one.
+        """
+        inputs = {"x": x, "gate": gate, "bias": bias, "batch": batch}
+        attrs = {"consecutive": consecutive, "ratio": ratio, "halves": halves}
+        return self._update("compress", x.width // halves, inputs, ring, **attrs)
+
+    def index_score(self, q: Value, weights: Value, keys: Value, batch: Value, context: int, ratio: int) -> Value:
+        """For each complete block, the weighted sum over heads of `max(0, q . key)`."""
+        inputs = {"q": q, "weights": weights, "keys": keys, "batch": batch}
+        return self._compute("index_score", max(1, context // ratio), inputs, context=context, ratio=ratio)
+
+    def top_k(self, scores: Operand, batch: Value, k: int, context: int, ratio: int) -> Value:
+        """A count, and then the cells of that many complete blocks, in order: the `k` best, the first on a tie."""
+        return self._compute("top_k", 1 + k, {"scores": scores, "batch": batch}, "i32", context=context, ratio=ratio)
+
+    def hc_pre(self, x: Value, m: Value, scale: Value, base: Value, epsilon: float) -> Value:
+        """The streams of `x`, summed with the gates that the first four of `m` give."""
+        inputs = {"x": x, "m": m, "scale": scale, "base": base}
+        return self._compute("hc_pre", x.width // STREAMS, inputs, epsilon=epsilon)
+
+    def hc_comb(self, m: Value, scale: Value, base: Value, epsilon: float, iterations: int) -> Value:
+        """Five rows of four: each stream's share of the branch, and then Sinkhorn's matrix, by source stream."""
+        inputs = {"m": m, "scale": scale, "base": base}
+        return self._compute("hc_comb", (1 + STREAMS) * STREAMS, inputs, epsilon=epsilon, iterations=iterations)
+
+    def hc_post(self, branch: Value, x: Value, shares: Value) -> Value:
+        """The new streams, from `hc_comb`'s shares of the branch and of the old ones."""
+        return self._compute("hc_post", x.width, {"branch": branch, "x": x, "shares": shares})
+
+    # The end of a step.
 
     def sample(self, logits: Value, batch: Value, history: Value, settings: Value) -> Value:
         """One token a row. The repetition penalty is applied to `logits` in place."""
@@ -84,7 +250,18 @@ class Graph:
     def _scratch(self, dtype: str, width: int) -> Value:
         return Tensor("scratch", dtype, (self.rows, width), "scratch").whole(row_axis=0)
 
-    def _compute(self, op: str, width: int, inputs: dict[str, Value], **attrs: Any) -> Value:
-        result = self._scratch("f32", width)
-        self.nodes.append(Node(op, inputs, {"y": result}, attrs))
+    def _compute(
+        self, op: str, width: int, inputs: Mapping[str, Operand], dtype: str = "f32", /, **attrs: Any
+    ) -> Value:
+        result = self._scratch(dtype, width)
+        self.nodes.append(Node(op, _given(inputs), {"y": result}, attrs))
         return result
+
+    def _update(self, op: str, width: int, inputs: Mapping[str, Operand], ring: Value, **attrs: Any) -> Value:
+        result = self._compute(op, width, inputs, **attrs)
+        self.nodes[-1].outputs["ring"] = ring
+        return result
+
+
+def _given(operands: Mapping[str, Operand]) -> dict[str, Value]:
+    return {name: value for name, value in operands.items() if value}

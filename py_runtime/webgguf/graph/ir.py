@@ -1,5 +1,7 @@
 """Tensors, views of them, and the nodes that read and write those views."""
 
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal
@@ -16,7 +18,8 @@ class Tensor:
     shape: tuple[int, ...]
     role: Literal["weights", "state", "scratch"]
     file_offset: int = 0
-    words: tuple[int, ...] | None = None
+    words: tuple[int, ...] | None = field(default=None, repr=False)
+    interleave: tuple[int, int] | None = None  # the file has its matrix rows in runs: (rows a run, rows between starts)
 
     @property
     def nbytes(self) -> int:
@@ -53,6 +56,12 @@ class Value:
 
     def column(self, index: int) -> "Value":
         return Value(self.tensor, self.shape[:1], self.strides[:1], self.offset + index, self.row_axis)
+
+
+def constant(name: str, values: Sequence[float], shape: tuple[int, ...] = ()) -> Value:
+    """Weights that come from no file."""
+    words = struct.unpack(f"<{len(values)}I", struct.pack(f"<{len(values)}f", *values))
+    return Tensor(name, "f32", shape or (len(values),), "weights", words=words).whole()
 
 
 @dataclass(eq=False)

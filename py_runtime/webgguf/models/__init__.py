@@ -1,20 +1,36 @@
 """The architectures, and the entries that are built around any of them."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
-from webgguf.models import llama, qwen3
+from webgguf.models import deepseek4, gemma3, gemma4, lfm2, llama, phi3, qwen2, qwen3, qwen3moe, qwen35, smollm3
 from webgguf.models.checkpoint import Checkpoint
-from webgguf.models.layers import Caches, Layers
+from webgguf.models.layers import Layers
+from webgguf.models.state import State
 from webgguf.step import SAMPLING_RECORD, Row
 
 ARCHITECTURES: dict[str, Callable[[Layers], Value]] = {
+    "deepseek4": deepseek4.forward,
+    "gemma3": gemma3.forward,
+    "gemma4": gemma4.forward,
+    "lfm2": lfm2.forward,
     "llama": llama.forward,
+    "phi3": phi3.forward,
+    "qwen2": qwen2.forward,
     "qwen3": qwen3.forward,
+    "qwen35": qwen35.forward,
+    "qwen3moe": qwen3moe.forward,
+    "smollm3": smollm3.forward,
 }
+
+
+class Entries(NamedTuple):
+    graphs: dict[str, Graph]
+    rewind: int  # how many tokens the state can be taken back without `restore`
 
 
 def forward_pass(header: Header) -> Callable[[Layers], Value]:
@@ -27,20 +43,24 @@ def forward_pass(header: Header) -> Callable[[Layers], Value]:
 
 def check_model(header: Header) -> None:
     """Raises the error, if any, that the model's keys and tensors would give at load."""
-    build_entries(header, context=1, cache_type="f32", prefill_rows=1, score_rows=1, end_ids=())
+    forward, file = forward_pass(header), Checkpoint(header)
+    forward(Layers(Graph(1), file, State(1, "f32", 1), _batch(1).first_rows(1), consecutive=False))
+    file.require_all_used()
 
 
 def build_entries(
     header: Header, context: int, cache_type: str, prefill_rows: int, score_rows: int, end_ids: tuple[int, ...]
-) -> dict[str, Graph]:
-    """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` makes the next token."""
-    forward = forward_pass(header)
-    file = Checkpoint(header)
-    caches = Caches(context, cache_type)
-    batch = Tensor("batch", "i32", (max(prefill_rows, score_rows), len(Row._fields)), "state").whole()
+) -> Entries:
+    """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` makes the next token.
+
+    State that forgets also gets `checkpoint` and `restore`.
+    """
+    forward, file = forward_pass(header), Checkpoint(header)
+    state = State(context, cache_type, max(prefill_rows, score_rows))
+    batch = _batch(state.rows)
 
     def run(graph: Graph) -> Value:
-        return forward(Layers(graph, file, caches, batch.first_rows(graph.rows)))
+        return forward(Layers(graph, file, state, batch.first_rows(graph.rows), consecutive=graph.rows > 1))
 
     prefill, score, decode, reset = Graph(prefill_rows), Graph(score_rows), Graph(1), Graph(1)
     logits = Tensor("logits", "f32", (score_rows, run(prefill).width), "state")
@@ -52,6 +72,14 @@ def build_entries(
     token = decode.sample(decode.keep(run(decode), logits), batch.first_rows(1), history, settings)
     decode.advance(token, batch.first_rows(1), history, settings, end_ids)
 
-    for cache in caches.by_name.values():
-        reset.fill(cache, 0.0)
-    return {"prefill": prefill, "score": score, "decode": decode, "reset": reset}
+    for tensor in state.tensors.values():
+        reset.fill(tensor, 0.0)
+    graphs = {"prefill": prefill, "score": score, "decode": decode, "reset": reset}
+    for ring, saved in state.saved.items():
+        graphs.setdefault("checkpoint", Graph(1)).copy(saved, ring)
+        graphs.setdefault("restore", Graph(1)).copy(ring, saved)
+    return Entries(graphs, state.rewind)
+
+
+def _batch(rows: int) -> Value:
+    return Tensor("batch", "i32", (rows, len(Row._fields)), "state").whole()

@@ -1,42 +1,51 @@
 """A file's keys and tensors as a model asks for them, each checked before anything is allocated."""
 
 import math
-from typing import TypeVar
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from webgguf.errors import FormatError, UnsupportedError
-from webgguf.gguf.formats import FLOATS, FORMATS, WEIGHT_FORMATS
+from webgguf.gguf.formats import FLOATS, FORMATS, WEIGHT_FORMATS, Format
 from webgguf.gguf.header import Header
-from webgguf.graph.ir import Tensor, Value
+from webgguf.graph.ir import Tensor, Value, constant
 
-T = TypeVar("T", int, float, str)
+T = TypeVar("T", bool, int, float, str)
+ROW_RUN = 16  # experts and interleaved heads start at multiples of this row, which keeps every layout aligned
 
 
 class Checkpoint:
     def __init__(self, header: Header) -> None:
         self.header = header
         self._taken: dict[str, Value] = {}
+        self._ignored: set[str] = set()
 
     def option(self, key: str, default: T) -> T:
         return self.header.get(f"{self.header.architecture}.{key}", type(default), default)
 
-    def count(self, key: str, default: int | None = None, layer: int = 0) -> int:
-        """A positive whole number, which the file may give for each layer."""
-        key = f"{self.header.architecture}.{key}"
-        value = self.header.metadata.get(key, default)
+    def for_layer(self, key: str, default: object, layer: int) -> Any:
+        """A key that the file may give once, or as an array with an item for each layer."""
+        value = self.header.metadata.get(f"{self.header.architecture}.{key}", default)
         if value is None:
-            raise FormatError(f"{self.header.name} lacks the key {key}")
-        if isinstance(value, list) and layer < len(value):
-            value = value[layer]
-        if not isinstance(value, int) or value < 1:
-            raise FormatError(f"{self.header.name}: {key} must be a positive whole number, not {value!r:.40}")
+            raise FormatError(f"{self.header.name} lacks the key {self.header.architecture}.{key}")
+        return value[layer] if isinstance(value, list) and layer < len(value) else value
+
+    def count(self, key: str, default: int | None = None, layer: int = 0, least: int = 1, most: int = 2**32) -> int:
+        value = self.for_layer(key, default, layer)
+        if not isinstance(value, int) or value < least:
+            raise self.bad_key(key, f"must be a {'positive ' * least}whole number, not {value!r:.40}")
+        if value > most:
+            raise self.bad_key(key, f"is {value}, but must be at most {most}")
         return value
 
-    def positive(self, key: str, default: float | None = None) -> float:
-        key = f"{self.header.architecture}.{key}"
-        value: float = self.header.get(key, float) if default is None else self.header.get(key, float, default)
-        if not 0 < value < math.inf:
-            raise FormatError(f"{self.header.name}: {key} must be positive, not {value}")
-        return value
+    def positive(self, key: str, default: float | None = None, layer: int = 0, or_zero: bool = False) -> float:
+        value = self.for_layer(key, default, layer)
+        if not isinstance(value, int | float) or not (0 < value < math.inf or (or_zero and value == 0)):
+            raise self.bad_key(key, f"must be positive, not {value!r:.40}")
+        return float(value)
+
+    def bad_key(self, key: str, problem: str) -> FormatError:
+        return FormatError(f"{self.header.name}: {self.header.architecture}.{key} {problem}")
 
     def has(self, name: str) -> bool:
         return name in self.header.tensors
@@ -46,12 +55,12 @@ class Checkpoint:
             raise FormatError(f"{self.header.name} lacks the tensor {name}")
         return tuple(self.header.tensors[name].shape)
 
-    def weight(self, name: str, *shape: int) -> Value:
+    def weight(self, name: str, *shape: int, types: tuple[Format, ...] = ()) -> Value:
         if name not in self._taken:
             if self.shape(name) != shape:
                 raise FormatError(f"{self.header.name}: tensor {name} has shape {self.shape(name)}, not {shape}")
             info = self.header.tensors[name]
-            known = [form.name for form in (WEIGHT_FORMATS if len(shape) > 1 else FLOATS)]
+            known = [form.name for form in types or (WEIGHT_FORMATS if len(shape) > 1 else FLOATS)]
             if info.type_name not in known:
                 raise UnsupportedError(
                     f"{self.header.name}: tensor {name} has weight type {info.type_name.upper()}; "
@@ -59,6 +68,35 @@ class Checkpoint:
                 )
             self._taken[name] = Tensor(name, info.type_name, shape, "weights", info.offset).whole()
         return self._taken[name]
+
+    def optional(self, name: str, *shape: int) -> Value | None:
+        return self.weight(name, *shape) if self.has(name) else None
+
+    def flat(self, name: str, *shape: int, types: tuple[Format, ...] = FLOATS) -> Value:
+        """A table that is read an element at a time, as one vector."""
+        tensor = self.weight(name, *shape, types=types).tensor
+        return self._taken.setdefault(f"{name}.flat", replace(tensor, shape=(math.prod(shape),)).whole())
+
+    def stack(self, name: str, count: int, rows: int, width: int, fused: int = 1) -> list[Value]:
+        """`count` matrices of `rows` rows, for each of the `fused` tensors whose matrices take turns in this one."""
+        if rows % ROW_RUN:
+            raise UnsupportedError(f"{self.header.name}: {name} comes in runs of {rows} rows, not a multiple of 16")
+        stacked = len(self.shape(name)) == 3
+        whole = self.weight(name, *((count, fused * rows) if stacked else (count * fused * rows,)), width).tensor
+        run_bytes = FORMATS[whole.dtype].bytes_for(rows * width)
+        parts = []
+        for index in range(fused):
+            part = replace(whole, shape=(count, rows, width), file_offset=whole.file_offset + index * run_bytes)
+            part = replace(part, interleave=(rows, fused * rows) if fused > 1 else None)
+            parts.append(self._taken.setdefault(f"{name}.{index}", part.whole()))
+        return parts
+
+    def alternating(self, name: str, count: int, rows: int, width: int) -> list[Value]:
+        """The two matrices whose `count` runs of `rows` rows take turns in one tensor."""
+        return [
+            self._taken.setdefault(f"{name}.{index}.flat", replace(part.tensor, shape=(count * rows, width)).whole())
+            for index, part in enumerate(self.stack(name, count, rows, width, fused=2))
+        ]
 
     def split(self, name: str, rows: list[int], *row_shape: int) -> list[Value]:
         """The consecutive runs of `rows` rows that a file has fused into one tensor."""
@@ -71,14 +109,20 @@ class Checkpoint:
             parts.append(self._taken.setdefault(part.name, part.whole()))
         return parts
 
-    def constant(self, name: str, words: tuple[int, ...]) -> Value:
-        """An f32 vector that follows from the file's keys."""
-        return self._taken.setdefault(name, Tensor(name, "f32", (len(words),), "weights", words=words).whole())
+    def constant(self, name: str, values: Iterable[float]) -> Value:
+        """An f32 vector that follows from the file's keys. Its name tells it from the others."""
+        if name not in self._taken:
+            self._taken[name] = constant(name, list(values))
+        return self._taken[name]
+
+    def ignore(self, *prefixes: str) -> None:
+        """Lets the file hold tensors that generation has no use for."""
+        self._ignored.update(prefixes)
 
     def require_all_used(self) -> None:
         """A tensor that the model ignored would mean plausible but wrong text."""
         for name in self.header.tensors:
-            if name not in self._taken:
+            if name not in self._taken and not name.startswith(tuple(self._ignored)):
                 raise UnsupportedError(
                     f"{self.header.name} holds the tensor {name}, which is no part of the "
                     f"{self.header.architecture} architecture as webgguf knows it"

@@ -1,102 +1,39 @@
 """The layers that architectures are made of, by their GGUF tensor names."""
 
-import math
-import struct
+from itertools import repeat
 
 from webgguf.errors import FormatError, UnsupportedError
-from webgguf.graph.builder import Graph
-from webgguf.graph.ir import Tensor, Value
+from webgguf.graph.builder import Function, Graph
+from webgguf.graph.ir import Value
 from webgguf.models.checkpoint import Checkpoint
+from webgguf.models.rope import Rope
+from webgguf.models.state import State
 from webgguf.step import TOKEN
 
 MAX_HEAD_WIDTH = 512
-
-
-class Caches:
-    """The KV caches that all entries share, each shaped (KV heads, cells, head width)."""
-
-    def __init__(self, cells: int, dtype: str) -> None:
-        self.cells = cells
-        self.dtype = dtype
-        self.by_name: dict[str, Value] = {}
-
-    def get(self, name: str, heads: int, head: int) -> Value:
-        return self.by_name.setdefault(name, Tensor(name, self.dtype, (heads, self.cells, head), "state").whole())
+MAX_TAPS = 16
 
 
 class Layers:
-    def __init__(self, graph: Graph, file: Checkpoint, caches: Caches, batch: Value) -> None:
+    def __init__(self, graph: Graph, file: Checkpoint, state: State, batch: Value, consecutive: bool) -> None:
         self.graph = graph
         self.file = file
-        self.caches = caches
+        self.state = state
         self.batch = batch
+        self.consecutive = consecutive  # the rows are one run of one sequence
         self.count = file.count("block_count")
         self.width = file.count("embedding_length")
         self.vocabulary = file.shape("token_embd.weight")[0]
         self.epsilon = file.positive("attention.layer_norm_rms_epsilon")
-        self.head = self._head_width()
-        self.turns = self._rope_turns()
-        if experts := file.option("expert_count", 0):
-            raise UnsupportedError(f"this model has {experts} experts, and mixtures of experts are not supported")
-        if 0 < (window := file.option("attention.sliding_window", 0)) < caches.cells:
-            raise UnsupportedError(f"sliding-window attention is not supported: use a context of at most {window}")
+        self.head = self.head_width()
+        self.window = file.count("attention.sliding_window", 0, least=0)
+        self._located = {(0, 0): batch}
 
-    def embed(self) -> Value:
-        table = self.file.weight("token_embd.weight", self.vocabulary, self.width)
-        return self.graph.get_rows(table, self.batch.column(TOKEN))
-
-    def logits(self, x: Value) -> Value:
-        return self.linear(x, "output" if self.file.has("output.weight") else "token_embd", self.vocabulary)
-
-    def add(self, x: Value, branch: Value) -> Value:
-        return self.graph.map("add", x, branch)
-
-    def norm(self, x: Value, name: str, width: int | None = None) -> Value:
-        return self.graph.norm(x, self.file.weight(f"{name}.weight", width or x.width), self.epsilon)
-
-    def linear(self, x: Value, name: str, outputs: int) -> Value:
-        return self._biased(self.graph.matmul(x, self.file.weight(f"{name}.weight", outputs, x.width)), name)
-
-    def qkv(self, x: Value, layer: int) -> list[Value]:
-        heads = self.file.count("attention.head_count", layer=layer)
-        kv_heads = self.file.count("attention.head_count_kv", heads, layer)
-        if heads % kv_heads:
-            raise FormatError(f"attention.head_count_kv ({kv_heads}) does not divide attention.head_count ({heads})")
-        names = [f"blk.{layer}.attn_{part}" for part in "qkv"]
-        widths = [heads * self.head, kv_heads * self.head, kv_heads * self.head]
-        fused = f"blk.{layer}.attn_qkv"
-        if not self.file.has(f"{fused}.weight"):
-            return [self.linear(x, name, width) for name, width in zip(names, widths, strict=True)]
-        parts = [self.graph.matmul(x, weight) for weight in self.file.split(f"{fused}.weight", widths, x.width)]
-        if self.file.has(f"{fused}.bias"):
-            return list(map(self.add, parts, self.file.split(f"{fused}.bias", widths)))
-        return list(map(self._biased, parts, names))
-
-    def rope(self, x: Value, adjacent: bool) -> Value:
-        name = "rope_freqs.weight"
-        factors = self.file.weight(name, self.turns.width) if self.file.has(name) else None
-        return self.graph.rope(x, self.batch, self.turns, factors, self.head, adjacent)
-
-    def attend(self, q: Value, k: Value, v: Value, layer: int) -> Value:
-        keys, values = (self.caches.get(f"{kind}.{layer}", k.width // self.head, self.head) for kind in "kv")
-        self.graph.cache_write(keys, k, self.batch)
-        self.graph.cache_write(values, v, self.batch)
-        scale = self.file.option("attention.scale", 0.0) or self.head**-0.5
-        mixed = self.graph.attention(q, keys, values, self.batch, scale, consecutive=self.graph.rows > 1)
-        return self.linear(mixed, f"blk.{layer}.attn_output", self.width)
-
-    def feed_forward(self, x: Value, layer: int) -> Value:
-        hidden = self.file.count("feed_forward_length", layer=layer)
-        gate = self.linear(x, f"blk.{layer}.ffn_gate", hidden)
-        up = self.linear(x, f"blk.{layer}.ffn_up", hidden)
-        return self.linear(self.graph.map("silu_mul", gate, up), f"blk.{layer}.ffn_down", self.width)
-
-    def _biased(self, y: Value, name: str) -> Value:
-        return self.add(y, self.file.weight(f"{name}.bias", y.width)) if self.file.has(f"{name}.bias") else y
-
-    def _head_width(self) -> int:
-        head = self.file.count("attention.key_length", self.width // self.file.count("attention.head_count"))
-        value_head = self.file.count("attention.value_length", head)
+    def head_width(self, suffix: str = "") -> int:
+        file = self.file
+        usual = self.head if suffix else file.option("attention.key_length", 0)
+        head = file.count(f"attention.key_length{suffix}", usual or self.width // file.count("attention.head_count"))
+        value_head = file.count(f"attention.value_length{suffix}", head)
         if head != value_head or head % 4 or head > MAX_HEAD_WIDTH:
             raise UnsupportedError(
                 f"heads have key width {head} and value width {value_head}; "
@@ -104,19 +41,111 @@ class Layers:
             )
         return head
 
-    def _rope_turns(self) -> Value:
-        """How far each pair turns from one position to the next."""
-        scaling = self.file.option("rope.scaling.type", "linear")
-        if scaling not in ("none", "linear"):
-            raise UnsupportedError(f"rope scaling {scaling!r} is not supported; none, linear and rope_freqs are")
-        if self.file.option("rope.scaling.attn_factor", 1.0) != 1:
-            raise UnsupportedError("rope scaling with an attn_factor is not supported")
-        factor = self.file.option("rope.scaling.factor", self.file.option("rope.scale_linear", 0.0))
-        slowing = 2 * math.pi * (factor if scaling == "linear" and factor > 0 else 1)
-        rotated = self.file.count("rope.dimension_count", self.head)
-        if rotated % 2 or rotated > self.head:
-            raise FormatError(f"rope.dimension_count is {rotated}, but must be even and at most {self.head}")
-        base = self.file.positive("rope.freq_base", 10000.0)
-        pairs = rotated // 2
-        turns = struct.pack(f"<{pairs}f", *(base ** (-pair / pairs) / slowing for pair in range(pairs)))
-        return self.file.constant("rope_turns", struct.unpack(f"<{pairs}I", turns))
+    def head_counts(self, layer: int) -> tuple[int, int]:
+        heads = self.file.count("attention.head_count", layer=layer)
+        kv_heads = self.file.count("attention.head_count_kv", heads, layer)
+        if heads % kv_heads:
+            raise FormatError(f"attention.head_count_kv ({kv_heads}) does not divide attention.head_count ({heads})")
+        return heads, kv_heads
+
+    def skip_draft_layers(self, count: int) -> None:
+        """The last blocks may be for speculative decoding."""
+        self.count -= count
+        for layer in range(self.count, self.count + min(count, len(self.file.header.tensors))):
+            self.file.ignore(f"blk.{layer}.")
+
+    def located(self, ring: int = 0, ratio: int = 0) -> Value:
+        if (ring, ratio) not in self._located:
+            self._located[ring, ratio] = self.graph.locate(self.batch, self.state.context, ring, ratio)
+        return self._located[ring, ratio]
+
+    def embed(self, name: str = "token_embd", width: int | None = None) -> Value:
+        table = self.file.weight(f"{name}.weight", self.vocabulary, width or self.width)
+        return self.graph.get_rows(table, self.batch.column(TOKEN))
+
+    def logits(self, x: Value, cap: float = 0.0) -> Value:
+        y = self.linear(x, "output" if self.file.has("output.weight") else "token_embd", self.vocabulary)
+        return self.with_number("cap", y, cap) if cap else y
+
+    def add(self, x: Value, branch: Value) -> Value:
+        return self.graph.map("add", x, branch)
+
+    def with_number(self, function: Function, x: Value, number: float) -> Value:
+        return self.graph.map(function, x, self.file.constant(f"number.{number}", [number]))
+
+    def norm(self, x: Value, name: str, width: int | None = None) -> Value:
+        return self.graph.norm(x, self.file.weight(f"{name}.weight", width or x.width), self.epsilon)
+
+    def rms(self, x: Value, width: int) -> Value:
+        return self.graph.norm(x, self.file.constant(f"ones.{width}", repeat(1.0, width)), self.epsilon)
+
+    def linear(self, x: Value, name: str, outputs: int) -> Value:
+        return self._biased(self.graph.matmul(x, self.file.weight(f"{name}.weight", outputs, x.width)), name)
+
+    def fused_linear(self, x: Value, name: str, widths: list[int]) -> list[Value]:
+        """The products with each run of rows in one tensor."""
+        parts = [self.graph.matmul(x, weight) for weight in self.file.split(f"{name}.weight", widths, x.width)]
+        if self.file.has(f"{name}.bias"):
+            return list(map(self.add, parts, self.file.split(f"{name}.bias", widths)))
+        return parts
+
+    def linears(self, x: Value, widths: dict[str, int], fused: str) -> list[Value]:
+        """Several products of one input, whose matrices a file may hold apart, or as the tensor `fused`."""
+        if self.file.has(f"{fused}.weight"):
+            return list(map(self._biased, self.fused_linear(x, fused, list(widths.values())), widths))
+        return [self.linear(x, name, width) for name, width in widths.items()]
+
+    def qkv(self, x: Value, layer: int, head: int | None = None) -> list[Value]:
+        heads, kv_heads = self.head_counts(layer)
+        counts = {"q": heads, "k": kv_heads, "v": kv_heads}
+        widths = {f"blk.{layer}.attn_{part}": count * (head or self.head) for part, count in counts.items()}
+        return self.linears(x, widths, f"blk.{layer}.attn_qkv")
+
+    def rope(self, x: Value, rope: Rope, norm: str | None = None) -> Value:
+        """`norm` names a norm that each head gets first."""
+        return self.graph.rope(self.norm(x, norm, rope.head) if norm else x, self.batch, **vars(rope))
+
+    def remember(self, x: Value, name: str, head: int, window: int = 0) -> Value:
+        """Adds the rows to the cache of that name, and returns it."""
+        ring = self.state.ring_for(window)
+        cache = self.state.cache(name, x.width // head, head, ring)
+        self.graph.cache_write(cache, x, self.located(ring))
+        return cache
+
+    def attend(self, q: Value, keys: Value, values: Value, window: int = 0, scale: float = 0.0) -> Value:
+        ring = self.state.ring_for(window)
+        scale = scale or self.file.option("attention.scale", 0.0) or keys.width**-0.5
+        return self.graph.attention(q, keys, values, self.located(ring), scale, self.consecutive, window, ring)
+
+    def mix_tokens(
+        self, qkv: list[Value], layer: int, rope: Rope, normed: bool = False, window: int = 0, scale: float = 0.0
+    ) -> Value:
+        """From Q, K and V to the heads' results. `normed` says that Q and K have a norm for each head."""
+        q, k, v = qkv
+        q = self.rope(q, rope, f"blk.{layer}.attn_q_norm" if normed else None)
+        k = self.rope(k, rope, f"blk.{layer}.attn_k_norm" if normed else None)
+        keys, values = (self.remember(x, f"{kind}.{layer}", rope.head, window) for kind, x in (("k", k), ("v", v)))
+        return self.attend(q, keys, values, window, scale)
+
+    def attention(
+        self, x: Value, layer: int, rope: Rope, normed: bool = False, window: int = 0, scale: float = 0.0
+    ) -> Value:
+        mixed = self.mix_tokens(self.qkv(x, layer), layer, rope, normed, window, scale)
+        return self.linear(mixed, f"blk.{layer}.attn_output", self.width)
+
+    def convolve(
+        self, x: Value, name: str, taps_key: str, silu: bool = False, gates: tuple[Value, Value] | tuple[()] = ()
+    ) -> Value:
+        """`gates` multiply what goes in and what comes out."""
+        taps = self.file.count(taps_key, most=MAX_TAPS)
+        weights = self.file.flat(f"{name}.weight", x.width, taps)
+        ring = self.state.recurrent(name, taps, x.width)
+        return self.graph.causal_conv(x, weights, ring, self.located(taps), self.consecutive, silu, *gates)
+
+    def feed_forward(self, x: Value, layer: int, activation: Function = "silu_mul") -> Value:
+        hidden = self.file.count("feed_forward_length", layer=layer)
+        gate, up = (self.linear(x, f"blk.{layer}.ffn_{part}", hidden) for part in ("gate", "up"))
+        return self.linear(self.graph.map(activation, gate, up), f"blk.{layer}.ffn_down", self.width)
+
+    def _biased(self, y: Value, name: str) -> Value:
+        return self.add(y, self.file.weight(f"{name}.bias", y.width)) if self.file.has(f"{name}.bias") else y

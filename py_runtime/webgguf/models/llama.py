@@ -1,13 +1,17 @@
 """Llama, and the many models that share its shape: SmolLM2, Mistral, TinyLlama."""
 
+from webgguf.errors import UnsupportedError
 from webgguf.graph.ir import Value
 from webgguf.models.layers import Layers
+from webgguf.models.rope import read_rope
 
 
 def forward(net: Layers) -> Value:
+    if experts := net.file.option("expert_count", 0):
+        raise UnsupportedError(f"this model has {experts} experts, and the llama architecture is supported without")
+    rope = read_rope(net.file, net.head, adjacent=True)
     x = net.embed()
     for layer in range(net.count):
-        q, k, v = net.qkv(net.norm(x, f"blk.{layer}.attn_norm"), layer)
-        x = net.add(x, net.attend(net.rope(q, adjacent=True), net.rope(k, adjacent=True), v, layer))
+        x = net.add(x, net.attention(net.norm(x, f"blk.{layer}.attn_norm"), layer, rope, window=net.window))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
     return net.logits(net.norm(x, "output_norm"))

@@ -2,14 +2,13 @@
 
 from webgguf.graph.ir import Value
 from webgguf.models.layers import Layers
+from webgguf.models.rope import read_rope
 
 
 def forward(net: Layers) -> Value:
+    rope = read_rope(net.file, net.head, adjacent=False)
     x = net.embed()
     for layer in range(net.count):
-        q, k, v = net.qkv(net.norm(x, f"blk.{layer}.attn_norm"), layer)
-        q = net.rope(net.norm(q, f"blk.{layer}.attn_q_norm", net.head), adjacent=False)
-        k = net.rope(net.norm(k, f"blk.{layer}.attn_k_norm", net.head), adjacent=False)
-        x = net.add(x, net.attend(q, k, v, layer))
+        x = net.add(x, net.attention(net.norm(x, f"blk.{layer}.attn_norm"), layer, rope, normed=True))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
     return net.logits(net.norm(x, "output_norm"))

@@ -1,0 +1,58 @@
+"""The ops that move rows in and out of tensors which may be sharded."""
+
+import struct
+from collections.abc import Iterator
+from math import prod
+
+from webgguf.compiler.memory import ALIGNMENT, Rows
+from webgguf.compiler.tiling import SLICE, ceil_div
+from webgguf.compiler.wgsl.target import THREADS, Target, View
+from webgguf.graph.ir import Node
+from webgguf.program import Dispatch
+
+STRIDING_GROUPS = 2048  # at most; their threads stride over the rest
+
+
+def get_rows(target: Target, node: Node) -> Iterator[Dispatch]:
+    table, (buffers, _) = node.inputs["table"], target.bind(node, skip=("table",))
+    period = table.shape[0] * node.attrs["cyclic"]
+    for first, rows in target.memory.runs([table.tensor]):
+        buffers["matrices"], (stored,) = target.pack([Rows(table.tensor, first, rows)])
+        grid = ceil_div(table.width, SLICE * THREADS), 1, 1
+        params = {"table": stored, "first": first, "rows": rows, "index": View.of(node.inputs["index"])}
+        yield target.kernel("get_rows", buffers, grid, threads=THREADS, width=table.width, period=period, **params)
+
+
+def fill(target: Target, node: Node) -> Iterator[Dispatch]:
+    view = node.outputs["target"]
+    (bits,) = struct.unpack("<I", struct.pack("<f", node.attrs["value"]))
+    slab = prod(view.tensor.shape[1:])
+    for run, buffer in target.memory.shards(view.tensor):
+        start = max(view.offset - run.first * slab, 0)
+        end = min(view.offset + prod(view.shape) - run.first * slab, run.length * slab)
+        if start < end:
+            grid = min(ceil_div(end - start, THREADS), STRIDING_GROUPS), 1, 0
+            params = {"dtype": view.dtype, "bits": bits, "start": start, "end": end}
+            yield target.kernel("fill", {"destination": buffer}, grid, threads=THREADS, **params)
+
+
+def copy(target: Target, node: Node) -> Iterator[Dispatch]:
+    sources, destinations = (target.memory.shards(node.operands[name].tensor) for name in ("source", "target"))
+    for (_, source), (_, destination) in zip(sources, destinations, strict=True):
+        groups = ceil_div(target.memory.program.buffers[source].size, ALIGNMENT * THREADS)
+        buffers = {"source": source, "destination": destination}
+        yield target.kernel("copy", buffers, (min(groups, STRIDING_GROUPS), 1, 0), threads=THREADS)
+
+
+def set_rows(target: Target, node: Node) -> Iterator[Dispatch]:
+    view, source, index = (View.of(node.operands[name]) for name in ("target", "source", "index"))
+    buffers, _ = target.bind(node, skip=("target",))
+    shards = target.memory.shards(node.outputs["target"].tensor)
+    for run, buffers["destination"] in shards if prod(source.shape) else []:
+        part = source
+        if len(shards) > 1:  # only a cache is this large, and its heads are axis 1
+            shape = (1, run.length, *source.shape[2:])
+            part = source._replace(shape=shape, offset=source.offset + run.first * source.strides[1])
+        grid = ceil_div(part.shape[3], THREADS), part.shape[0] * part.shape[1], 1
+        params = {"target": view, "source": part, "index": index, **node.attrs}
+        yield target.kernel("set_rows", buffers, grid, threads=THREADS, **params)

@@ -1,0 +1,59 @@
+"""What every lowering works with: the Program's memory and kernels, and how a shader finds its operands."""
+
+from typing import NamedTuple
+
+from webgguf.compiler.memory import ALIGNMENT, Memory, Rows
+from webgguf.compiler.shaders import Shaders
+from webgguf.graph.ir import Node, Tensor, Value
+
+THREADS = 64  # of the kernels in which a thread owns one element
+
+
+class Stored(NamedTuple):
+    """Where a shader finds a weight: its type, and its planes' offsets in 16-byte words."""
+
+    dtype: str
+    planes: tuple[int, ...]
+
+
+class View(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @classmethod
+    def of(cls, value: Value) -> "View":
+        return cls(value.dtype, value.shape, value.strides, value.offset)
+
+
+class Target:
+    """One entry in the making, for up to `rows` tokens. A `deep` one splits attention along the context."""
+
+    def __init__(self, memory: Memory, shaders: Shaders, rows: int, deep: bool = False) -> None:
+        self.memory = memory
+        self.kernel = shaders.dispatch
+        self.caps = shaders.caps
+        self.rows = rows
+        self.deep = deep
+
+    def bind(self, node: Node, skip: tuple[str, ...] = ()) -> tuple[dict[str, int], dict[str, Stored]]:
+        """The node's buffers by operand name. Its small weights share the binding `vectors`, and are located too."""
+        operands = {name: value.tensor for name, value in node.operands.items() if name not in skip}
+        vectors = {name: tensor for name, tensor in operands.items() if tensor.role == "weights"}
+        buffers = {name: self.memory.buffer(tensor) for name, tensor in operands.items() if name not in vectors}
+        if not vectors:
+            return buffers, {}
+        buffers["vectors"], stored = self.pack([Rows.all_of(tensor) for tensor in vectors.values()])
+        return buffers, dict(zip(vectors, stored, strict=True))
+
+    def pack(self, members: list[Rows]) -> tuple[int, list[Stored]]:
+        pack = self.memory.pack(tuple(members))
+        return pack.buffer, [
+            Stored(rows.tensor.dtype, tuple(offset // ALIGNMENT for offset in planes))
+            for rows, planes in zip(members, pack.planes, strict=True)
+        ]
+
+    def scratch(self, name: str, *shape: int) -> int:
+        """A buffer of 32-bit elements that lasts as long as the node."""
+        return self.memory.buffer(Tensor(name, "f32", shape, "scratch"))

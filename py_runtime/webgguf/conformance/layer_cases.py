@@ -1,0 +1,93 @@
+"""The cases for the ops that only some architectures use. cases.py adds them to the table."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from webgguf.conformance import layer_scenes as scenes
+from webgguf.conformance.harness import Case
+from webgguf.gguf.formats import WEIGHT_FORMATS
+
+# Where a run of rows starts and how long it is; None stands for rows of four sequences.
+RUNS = (("rows", None, 4), ("first-run", 0, 40), ("later-run", 6, 140), ("short-run", 126, 2))
+
+
+def window_cases() -> Iterator[Case]:
+    yield Case("copy", "f32", "", partial(scenes.copy, dtype="f32", shape=(3, 700, 68)), tolerance=0)
+    build = partial(scenes.copy, dtype="f32", shape=(3, 150, 32))
+    yield Case("copy", "f32", "sharded", build, tolerance=0, binding_limit=40_000, kernels=("copy",) * 2)
+    for times in 1, 4:
+        yield Case("columns", "f32", f"{times}-times", partial(scenes.columns, times=times), 3, tolerance=0)
+    yield Case("locate", "i32", "ring", partial(scenes.locate, ring=7), 4, tolerance=0)
+    yield Case("locate", "i32", "blocks", partial(scenes.locate, ratio=4), 4, tolerance=0)
+
+    for dtype, label, size, ring in ("f32", "ring", 90, 160), ("f16", "ring", 5, 75), ("f32", "window", 90, 0):
+        case = partial(Case, "attention", dtype, half_state=dtype == "f16", full=True)
+        build = partial(scenes.window, dtype=dtype, size=size, ring=ring)
+        apart = partial(build, positions=[0, 89, 90, 700], consecutive=False)
+        yield case(label, apart, 4)
+        yield case(f"split-{label}", apart, 4, entry="decode_deep")
+        for start in 0, 290:
+            yield case(
+                f"tiled-{label}-{start}", partial(build, positions=start + np.arange(70), consecutive=True), 70, 66
+            )
+    for dtype, head in ("f32", 32), ("f16", 512):
+        case = partial(Case, "attention", dtype, half_state=dtype == "f16", full=True)
+        build = partial(scenes.compressed_attention, dtype=dtype, head=head)
+        yield case("compressed", build, 3)
+        yield case("split-compressed", build, 3, entry="decode_deep")
+
+
+def expert_cases() -> Iterator[Case]:
+    for experts, function, extra in (
+        (8, "softmax", ""),
+        (300, "softmax", "scales"),
+        (70, "sqrt_softplus", "bias"),
+        (8, "sqrt_softplus", "table"),
+    ):
+        build = partial(scenes.route, experts=experts, function=function, extra=extra)
+        yield Case("route", "f32", "-".join(filter(None, [function, extra])), build, 3)
+    yield Case("mix", "f32", "", scenes.mix, 3, kernels=("mix",))
+
+    for rows, live, kernels in (1, 1, ("matvec",)), (45, 41, ("expert_tiles", "matmul_tiled")):
+        case = partial(Case, "matmul_id", rows=rows, live=live, full=True)
+        yield case("q8_0", f"ffn-{rows}", partial(scenes.experts, dtype="q8_0"), kernels=kernels * 2)
+        build = partial(scenes.experts, dtype="q4_0", interleaved=True)
+        yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
+        yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
+    for form in WEIGHT_FORMATS:
+        build = partial(scenes.one_expert_each, dtype=form.name, routed=True)
+        yield Case("matmul_id", form.name, "", build, 2, kernels=("expert_tiles", "matmul_tiled"), full=True)
+
+
+def recurrent_cases() -> Iterator[Case]:
+    for label, start, rows in RUNS:
+        case = partial(Case, dtype="f32", rows=rows, live=max(rows - 3, min(rows, 4)), full=label == "short-run")
+        yield case("causal_conv", label=label, build=partial(scenes.causal_conv, start=start, gated=False))
+        yield case("causal_conv", label=f"gated-{label}", build=partial(scenes.causal_conv, start=start, gated=True))
+        yield case("gated_delta", label=label, build=partial(scenes.gated_delta, start=start, head=20))
+        for ratio, halves in (4, 2), (128, 1):
+            build = partial(scenes.compress, start=start, ratio=ratio, halves=halves)
+            yield case("compress", label=f"{ratio}-{label}", build=build)
+    yield Case("gated_delta", "f32", "wide", partial(scenes.gated_delta, start=3, head=128), 9, full=True)
+
+
+def deepseek_cases() -> Iterator[Case]:
+    for dtype in "f32", "f16":
+        yield Case("index_score", dtype, "", partial(scenes.index_score, dtype=dtype), 3, half_state=dtype == "f16")
+    for label, ratio, k, scored in ("few", 4, 9, True), ("many", 1, 300, True), ("all", 128, 7, False):
+        yield Case("top_k", "i32", label, partial(scenes.top_k, ratio=ratio, k=k, scored=scored), 3, tolerance=0)
+
+    connection = scenes.hyper_connection
+    for ops in "pre", "comb", "post":
+        yield Case(f"hc_{ops}", "f32", "", partial(connection, ops=ops), 3, kernels=(f"hc_{ops}",))
+    yield Case("hc_comb", "f32", "once", partial(connection, ops="comb", iterations=1), 3)
+    yield Case("hc_comb", "f32", "sharp", partial(connection, ops="comb", spread=100), 3, tolerance=1e-4)
+    yield Case("hc_comb", "f32", "fused", partial(connection, ops="all"), 3, kernels=("hc_pre", "hc_post"))
+    yield Case(
+        "hc_comb", "f32", "spelled-out", partial(connection, ops="all"), fused=False, spelled_out=True, full=True
+    )
+
+
+LAYER_CASES = [*window_cases(), *expert_cases(), *recurrent_cases(), *deepseek_cases()]

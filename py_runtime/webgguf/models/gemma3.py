@@ -1,0 +1,33 @@
+"""Gemma 3: a norm on each side of every branch, and five window layers to each global one."""
+
+from webgguf.graph.ir import Value
+from webgguf.models.layers import Layers
+from webgguf.models.rope import read_rope
+
+LAYERS_OF_27B = 62
+
+
+def forward(net: Layers) -> Value:
+    file = net.file
+    wide_rope = read_rope(file, net.head, adjacent=False)
+    window_rope = read_rope(file, net.head, adjacent=False, base_key="rope.freq_base_swa", scaled=False)
+    # No key records the 27B model's scale.
+    scale = (net.width / file.count("attention.head_count")) ** -0.5 if net.count == LAYERS_OF_27B else 0.0
+    x = net.with_number("mul", net.embed(), net.width**0.5)
+    for layer in range(net.count):
+        block, window = f"blk.{layer}", window_of(net, layer)
+        h = net.norm(x, f"{block}.attn_norm")
+        h = net.attention(h, layer, window_rope if window else wide_rope, normed=True, window=window, scale=scale)
+        x = net.add(x, net.norm(h, f"{block}.post_attention_norm"))
+        h = net.feed_forward(net.norm(x, f"{block}.ffn_norm"), layer, "gelu_mul")
+        x = net.add(x, net.norm(h, f"{block}.post_ffw_norm"))
+    return net.logits(net.norm(x, "output_norm"), file.positive("final_logit_softcapping", 0.0, or_zero=True))
+
+
+def window_of(net: Layers, layer: int) -> int:
+    """The pattern is a period, whose last layer is global, or else a flag for each layer."""
+    key = "attention.sliding_window_pattern"
+    pattern = net.file.count(key, 6, layer, least=0)
+    listed = isinstance(net.file.header.metadata.get(f"{net.file.header.architecture}.{key}"), list)
+    slides = pattern if listed else not pattern or (layer + 1) % pattern
+    return net.window if slides else 0

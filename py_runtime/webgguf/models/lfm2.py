@@ -1,0 +1,24 @@
+"""LFM2: most layers have a short gated convolution in place of attention."""
+
+from webgguf.graph.ir import Value
+from webgguf.models.layers import Layers
+from webgguf.models.rope import read_rope
+
+
+def forward(net: Layers) -> Value:
+    rope = read_rope(net.file, net.head, adjacent=False)
+    x = net.embed()
+    for layer in range(net.count):
+        h = net.norm(x, f"blk.{layer}.attn_norm")
+        if net.file.count("attention.head_count_kv", layer=layer, least=0):
+            x = net.add(x, net.attention(h, layer, rope, normed=True, window=net.window))
+        else:
+            x = net.add(x, convolution(net, h, f"blk.{layer}.shortconv"))
+        x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
+    return net.logits(net.norm(x, "token_embd_norm"))
+
+
+def convolution(net: Layers, h: Value, name: str) -> Value:
+    b, c, u = net.fused_linear(h, f"{name}.in_proj", [net.width] * 3)
+    mixed = net.convolve(u, f"{name}.conv", "shortconv.l_cache", gates=(b, c))
+    return net.linear(mixed, f"{name}.out_proj", net.width)

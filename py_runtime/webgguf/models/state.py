@@ -1,0 +1,38 @@
+"""What a model keeps from one step to the next, shared by all its entries."""
+
+from dataclasses import replace
+
+from webgguf.graph.ir import Tensor, Value
+
+
+class State:
+    """A cache keeps every token, so it can be cut back to any prefix. A ring forgets, so it has a saved copy too."""
+
+    def __init__(self, context: int, dtype: str, rows: int) -> None:
+        self.context = context
+        self.dtype = dtype
+        self.rows = rows  # in the largest batch
+        self.tensors: dict[str, Value] = {}
+        self.saved: dict[Value, Value] = {}
+        self.rewind = context  # how many tokens can be taken back without the saved copies
+
+    def ring_for(self, window: int) -> int:
+        """The cells that a window needs, or 0 if those and their saved copy would be no less than a whole cache."""
+        cells = window + self.rows
+        return cells if window and 2 * cells < self.context else 0
+
+    def cache(self, name: str, heads: int, head: int, ring: int = 0, ratio: int = 1) -> Value:
+        """Shaped (heads, cells, head width), with a cell for every `ratio` tokens, or else a window's `ring`."""
+        cache = self._tensor(name, self.dtype, heads, ring or max(1, self.context // ratio), head)
+        return self._forgetful(cache, rewind=self.rows) if ring else cache
+
+    def recurrent(self, name: str, cells: int, *shape: int) -> Value:
+        return self._forgetful(self._tensor(name, "f32", cells, *shape), rewind=0)
+
+    def _tensor(self, name: str, dtype: str, *shape: int) -> Value:
+        return self.tensors.setdefault(name, Tensor(name, dtype, shape, "state").whole())
+
+    def _forgetful(self, ring: Value, rewind: int) -> Value:
+        self.saved.setdefault(ring, replace(ring.tensor, name=f"{ring.tensor.name}.saved").whole())
+        self.rewind = min(self.rewind, rewind)
+        return ring
