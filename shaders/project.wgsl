@@ -7,7 +7,13 @@
 # include "quants/slice.wgsl"
 # include "functions.wgsl"
 
+# if staging
+var<storage, read> staged: array<vec4u>;  // see stage_x.wgsl
+var<storage, read> scales: array<vec4f>;
+const INPUT_ROWS = {{ capacity // stack.products if stack and stack.shared_input else capacity }}u;
+# else
 var<storage, read> x: array<{{ "f32" if width % 32 else "vec4f" }}>;
+# endif
 # if norm or parts | map(attribute="biases") | sum(start=[]) | select | list
 var<storage, read> vectors: array<vec4u>;
 # endif
@@ -45,8 +51,13 @@ fn result_row(token: u32) -> u32 {
   # endif
 }
 
+fn input_row(token: u32) -> u32 {
+  return min(result_row(token), LAST_TOKEN){{ " / %d" % stack.products if stack and stack.shared_input }};
+}
+
+# if not staging
 fn x_quad(token: u32, quad: u32) -> vec4f {
-  let row = min(result_row(token), LAST_TOKEN){{ " / %d" % stack.products if stack and stack.shared_input }};
+  let row = input_row(token);
   # if width % 32
   let at = row * WIDTH + quad * 4;
   return select(vec4f(), vec4f(x[at], x[at + 1], x[at + 2], x[at + 3]), quad * 4 + vec4u(0, 1, 2, 3) < vec4u(WIDTH));
@@ -54,6 +65,7 @@ fn x_quad(token: u32, quad: u32) -> vec4f {
   return x[row * (WIDTH / 4) + quad];
   # endif
 }
+# endif
 
 # if norm
 {{ vector("norm", norm) }}

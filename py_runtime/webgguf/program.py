@@ -18,6 +18,8 @@ class Caps:
     f16: bool = False
     subgroup_min: int = 0  # the smallest subgroup that a shader may get; 0 without subgroups
     subgroup_directive: bool = True  # browsers need `enable subgroups;`, and wgpu rejects it
+    packed_dot: bool = False  # has dot4I8Packed; the compiler is told so only where that is fast
+    matrix_units: bool = False  # multiplies f16 matrices of 16 by 16 into f32, in subgroups of 32
     max_binding_bytes: int = 128 << 20  # the lesser of the binding and buffer size limits
     max_shared_bytes: int = 16 << 10
     max_total_bytes: int = 0  # of all buffers together; 0 if only trying tells
@@ -159,5 +161,5 @@ class GpuExecutor(Protocol):
     def details(self) -> dict[str, Any]:
         """The device's `driver`, `features` and `limits`."""
 
-    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
-        """Runs an entry and returns the GPU's own time for it; without timestamp queries, runs nothing."""
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int, kernel: int | None = None) -> float | None:
+        """Runs an entry, or one kernel's dispatches in it, by the GPU's own clock; without one, runs nothing."""

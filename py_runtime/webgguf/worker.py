@@ -141,6 +141,9 @@ class Methods:
         async with self._turn:
             call.reply("item", await self._engine.measure(**arguments))
 
+    async def profile(self, call: Call, **arguments: int) -> None:
+        call.reply("item", await self._engine.profile(**arguments))
+
     async def _stream(self, call: Call, items: AsyncGenerator[Any, None]) -> None:
         async with self._turn, aclosing(items):
             async for item in items:

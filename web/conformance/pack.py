@@ -16,7 +16,7 @@ COMMIT_FILE = ROOT / ".commit"  # in an sdist, which has no history
 WHEELS = ("numpy==2.6.0rc1", "gguf==0.19.0")
 PYODIDE_TAGS = ("--python-version", "3.14", "--platform", "pyemscripten_2026_0_wasm32")
 GGUF_MODULES = ("gguf/constants.py", "gguf/lazy.py", "gguf/quants.py")  # the rest needs packages that Pyodide lacks
-ORACLE_MODULES = ("oracle.py", "reference.py", "upload.py")
+ORACLE_MODULES = ("oracle.py", "reference/*.py", "upload.py")
 
 
 def pack() -> Path:
@@ -24,8 +24,9 @@ def pack() -> Path:
     partial = CACHE / f"conformance-{os.getpid()}.partial"
     partial.write_bytes(libraries().read_bytes())
     suite = [path for path in (PACKAGE / "conformance").iterdir() if path.is_file()]
+    oracle = [path for pattern in ORACLE_MODULES for path in (PACKAGE / "backends").glob(pattern)]
     with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
-        for path in sorted([*suite, *(PACKAGE / "backends" / name for name in ORACLE_MODULES)]):
+        for path in sorted([*suite, *oracle]):
             archive.writestr(zipfile.ZipInfo(path.relative_to(PACKAGE.parent).as_posix()), path.read_bytes())
     return partial.replace(out)
 

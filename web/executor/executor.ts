@@ -8,6 +8,7 @@ import { StagingPool } from "./staging";
 import { uploadWeights } from "./upload";
 
 interface BoundDispatch {
+  index: number;
   kernel: DeviceKernel;
   bindings: GPUBindGroup;
   x: number;
@@ -90,15 +91,15 @@ export class WebGpuExecutor {
     return detailsOf(this.device);
   }
 
-  async gpuSeconds(entry: string, rows: number, repeat: number): Promise<number | undefined> {
+  async gpuSeconds(entry: string, rows: number, repeat: number, only?: number): Promise<number | undefined> {
     if (!this.device.features.has("timestamp-query")) return undefined;
-    const seconds = timePass(this.device, (pass) => this.replay(pass, entry, rows, repeat));
+    const seconds = timePass(this.device, (pass) => this.replay(pass, entry, rows, repeat, only));
     await this.faults.check(seconds);
     return seconds;
   }
 
-  private replay(pass: GPUComputePassEncoder, entry: string, rows: number, repeat: number): void {
-    const dispatches = this.entries.get(entry);
+  private replay(pass: GPUComputePassEncoder, entry: string, rows: number, repeat: number, only?: number): void {
+    const dispatches = this.entries.get(entry)?.filter(({ index }) => index === (only ?? index));
     if (!dispatches) this.faults.record(`the Program has no entry named ${entry}`);
     for (let step = 0; step < repeat; step++) {
       for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches ?? []) {
@@ -134,7 +135,7 @@ export class WebGpuExecutor {
       const bound = dispatches.map(({ kernel: index, buffers, x, y, rows_per_group }) => {
         const kernel = at(kernels, index);
         const bindings = kernel.bind(buffers.map((buffer) => at(this.buffers, buffer)));
-        return { kernel, bindings, x, y, rowsPerGroup: rows_per_group };
+        return { index, kernel, bindings, x, y, rowsPerGroup: rows_per_group };
       });
       this.entries.set(name, bound);
       if (!program.deferred.includes(name)) for (const { kernel } of bound) needed.add(kernel);

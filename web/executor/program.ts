@@ -6,6 +6,8 @@ export interface Caps {
   software: boolean;
   f16: boolean;
   subgroup_min: number;
+  packed_dot?: boolean;
+  matrix_units?: boolean;
   max_binding_bytes: number;
   max_shared_bytes: number;
   language?: string;

@@ -68,6 +68,7 @@ def caps_of(handle: wgpu.GPUAdapter) -> Caps:
         f16="shader-f16" in handle.features,
         subgroup_min=subgroup_min,
         subgroup_directive=False,
+        packed_dot=True,
         max_binding_bytes=min(handle.limits["max-storage-buffer-binding-size"], handle.limits["max-buffer-size"]),
         max_shared_bytes=handle.limits["max-compute-workgroup-storage-size"],
     )

@@ -112,9 +112,9 @@ class WebGpuExecutor(BrowserExecutor):
     def details(self) -> dict[str, Any]:
         return dict(json.loads(js.JSON.stringify(self._handle.details())))
 
-    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int, kernel: int | None = None) -> float | None:
         with _own_errors():
-            seconds: float | None = await self._handle.gpuSeconds(entry, rows, repeat)
+            seconds: float | None = await self._handle.gpuSeconds(entry, rows, repeat, kernel)
         return seconds
 
 

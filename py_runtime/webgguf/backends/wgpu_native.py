@@ -32,6 +32,17 @@ class Pipeline(NamedTuple):
     layout: wgpu.GPUBindGroupLayout
 
 
+class Recorded(NamedTuple):
+    """A dispatch, with wgpu's own handles."""
+
+    pipeline: Any
+    bindings: Any
+    x: int
+    y: int
+    rows_per_group: int
+    kernel: int
+
+
 class Staging:
     """A buffer that the host can map, and the read that it is serving."""
 
@@ -95,31 +106,31 @@ class WgpuExecutor:
             self.device.queue.write_buffer(self._buffers[buffer], offset, data)
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
-        self._replay(entry, rows, repeat, ffi.NULL)
+        self._replay(entry, self._recording(entry) * repeat, rows, ffi.NULL)
 
     def details(self) -> dict[str, Any]:
         limits = dict(self.device.limits) | {"subgroup-min-size": self.caps.subgroup_min}
         return {"driver": self._adapter.driver, "features": sorted(self.device.features), "limits": limits}
 
-    async def gpu_seconds(self, entry: str, rows: int, repeat: int) -> float | None:
+    async def gpu_seconds(self, entry: str, rows: int, repeat: int, kernel: int | None = None) -> float | None:
         if not self._adapter.timestamps:
             return None
         queries = self.device.create_query_set(type="timestamp", count=2)
         resolved = self.device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
         writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal, "endOfPassWriteIndex": 1})
-        self._replay(entry, rows, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+        steps = [step for step in self._recording(entry) if kernel in (None, step.kernel)] * repeat
+        self._replay(entry, steps, rows, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
         with self._commands("reading its timestamps") as encoder:
             lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, 2, resolved._internal, 0)
         start, end = struct.unpack("QQ", await self._read(resolved, 0, 16))
         return float((end - start) * lib.wgpuQueueGetTimestampPeriod(self.device.queue._internal) / 1e9)
 
-    def _replay(self, entry: str, rows: int, repeat: int, descriptor: Any) -> None:
-        recording = self._recording(entry)
+    def _replay(self, entry: str, steps: list[Recorded], rows: int, descriptor: Any) -> None:
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
         with self._commands(f"running {entry}") as encoder:
             compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
-            for pipeline, group, x, y, rows_per_group in recording * repeat:
+            for pipeline, group, x, y, rows_per_group, _ in steps:
                 set_pipeline(compute, pipeline)
                 set_group(compute, 0, group, 0, null)
                 dispatch(compute, x, y, -(-rows // rows_per_group) if rows_per_group else 1)
@@ -165,7 +176,7 @@ class WgpuExecutor:
         self._program = Program()
         self._buffers = []
         self._groups: dict[Dispatch, Any] = {}
-        self._recordings: dict[str, list[tuple[Any, Any, int, int, int]]] = {}
+        self._recordings: dict[str, list[Recorded]] = {}
 
     def _poll(self) -> None:
         lib.wgpuDevicePoll(self.device._internal, False, ffi.NULL)
@@ -197,10 +208,12 @@ class WgpuExecutor:
             lib.wgpuCommandBufferRelease(commands)
             lib.wgpuCommandEncoderRelease(encoder)
 
-    def _recording(self, entry: str) -> list[tuple[Any, Any, int, int, int]]:
+    def _recording(self, entry: str) -> list[Recorded]:
         if entry not in self._recordings:
             dispatches = [step for step in self._program.entries[entry] if isinstance(step, Dispatch)]
-            self._recordings[entry] = [(*self._bind(d), d.x, d.y, d.rows_per_group) for d in dispatches]
+            self._recordings[entry] = [
+                Recorded(*self._bind(d), d.x, d.y, d.rows_per_group, d.kernel) for d in dispatches
+            ]
         return self._recordings[entry]
 
     def _bind(self, dispatch: Dispatch) -> tuple[Any, Any]:

@@ -63,6 +63,8 @@ def bench(
     steps: Annotated[int, typer.Option("-n", min=1, help="Tokens to decode.")] = 128,
     depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
+    temperature: Annotated[float, typer.Option(min=0, help="Above 0, sample as a chat does.")] = 0.0,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel, on a GPU.")] = False,
     backend: Backend = "auto",
     device: Device = None,
     threads: Threads = None,
@@ -77,7 +79,9 @@ def bench(
     started = time.perf_counter()
     with PeakMemory() as memory, open_model(str(path), backend, device, context, precision, threads) as loaded:
         load_s = time.perf_counter() - started
-        report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs))
+        report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs, temperature))
+        if profile:
+            report["profile"] = runner.wait(loaded._engine.profile(prompt_tokens, depth))
     report |= {"load_s": load_s, "peak_host_bytes": memory.peak, **asdict(loaded.info)}
     report |= {"model": path.name, "prompt_tokens": prompt_tokens, "steps": steps, "depth": depth, "runs": runs}
     if as_json:
@@ -89,3 +93,16 @@ def bench(
     print(f"first token  {report['first_token_ms']:,.1f} ms\nload         {load_s:.1f} s")
     print(f"memory       {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
     print(f"dispatches   {loaded.info.dispatches_per_token} a token")
+    if profile:
+        print_kernels(f"prefill of {report['profile']['prefill_rows']:,} tokens", report["profile"]["prefill"])
+        print_kernels("decode", report["profile"]["decode"])
+
+
+def print_kernels(title: str, kernels: list[dict[str, Any]]) -> None:
+    total = sum(kernel["seconds"] for kernel in kernels)
+    print(f"\n{title:<44}{'dispatches':>10}{'µs each':>10}{'share':>8}{'GB/s':>8}")
+    for kernel in kernels:
+        seconds, count = kernel["seconds"], kernel["dispatches"]
+        bandwidth = f"{kernel['bytes'] / seconds / 1e9:,.0f}" if kernel["bytes"] and seconds else ""
+        name = f"{kernel['kernel']:<16} {kernel['weights']}"
+        print(f"{name:<44}{count:>10}{1e6 * seconds / count:>10,.1f}{seconds / total:>8.1%}{bandwidth:>8}")

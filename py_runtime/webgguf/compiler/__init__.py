@@ -7,7 +7,6 @@ from webgguf.compiler.core import CoreLowerer
 from webgguf.compiler.fuse import as_projection, fuse, prune
 from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders
-from webgguf.compiler.unfuse import spell_out
 from webgguf.compiler.wgsl import Target, lower_to_wgsl
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Node
@@ -16,16 +15,12 @@ from webgguf.program import Caps, Program
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
 
 
-def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, spelled_out: bool = False) -> Program:
-    """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context.
-
-    With `spelled_out`, hyper-connections are made of general ops.
-    """
+def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) -> Program:
+    """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context."""
 
     def optimized(graph: Graph) -> list[Node]:
         # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-        nodes = spell_out(graph.nodes, graph.rows) if spelled_out else graph.nodes
-        return prune(fuse(nodes) if fused else [as_projection(node) for node in nodes])
+        return prune(fuse(graph.nodes) if fused else [as_projection(node) for node in graph.nodes])
 
     program = Program()
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them

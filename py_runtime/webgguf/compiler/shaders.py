@@ -50,6 +50,9 @@ class Shaders:
         declared = STORAGE.findall(source)
         numbers = iter(range(len(declared)))
         source = STORAGE.sub(lambda line: f"@group(0) @binding({next(numbers)}) {line[0]}", source)
+        if "subgroup_matrix" in source:  # a subgroup's offsets are its own, which the compiler cannot tell
+            source = "diagnostic(off, chromium.subgroup_matrix_uniformity);\n" + source
+            source = "enable chromium_experimental_subgroup_matrix;\n" + source
         if re.search(r"\bf16\b", source):
             source = "enable f16;\n" + source
         if self.caps.subgroup_directive and "subgroup" in source:

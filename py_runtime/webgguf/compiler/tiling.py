@@ -11,6 +11,9 @@ MATVEC_LANES = 32  # threads that share a row
 MATVEC_MIN_GROUPS = 256  # a thread takes more rows only while this many workgroups remain
 MATVEC_MAX_LOADS = 8  # slices that a thread holds in registers at once
 TILE_TOKENS = 64
+NARROW_TOKENS = 128  # from here on, activations may be rounded to fewer bits
+INT8_TILE = 128, 64
+MATRIX_SHARED_BYTES = 36 << 10
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
 WIDE_SLICES = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
 
@@ -20,6 +23,7 @@ class Tiling(NamedTuple):
     outputs: int  # of each token, that one workgroup computes
     tokens: int  # that one workgroup computes
     params: dict[str, int]
+    staging: str = ""  # the form that stage_x.wgsl first gives the activations, if any
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -30,11 +34,21 @@ def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def choose_tiling(caps: Caps, tokens: int, width: int, outputs: int, matrices: int, routed: bool = False) -> Tiling:
+def choose_tiling(
+    caps: Caps, tokens: int, width: int, outputs: int, matrices: int, routed: bool, quantized: bool
+) -> Tiling:
     """`matrices` is 2 when each output takes a row of a gate and a row of an up matrix, and otherwise 1."""
     if caps.software:
         rows, tokens = 4 // matrices, min(tokens, 4)
         return Tiling("matmul_serial", 32 * rows, tokens, {"threads": 32, "rows": rows})
+    if quantized and tokens >= NARROW_TOKENS and not routed:
+        if caps.matrix_units and caps.max_shared_bytes >= MATRIX_SHARED_BYTES:
+            return Tiling("matmul_matrix", 128 // matrices, 128, {"threads": 256}, "f16")
+        if caps.packed_dot:
+            rows, tokens = INT8_TILE
+            return Tiling(
+                "matmul_int8", rows // matrices, tokens, {"threads": rows * tokens // 64, "rows": rows}, "int8"
+            )
     if tokens > 1:
         return Tiling("matmul_tiled", 64 // matrices, EXPERT_TILE_TOKENS if routed else TILE_TOKENS, {"threads": 128})
 

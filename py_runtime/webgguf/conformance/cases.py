@@ -94,6 +94,8 @@ def matmul_cases() -> Iterator[Case]:
         yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
         full = full or form.name == "f32"
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
+        if form.block > 1:
+            yield plain(form.name, "narrow", 512, 141, rows=140, live=133, full=True)
     for dtype, rows in product(FLOATS, (1, 5)):
         yield plain(dtype, f"ragged-{rows}", 45, 9, rows=rows, full=True)
     yield plain("q4_0", "one-slice", 32, 3, full=True)
@@ -115,6 +117,8 @@ def matmul_cases() -> Iterator[Case]:
     yield from fused("q4_1", "ffn-mixed", partial(ffn, gate="q4_1", vectors="f16"), 2, full=True)
     ragged = partial(ffn, gate="f32", up="f32", width=50, hidden=21, vectors="bf16")
     yield from fused("f32", "ffn-ragged", ragged, 2, full=True)
+    yield Case("matmul", "q4_0", "qkv-narrow", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]), 130, full=True)
+    yield Case("matmul", "q4_k", "ffn-narrow", partial(ffn, gate="q4_k", down="q8_0"), 130, full=True)
     yield Case("matmul", "q8_0", "ffn-many-rows", partial(ffn, width=1024, hidden=4128), full=True)
     yield Case("matmul", "q8_0", "ffn-unfused", ffn, 3, fused=False, full=True)
 

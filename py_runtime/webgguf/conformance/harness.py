@@ -34,7 +34,6 @@ class Case:
     tolerance: float = 1e-5  # relative to each result's largest element; 0 asks for equal values
     entry: str = "run"
     fused: bool = True
-    spelled_out: bool = False  # its hyper-connections are made of general ops
     binding_limit: int | None = None
     kernels: tuple[str, ...] = ()  # the dispatches that it must lower to on a hardware adapter
     half_state: bool = False  # it has f16 state, and so runs with and without shader-f16
@@ -119,7 +118,7 @@ def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, 
     setup = Setup(case, widened)
     if case.binding_limit and caps.language == "wgsl":
         caps = replace(caps, max_binding_bytes=case.binding_limit * (1 + widened))
-    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused, case.spelled_out)
+    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused)
     entry = case.entry if case.entry in program.entries else "decode"
     program.entries = {entry: program.entries[entry]}
     return setup, program

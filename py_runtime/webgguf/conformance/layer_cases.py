@@ -56,6 +56,8 @@ def expert_cases() -> Iterator[Case]:
         build = partial(scenes.experts, dtype="q4_0", interleaved=True)
         yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
         yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
+    build = partial(scenes.one_expert_each, dtype="q8_0", routed=False)
+    yield Case("matmul_id", "q8_0", "in-turn-narrow", build, 130, 129, full=True)
     for form in WEIGHT_FORMATS:
         build = partial(scenes.one_expert_each, dtype=form.name, routed=True)
         yield Case("matmul_id", form.name, "", build, 2, kernels=("expert_tiles", "matmul_tiled"), full=True)
@@ -82,12 +84,12 @@ def deepseek_cases() -> Iterator[Case]:
     connection = scenes.hyper_connection
     for ops in "pre", "comb", "post":
         yield Case(f"hc_{ops}", "f32", "", partial(connection, ops=ops), 3, kernels=(f"hc_{ops}",))
-    yield Case("hc_comb", "f32", "once", partial(connection, ops="comb", iterations=1), 3)
-    yield Case("hc_comb", "f32", "sharp", partial(connection, ops="comb", spread=100), 3, tolerance=1e-4)
-    yield Case("hc_comb", "f32", "fused", partial(connection, ops="all"), 3, kernels=("hc_pre", "hc_post"))
+    yield Case("hc_comb", "f32", "once", partial(connection, ops="comb", iterations=1), 3, kernels=("hc_comb",))
     yield Case(
-        "hc_comb", "f32", "spelled-out", partial(connection, ops="all"), fused=False, spelled_out=True, full=True
+        "hc_comb", "f32", "sharp", partial(connection, ops="comb", spread=100), 3, tolerance=1e-4, kernels=("hc_comb",)
     )
+    yield Case("hc_comb", "f32", "fused", partial(connection, ops="all"), 3, kernels=("hc_pre", "hc_post"))
+    yield Case("hc_comb", "f32", "spelled-out", partial(connection, ops="spelled-out"), full=True)
 
 
 LAYER_CASES = [*window_cases(), *expert_cases(), *recurrent_cases(), *deepseek_cases()]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from webgguf.compiler.unfuse import spell_out
 from webgguf.conformance.harness import SENTINEL, Setup
 from webgguf.conformance.scenes import cache
 from webgguf.graph.ir import Value
@@ -133,3 +134,5 @@ def hyper_connection(s: Setup, ops: str, iterations: int = 20, spread: float = 1
     else:
         shares = graph.hc_comb(*mixing, 1e-3, iterations)
         s.keep(graph.hc_post(graph.hc_pre(x, *mixing, 1e-3), x, shares))
+    if ops == "spelled-out":
+        graph.nodes = spell_out(graph.nodes, s.rows)

@@ -96,11 +96,13 @@ def qkv(s: Setup, dtypes: Sequence[str]) -> None:
         s.keep(biased(s, x, dtype, outputs))
 
 
-def feed_forward(s: Setup, gate: str, up: str, width: int = 256, hidden: int = 96, vectors: str = "f32") -> None:
+def feed_forward(
+    s: Setup, gate: str, up: str, width: int = 256, hidden: int = 96, vectors: str = "f32", down: str = "f16"
+) -> None:
     x = s.activations(width)
     normed = s.graph.norm(x, s.weight(vectors, width), 1e-5)
     gated = s.graph.map("silu_mul", biased(s, normed, gate, hidden, vectors), biased(s, normed, up, hidden, vectors))
-    s.keep(s.graph.map("add", x, biased(s, gated, "f16", width, vectors)))
+    s.keep(s.graph.map("add", x, biased(s, gated, down, width, vectors)))
 
 
 def rope_turns(s: Setup, pairs: int) -> Value:

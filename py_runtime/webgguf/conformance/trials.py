@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from webgguf.backends.oracle import NumpyExecutor
+from webgguf.compiler.tiling import NARROW_TOKENS
 from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import Case, Setup, run_case
 from webgguf.conformance.judge import F16_STEP, judge
@@ -18,6 +19,7 @@ from webgguf.program import Caps, Executor
 # leaves a sum off by 2.4 / 127 / sqrt(12) = 0.0055 of its rms. A gate compounds two sums, and the worst case is a few
 # results, none large, with one error of 2.5 sigma.
 INT8_TOLERANCE = 0.0055 * 2**0.5 * 2.5
+F16_TOLERANCE = 2 * F16_STEP  # both factors of a product are rounded, and a gate compounds two sums
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,18 @@ class Trial:
     def caps_on(self, device: Caps) -> Caps:
         """What to tell the compiler so that it picks this variant."""
         subgroup_min = 0 if self.variant == "shared" else device.subgroup_min
-        return replace(device, f16=self.dtype == "f16", software=self.variant == "serial", subgroup_min=subgroup_min)
+        caps = replace(device, packed_dot=self.variant == "int8", matrix_units=self.variant == "matrix")
+        return replace(caps, f16=self.dtype == "f16", software=self.variant == "serial", subgroup_min=subgroup_min)
 
     def reason_to_skip(self, device: Caps) -> str | None:
         if self.dtype == "f16" and not device.f16:
             return "the adapter lacks shader-f16"
         if self.variant == "subgroups" and not device.subgroup_min:
             return "the adapter lacks subgroups"
+        if self.variant == "int8" and not device.packed_dot:
+            return "the adapter lacks packed dot products"
+        if self.variant == "matrix" and not device.matrix_units:
+            return "the adapter lacks subgroup matrices"
         return None
 
 
@@ -48,10 +55,12 @@ def trials_of(case: Case) -> list[Trial]:
     if case.half_state:
         return [Trial(case, dtype, full=case.full) for dtype in ("f16", "packed-f16")]
     dtype = "packed-f16" if case.dtype == "f16" else case.dtype
-    if case.op == "hc_comb" and not case.spelled_out:
+    if case.op == "hc_comb" and case.kernels:
         return [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
     if not case.op.startswith("matmul"):
         return [Trial(case, dtype, full=case.full)]
+    if case.rows >= NARROW_TOKENS:
+        return [Trial(case, dtype, variant, case.full) for variant in ("int8", "matrix")]
     if case.rows > 1:
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
     # The serial kernel is the same for one token as for many.
@@ -79,7 +88,8 @@ def matches(name: str, patterns: list[str]) -> bool:
 async def run_trial(trial: Trial, executor: Executor) -> dict[str, Any]:
     """One entry of a report's `cases`. A lost device is raised, and any other fault is a failure."""
     case, caps = trial.case, trial.caps_on(executor.caps)
-    case = replace(case, tolerance=tolerance_on(case, caps.language))
+    rounding = {"int8": INT8_TOLERANCE, "matrix": F16_TOLERANCE}.get(trial.variant, 0) * (caps.language == "wgsl")
+    case = replace(case, tolerance=tolerance_on(case, caps.language) + rounding)
     result: dict[str, Any] = {"name": trial.name, "op": case.op, "dtype": trial.dtype, "variant": trial.variant}
     result |= {"tolerance": case.tolerance, "max_error": None, "fp32_error": None}
     if reason := trial.reason_to_skip(executor.caps):

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from webgguf.engine.measure import measure
+from webgguf.engine.profile import profile
 from webgguf.engine.protocol import Info, Step
 from webgguf.engine.sequence import Sequence
 from webgguf.errors import Error
-from webgguf.program import Executor, Program
+from webgguf.program import Executor, GpuExecutor, Program
 from webgguf.step import NOT_FINITE, Row, Sampling
 
 LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
@@ -29,6 +30,7 @@ class Limits:
     score_rows: int
     end_ids: frozenset[int]
     rewind: int
+    prefill: tuple[str, ...]  # the entries that make it up
 
 
 class Engine:
@@ -37,6 +39,7 @@ class Engine:
     def __init__(self, executor: Executor, program: Program, info: Info, limits: Limits) -> None:
         self.info = info
         self._executor = executor
+        self._program = program
         self._ports = program.ports
         self._deep_entry = "decode_deep" if "decode_deep" in program.entries else "decode"
         self._limits = limits
@@ -92,8 +95,26 @@ class Engine:
                 data = await self._device.read(self._ports["logits"], 0, len(rows) * row_bytes)
             yield data
 
-    async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
-        return await measure(self, prompt_tokens, steps, depth, runs)
+    async def measure(
+        self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0
+    ) -> dict[str, Any]:
+        return await measure(self, prompt_tokens, steps, depth, runs, temperature)
+
+    async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
+        """Each kernel's time in a chunk of prefill and in a step of decode, after `depth` tokens."""
+        device, context = self._device, self.info.context
+        if not isinstance(device, GpuExecutor):
+            raise Error(f"a profile needs a GPU back end, not {self.info.backend}")
+        tokens = [position % self.info.vocabulary for position in range(depth + prompt_tokens)]
+        rows = min(prompt_tokens, self._limits.prefill_rows)
+        decode = "decode" if depth < DEEP_POSITION else self._deep_entry
+        async with self._lock:
+            await self._resume(tokens[: depth + 1], Sampling(), owner=None)
+            self._sequence = Sequence(self._limits.rewind)  # kernels that run alone leave nonsense behind
+            self._write_rows(tokens[depth : depth + rows], depth)
+            prefill = await profile(device, self._program, [*self._limits.prefill], rows, (depth + rows) / context)
+            step = await profile(device, self._program, [decode], 1, (depth + 1) / context)
+        return {"prefill_rows": rows, "prefill": prefill, "decode": step}
 
     def close(self) -> None:
         if not self._closed:
@@ -130,7 +151,8 @@ class Engine:
         for first in range(len(self._sequence.tokens), len(tokens), self._limits.prefill_rows):
             rows = tokens[first : first + self._limits.prefill_rows]
             self._write_rows(rows, first)
-            self._device.submit("prefill", len(rows))
+            for entry in self._limits.prefill:
+                self._device.submit(entry, len(rows))
             self._sequence.extend(rows)
             # Staying one chunk ahead keeps the device busy, and lets a cancel through.
             waiting, previous = previous, self._device.read(self._ports["batch"], 0, 4)

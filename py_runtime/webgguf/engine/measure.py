@@ -9,14 +9,15 @@ from webgguf.engine.protocol import EngineLike
 from webgguf.errors import ContextError
 from webgguf.step import Sampling
 
-GREEDY = Sampling(stop_at_end=False)
 
-
-async def measure(engine: EngineLike, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
+async def measure(
+    engine: EngineLike, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float
+) -> dict[str, Any]:
     """Prefill runs up to the first new token, and decode from there on. Both start after `depth` cached tokens."""
     needed = depth + max(prompt_tokens + 1, steps + 2)
     if needed > engine.info.context:
         raise ContextError(f"this benchmark needs a context of {needed:,} tokens, not {engine.info.context:,}")
+    sampling = Sampling(temperature, top_k=40, top_p=0.95, min_p=0.05, stop_at_end=False)  # as in a chat
     rng = random.Random(0)
     prefix = [rng.randrange(engine.info.vocabulary) for _ in range(depth)]
 
@@ -25,7 +26,7 @@ async def measure(engine: EngineLike, prompt_tokens: int, steps: int, depth: int
         prompt = [*prefix, first % engine.info.vocabulary]
         prompt += [rng.randrange(engine.info.vocabulary) for _ in range(length - 1)]
         marks = [time.perf_counter()]
-        async for _ in engine.generate(prompt, new_tokens, GREEDY):
+        async for _ in engine.generate(prompt, new_tokens, sampling):
             marks.append(time.perf_counter())
         return marks[1] - marks[0], marks[-1] - marks[1]
 

@@ -7,6 +7,7 @@ from webgguf.compiler import compile_program
 from webgguf.engine.fit import check_fit
 from webgguf.engine.generation import Engine, Limits
 from webgguf.engine.protocol import Info
+from webgguf.engine.tuning import gpu_speed, prefill_rows, split_prefill, tuned
 from webgguf.errors import DeviceError, FormatError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
@@ -15,9 +16,6 @@ from webgguf.program import Caps, Executor
 from webgguf.text.vocabulary import Vocabulary
 
 DEFAULT_CONTEXT = 4096
-PREFILL_ROWS = 512  # enough tiles to fill an H100
-SOFTWARE_PREFILL_ROWS = 32
-CORE_PREFILL_ROWS = 128  # four tiles, which keep the activations in cache and the scratch small
 SCORE_ROWS = 32
 
 
@@ -52,13 +50,13 @@ async def start_engine(
         end_ids, vocabulary = tokens.end_ids, header.tensors["token_embd.weight"].shape[0]
         if len(tokens.tokens) != vocabulary:
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")
-        rows = SOFTWARE_PREFILL_ROWS if caps.software else PREFILL_ROWS
-        if caps.language == "core":
-            rows = CORE_PREFILL_ROWS
+        speed = await gpu_speed(executor)
+        rows = prefill_rows(caps, speed, context)
         cache_type = precision.removeprefix("packed-")
         graphs, rewind = build_entries(header, context, cache_type, rows, SCORE_ROWS, tuple(sorted(end_ids)))
-        limits = Limits(rows, SCORE_ROWS, end_ids, rewind)
-        program = compile_program(graphs, caps)
+        program = compile_program(graphs, tuned(caps, speed, precision))
+        prefill = split_prefill(program, header, speed, rows, context) if caps.language == "wgsl" else ["prefill"]
+        limits = Limits(rows, SCORE_ROWS, end_ids, rewind, tuple(prefill))
         check_fit(header.name, program, caps, context)
         program.deferred = ["score"]
         await executor.load(program, source, partial(progress, "Loading weights") if progress else None)

@@ -58,9 +58,14 @@ class RemoteEngine:
             async for chunk in chunks:
                 yield chunk
 
-    async def measure(self, prompt_tokens: int, steps: int, depth: int, runs: int) -> dict[str, Any]:
-        call = self._channel.request("measure", prompt_tokens=prompt_tokens, steps=steps, depth=depth, runs=runs)
-        return dict(await call)
+    async def measure(
+        self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0
+    ) -> dict[str, Any]:
+        sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "steps": steps, "depth": depth, "runs": runs}
+        return dict(await self._channel.request("measure", temperature=temperature, **sizes))
+
+    async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
+        return dict(await self._channel.request("profile", prompt_tokens=prompt_tokens, depth=depth))
 
     def close(self) -> None:
         self._channel.close()

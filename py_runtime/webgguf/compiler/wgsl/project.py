@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from webgguf.compiler.fuse import is_stacked, part_count
 from webgguf.compiler.memory import Rows
-from webgguf.compiler.tiling import ceil_div, choose_tiling
+from webgguf.compiler.tiling import SLICE, ceil_div, choose_tiling
 from webgguf.compiler.wgsl.target import Stored, Target
+from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node
 from webgguf.program import Dispatch
 
@@ -46,13 +47,14 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
     width, stacked, routed = weights[0].shape[-1], is_stacked(node), "ids" in node.inputs
     products = node.outputs["y0"].width // weights[0].shape[1] if stacked else 1
     lookup = "" if not routed else "tiles" if target.rows > 1 else "ids"
+    quantized = all(FORMATS[weight.dtype].block > 1 for weight in weights)
     for shard in shards:
         runs = [Rows(weights[member], first, rows) for members, first, rows in shard for member in members]
         buffers["matrices"], stored = target.pack(runs)
         stack = Stack(lookup, products, node.inputs["x"].width == width, *shard[0][1:]) if stacked else None
         spans = [(members, 0, weights[members[0]].shape[1]) for members, _, _ in shard] if stacked else shard
         outputs = products * sum(rows for *_, rows in spans)
-        tiling = choose_tiling(target.caps, target.rows, width, outputs, len(results[0]), routed)
+        tiling = choose_tiling(target.caps, target.rows, width, outputs, len(results[0]), routed, quantized)
         placed, groups = [], 0
         for members, first, rows in spans:
             matrices, biases = [stored.pop(0) for _ in members], [vectors.get(f"bias{i}") for i in members]
@@ -60,6 +62,8 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             placed.append(Part(matrices, biases, output, node.outputs[output].width // products, first, rows, groups))
             groups += ceil_div(rows, tiling.outputs)
 
+        if tiling.staging and "staged" not in buffers:
+            yield stage_x(target, node, buffers, vectors.get("norm"), tiling.staging)
         grid = groups, products, tiling.tokens
         if lookup == "tiles":
             experts, pairs = weights[0].shape[0], target.rows * products
@@ -78,8 +82,20 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             capacity=target.rows * products,
             outputs=tiling.outputs,
             tokens=tiling.tokens,
-            norm=vectors.get("norm"),
+            staging=tiling.staging,
+            norm=None if tiling.staging else vectors.get("norm"),
             residual="residual" in node.inputs,
             **node.attrs,
             **tiling.params,
         )
+
+
+def stage_x(target: Target, node: Node, buffers: dict[str, int], norm: Stored | None, form: str) -> Dispatch:
+    """Adds the buffers that it fills to `buffers`."""
+    width = node.inputs["weight0"].width
+    inputs = node.inputs["x"].width // width
+    slices = target.rows * inputs * width // SLICE
+    buffers["staged"] = target.scratch("staged", slices, {"int8": 8, "f16": 16}[form])
+    buffers["scales"] = target.scratch("scales", slices, 4)
+    params = {"form": form, "rows": target.rows * inputs, "width": width, "epsilon": node.attrs.get("epsilon")}
+    return target.kernel("stage_x", buffers, (inputs, 1, 1), norm=norm, **params)

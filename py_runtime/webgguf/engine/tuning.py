@@ -1,0 +1,78 @@
+"""A short run that tells how fast a GPU is, which no feature or limit does, and what prefill makes of that."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from webgguf.compiler.probe import INSTRUCTIONS, probe_program
+from webgguf.gguf.header import Header
+from webgguf.gguf.source import BytesSource
+from webgguf.program import Caps, Executor, GpuExecutor, Program
+
+MIN_SECONDS = 0.002  # of one sample; browsers round timestamps to 0.1 ms
+MAX_REPEAT = 1024
+WORTH_ROUNDING = 1.3  # how much faster bytes must be; in hardware they are 2 to 4 times faster, and emulated slower
+SUBMIT_SECONDS = 0.1  # Windows resets a GPU after 2 s, and a page stutters long before
+EFFICIENCY = 0.25  # the share of the probe's rate that the slowest prefill kernels reach
+UNKNOWN_FLOPS = 2e11  # a slow phone's
+
+
+class Speed(NamedTuple):
+    flops: float  # 0 if the device has no clock to tell
+    fast_bytes: bool
+
+
+_known: dict[Caps, Speed] = {}
+
+
+async def gpu_speed(executor: Executor) -> Speed:
+    """Measured once for each device in a process. It replaces the executor's Program."""
+    caps = executor.caps
+    if caps.software or not isinstance(executor, GpuExecutor):
+        return Speed(0, False)
+    if caps not in _known:
+        program = probe_program(caps)
+        await executor.load(program, BytesSource(b""))
+        rates = dict.fromkeys(program.entries, 0.0)
+        for entry in [*rates] * 2:  # twice, as the first runs wake the clocks
+            rates[entry] = max(rates[entry], await _rate(executor, entry))
+        _known[caps] = Speed(2 * rates["floats"], 4 * rates.get("bytes", 0) > WORTH_ROUNDING * rates["floats"])
+    return _known[caps]
+
+
+async def _rate(executor: GpuExecutor, entry: str) -> float:
+    """Instructions a second."""
+    repeat = 1
+    while (seconds := await executor.gpu_seconds(entry, 1, repeat)) is not None:
+        if seconds >= MIN_SECONDS or repeat >= MAX_REPEAT:
+            return INSTRUCTIONS * repeat / max(seconds, MIN_SECONDS)
+        repeat = min(MAX_REPEAT, math.ceil(repeat * 1.5 * MIN_SECONDS / max(seconds, MIN_SECONDS / 16)))
+    return 0.0
+
+
+def tuned(caps: Caps, speed: Speed, precision: str) -> Caps:
+    """`f32` is the reference, so it rounds no activation."""
+    narrow = precision != "f32"
+    return replace(caps, packed_dot=narrow and speed.fast_bytes, matrix_units=narrow and caps.matrix_units)
+
+
+def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
+    if caps.language == "core":
+        return 128  # four tiles, which keep the activations in cache and the scratch small
+    if caps.software:
+        return 32
+    if speed.flops > 1e13 and caps.max_binding_bytes >= 1 << 30:
+        return min(2048, max(512, 1 << (context - 1).bit_length()))  # enough tiles to fill an H100
+    return 128 if 0 < speed.flops < 1e12 else 512  # a slow device takes few, so that a cancel gets through
+
+
+def split_prefill(program: Program, header: Header, speed: Speed, rows: int, context: int) -> list[str]:
+    """Cuts a GPU's `prefill` into entries that each take a short time, even at the context's end, and names them."""
+    width, layers = (header.get(f"{header.architecture}.{key}", int) for key in ("embedding_length", "block_count"))
+    weights = sum(math.prod(tensor.shape) for tensor in header.tensors.values())
+    seconds = rows * (2 * weights + 8 * context * width * layers) / (EFFICIENCY * (speed.flops or UNKNOWN_FLOPS))
+    dispatches = program.entries.pop("prefill")
+    size = max(1, int(len(dispatches) * SUBMIT_SECONDS / seconds))
+    pieces = {f"prefill.{first}": dispatches[first : first + size] for first in range(0, len(dispatches), size)}
+    program.entries |= pieces
+    return list(pieces)
