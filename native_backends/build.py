@@ -10,7 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 LIBRARY = HERE.parent / "py_runtime" / "webgguf" / "_native" / "core.bin"  # every system's loader takes any name
 HEADERS = sorted((HERE / "include").rglob("*.h"))
-SOURCES = sorted((HERE / "cpu").glob("*.c"))
+SOURCES = sorted([*(HERE / "cpu").glob("*.c"), HERE / "vulkan" / "replay.c"])
 ZIG = (sys.executable, "-m", "ziglang", "cc")
 FLAGS = ("-std=c11", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-strict-aliasing", f"-I{HERE / 'include'}")
 

@@ -1,15 +1,14 @@
 // One token times a matrix. A team of LANES threads shares `rows` outputs, and lane l owns slices l, l + LANES, ... of
-// them, so a team's loads are consecutive. The workgroup stages x in shared memory, `steps` slices a lane at a time,
-// and has all the weights for those steps in flight before it waits: small models are bound by that latency.
-// Loops are unrolled here because the checks that WebGPU adds to them stop drivers from doing so.
+// them, so a team's loads are consecutive. The workgroup stages x in shared memory, a slice a lane at a time, and has the
+// next weights in flight while it works on these.
+// That loop is not unrolled: a large model's weights push the code out of the cache, so it is fetched for every layer.
 
 # extends "project.wgsl"
 
 # block shared
 const LANES = {{ lanes }}u;
 const THREADS = {{ threads }}u;
-# set staged_slices = [steps * lanes, (width + 31) // 32] | min
-var<workgroup> staged: array<vec4f, {{ staged_slices * 9 }}>;  // 9 quads a slice keeps lanes on different banks
+var<workgroup> staged: array<vec4f, 9 * LANES>;  // 9 quads a slice keeps lanes on different banks
 var<workgroup> squares: array<f32, THREADS>;
 # if caps.subgroup_min < lanes
 var<workgroup> partial: array<vec4f, THREADS>;
@@ -45,43 +44,42 @@ fn team_sum(own: vec4f, thread: u32, together: u32) -> vec4f {
   var sums = vec4f();  // the first matrix's rows, and then the second's
   var own_squares = 0.0;
 
-  # for first in range(0, slices, steps * lanes)
-  #   set count = [steps * lanes, slices - first] | min
-  #   set passes = (count * 8 + threads - 1) // threads
-  {
-    # for i in range(passes)
-    let quad{{ i }} = min(thread + {{ i * threads }}, {{ count * 8 - 1 }});
-    let x{{ i }} = x_quad(work.token, {{ first * 8 }} + quad{{ i }});
-    let norm{{ i }} = norm_quad({{ first * 8 }} + quad{{ i }});
+  # set passes = range(0, lanes * 8, threads)
+  # macro fetch(declare, first)
+    # for i in passes
+    {{ declare }}x{{ i }} = x_quad(work.token, min({{ first }} * 8 + thread + {{ i }}, SLICES * 8 - 1));
+    {{ declare }}norm{{ i }} = norm_quad(min({{ first }} * 8 + thread + {{ i }}, SLICES * 8 - 1));
     # endfor
-    # for step in range(0, count, lanes)
-    #   for sum in range(sums)
-    let w{{ step }}_{{ sum }} = load_{{ formats[sum // rows] }}(
-      work.planes[{{ sum // rows }}], first_slice(work, row + {{ sum % rows }}) + min(lane + {{ first + step }}, SLICES - 1));
-    #   endfor
+    # for sum in range(sums)
+    {{ declare }}next{{ sum }} = load_{{ formats[sum // rows] }}(
+      work.planes[{{ sum // rows }}], first_slice(work, row + {{ sum % rows }}) + min({{ first }} + lane, SLICES - 1));
     # endfor
-
-    {{ "workgroupBarrier();" if first }}
-    # for i in range(passes)
-    if thread + {{ i * threads }} < {{ count * 8 }} {
+  # endmacro
+  {{ fetch("var ", 0) }}
+  {{ "for (var first = 0u; first < SLICES; first += LANES) { workgroupBarrier();" if slices > lanes else "{ const first = 0u;" }}
+    # for i in passes
+    let quad{{ i }} = thread + {{ i }};
+    if quad{{ i }} < LANES * 8{{ " && first * 8 + quad%d < SLICES * 8" % i if slices % lanes }} {
       staged[quad{{ i }} + quad{{ i }} / 8] = x{{ i }} * norm{{ i }};
       own_squares += dot(x{{ i }}, x{{ i }});
     }
     # endfor
     {{ "squares[thread] = own_squares;" if norm }}
+    # for sum in range(sums)
+    let w{{ sum }} = next{{ sum }};
+    # endfor
+    # if slices > lanes
+    if first + LANES < SLICES { {{ fetch("", "(first + LANES)") }} }
+    # endif
     workgroupBarrier();
 
-    # for step in range(0, count, lanes)
-    if {{ "true" if step + lanes <= count else "lane < %d" % (count - step) }} {
-      let at = (lane + {{ step }}) * 9;
-      let quads = array({% for q in range(8) %}staged[at + {{ q }}], {% endfor %});
+    if {{ "first + lane < SLICES" if slices % lanes else "true" }} {
+      let quads = array({% for q in range(8) %}staged[lane * 9 + {{ q }}], {% endfor %});
       # for sum in range(sums)
-      sums[{{ sum }}] += slice_dot(decode_{{ formats[sum // rows] }}(w{{ step }}_{{ sum }}), quads);
+      sums[{{ sum }}] += slice_dot(decode_{{ formats[sum // rows] }}(w{{ sum }}), quads);
       # endfor
     }
-    # endfor
   }
-  # endfor
 
   # if norm
   let some_squares = {% for other in range(0, threads, lanes) %}squares[lane + {{ other }}] + {% endfor %}0;

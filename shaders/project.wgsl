@@ -55,7 +55,29 @@ fn input_row(token: u32) -> u32 {
   return min(result_row(token), LAST_TOKEN){{ " / %d" % stack.products if stack and stack.shared_input }};
 }
 
-# if not staging
+# if branch_norm
+var<storage, read> stream: array<vec4f>;
+var<storage, read_write> summed: array<vec4f>;
+{{ vector("branch_norm", branch_norm) }}
+var<workgroup> branch_squares: array<f32, {{ threads }}>;
+var<private> branch_scale: f32;
+
+fn x_quad(token: u32, quad: u32) -> vec4f { return stream[quad] + x[quad] * branch_scale * branch_norm_quad(quad); }
+
+// Every workgroup measures the branch for itself, and the first keeps the sum for the layers that follow.
+fn add_branch(thread: u32, first: bool) {
+  var own = 0.0;
+  # for start in range(0, width // 4, threads)
+  if thread + {{ start }} < WIDTH / 4 { own += dot(x[thread + {{ start }}], x[thread + {{ start }}]); }
+  # endfor
+  branch_squares[thread] = own;
+  workgroupBarrier();
+  if thread < 16 { branch_squares[thread] = {% for i in range(0, threads, 16) %}branch_squares[thread + {{ i }}] + {% endfor %}0; }
+  workgroupBarrier();
+  branch_scale = inverse_rms({% for i in range(16) %}branch_squares[{{ i }}] + {% endfor %}0);
+  for (var quad = thread; first && quad < WIDTH / 4; quad += {{ threads }}) { summed[quad] = x_quad(0, quad); }
+}
+# elif not staging
 fn x_quad(token: u32, quad: u32) -> vec4f {
   let row = input_row(token);
   # if width % 32
@@ -132,6 +154,7 @@ fn main(
   let token = {{ token }};
   if expert >= {{ stack.experts }} { return; }
   # endif
+  {{ "add_branch(thread, group.x == 0);" if branch_norm }}
   var work: Work;
   # for part in parts
   if group.x >= {{ part.start }} {

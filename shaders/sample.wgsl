@@ -1,6 +1,7 @@
 // Picks a token without sorting. One workgroup owns a row, and thread t the tokens t, t + 256, ...
-// Top-k, top-p and min-p each keep the logits above some bar, which is found bit by bit. The k-th best of the threads'
-// best logits bounds it from below, so the search runs over a short list. The Gumbel-max trick then draws the token:
+// Top-k, top-p and min-p each keep the logits above some bar. The k-th best of the threads' best logits bounds it
+// from below, which leaves a short list. If each thread can take one of it, they count those above their own; if not,
+// the bar is found bit by bit. The Gumbel-max trick then draws the token:
 // its noise is a hash of the seed, the position and the token, so a seed means the same on every back end.
 
 # include "step.wgsl"
@@ -19,6 +20,10 @@ const NEGATIVE_INFINITY = 0x007fffffu;
 var<workgroup> bests: array<vec2u, THREADS + 16>;
 var<workgroup> addends: array<f32, THREADS + 16>;
 var<workgroup> lower_bound: u32;
+var<workgroup> listed: atomic<u32>;
+var<workgroup> list_length: u32;  // `listed` again, as only a plain variable can be loaded uniformly
+var<workgroup> short_list: array<vec2u, THREADS>;  // (rank, token)
+var<workgroup> short_bar: atomic<u32>;
 
 // Of two (rank, token) pairs, the higher rank; on a tie, the lower token.
 fn better(a: vec2u, b: vec2u) -> vec2u { return select(a, b, b.x > a.x || (b.x == a.x && b.y < a.y)); }
@@ -74,6 +79,26 @@ fn highest_bar(list: List, wanted: f32, by_mass: bool) -> u32 {
   return bar;
 }
 
+// The bar that top-k and top-p set, when `short_list` holds all `count` candidates.
+fn bar_of_short_list(list: List, count: u32, wish: Sampling) -> u32 {
+  let own = short_list[min(list.thread, max(count, 1) - 1)];
+  var above = 0u;
+  var place = 0u;
+  for (var i = 0u; i < count; i++) {
+    above += u32(short_list[i].x > own.x);
+    place += u32(better(own, short_list[i]).y != own.y);
+  }
+  // In order, so that the sums do not depend on which thread came first.
+  let in_top_k = wish.top_k == 0 || above < wish.top_k;
+  if list.thread < count { addends[place] = select(0, exp(logits[list.start + own.y] - list.top), in_top_k); }
+  workgroupBarrier();
+  var masses = vec2f();  // of those above, and of all
+  for (var i = 0u; i < count; i++) { masses += addends[i] * vec2f(f32(i < above), 1); }
+  if in_top_k && (wish.top_p >= 1 || masses.x < wish.top_p * masses.y) { atomicMin(&short_bar, own.x); }
+  workgroupBarrier();
+  return atomicLoad(&short_bar);
+}
+
 // Runs `body` on `id` and `rank` for each of the thread's tokens, with 16 loads in flight.
 # macro scan(body)
   for (var first = thread; first < VOCABULARY; first += 16 * THREADS) {
@@ -100,7 +125,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     storageBarrier();
   }
 
-  if thread == 0 { lower_bound = 0; }  // lavapipe does not zero shared memory as WebGPU promises
+  if thread == 0 {  // lavapipe does not zero shared memory as WebGPU promises
+    lower_bound = 0;
+    atomicStore(&listed, 0u);
+    atomicStore(&short_bar, 0xffffffffu);
+  }
   var own_best = vec2u();
   {{ scan("if rank > own_best.x { own_best = vec2u(rank, id); }") }}
   let best = best_of_all(own_best, thread);
@@ -119,8 +148,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if own_best.x >= bar {
       {{ scan("if rank >= bar { candidates[start + thread + list.count * THREADS] = id; list.count++; }") }}
     }
-    if wish.top_k > 0 { bar = max(bar, highest_bar(list, f32(wish.top_k), false)); }
-    if wish.top_p < 1 { bar = max(bar, highest_bar(list, wish.top_p * weight_from(list, bar, true), true)); }
+    let first_place = atomicAdd(&listed, list.count);
+    for (var i = 0u; i < list.count && first_place + i < THREADS; i++) {
+      let id = candidates[start + thread + i * THREADS];
+      short_list[first_place + i] = vec2u(rank_of(logits[start + id]), id);
+    }
+    workgroupBarrier();
+    if thread == 0 { list_length = atomicLoad(&listed); }
+    let count = workgroupUniformLoad(&list_length);
+    if count <= THREADS {
+      bar = bar_of_short_list(list, count, wish);
+    } else {
+      if wish.top_k > 0 { bar = max(bar, highest_bar(list, f32(wish.top_k), false)); }
+      if wish.top_p < 1 { bar = max(bar, highest_bar(list, wish.top_p * weight_from(list, bar, true), true)); }
+    }
     bar = min(bar, best.x);
 
     let stream = hash(hash(hash(wish.seed_low) ^ wish.seed_high) ^ row.position);

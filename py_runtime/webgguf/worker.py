@@ -134,8 +134,8 @@ class Methods:
     async def generate(self, call: Call, prompt: list[int], limit: int, sampling: dict[str, Any]) -> None:
         await self._stream(call, self._engine.generate(prompt, limit, Sampling(**sampling)))
 
-    async def logits(self, call: Call, ids: list[int], stepwise: bool) -> None:
-        await self._stream(call, self._engine.logits(ids, stepwise))
+    async def logits(self, call: Call, ids: list[int], stepwise: bool, skip: int) -> None:
+        await self._stream(call, self._engine.logits(ids, stepwise, skip))
 
     async def measure(self, call: Call, **arguments: int) -> None:
         async with self._turn:

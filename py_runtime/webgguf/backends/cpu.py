@@ -41,6 +41,7 @@ def library() -> ctypes.CDLL:
     core.core_run.argtypes = pointer, pointer, word, word, word
     core.core_serve.argtypes = pointer, word
     core.core_halt.argtypes = (pointer,)
+    core.record_dispatches.argtypes = pointer, pointer, pointer, word, word, word
     return core
 
 

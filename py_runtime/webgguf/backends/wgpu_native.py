@@ -1,6 +1,6 @@
 """The `vulkan`, `metal` and `d3d12` back ends: replays a Program's WGSL through wgpu.
 
-Set-up goes through wgpu-py. What happens for every token calls wgpu's C API directly: the wrappers cost 9 µs a
+Set-up goes through wgpu-py. What happens for every token calls wgpu's C API, mostly from C: the wrappers cost 9 µs a
 dispatch, which is longer than most dispatches run, and their readback waits for all queued work rather than its own.
 """
 
@@ -11,11 +11,14 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import wgpu
+from numpy.typing import NDArray
 from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from webgguf.backends.adapters import Adapter
+from webgguf.backends.cpu import library
 from webgguf.backends.upload import stream_weights
 from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
@@ -32,15 +35,20 @@ class Pipeline(NamedTuple):
     layout: wgpu.GPUBindGroupLayout
 
 
-class Recorded(NamedTuple):
-    """A dispatch, with wgpu's own handles."""
+def address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
 
-    pipeline: Any
-    bindings: Any
-    x: int
-    y: int
-    rows_per_group: int
-    kernel: int
+
+# The `Wgpu` of native_backends/vulkan/replay.c, whose `Step` is a row of a recording.
+RECORDERS = np.array(
+    [
+        address(lib.wgpuComputePassEncoderSetPipeline),
+        address(lib.wgpuComputePassEncoderSetBindGroup),
+        address(lib.wgpuComputePassEncoderDispatchWorkgroups),
+    ],
+    np.uintp,
+)
+Recording = NDArray[np.uint64]
 
 
 class Staging:
@@ -106,7 +114,7 @@ class WgpuExecutor:
             self.device.queue.write_buffer(self._buffers[buffer], offset, data)
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
-        self._replay(entry, self._recording(entry) * repeat, rows, ffi.NULL)
+        self._replay(entry, self._recording(entry), rows, repeat, ffi.NULL)
 
     def details(self) -> dict[str, Any]:
         limits = dict(self.device.limits) | {"subgroup-min-size": self.caps.subgroup_min}
@@ -118,22 +126,18 @@ class WgpuExecutor:
         queries = self.device.create_query_set(type="timestamp", count=2)
         resolved = self.device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
         writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal, "endOfPassWriteIndex": 1})
-        steps = [step for step in self._recording(entry) if kernel in (None, step.kernel)] * repeat
-        self._replay(entry, steps, rows, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+        steps = self._recording(entry)
+        steps = steps if kernel is None else steps[steps[:, -1] == kernel]
+        self._replay(entry, steps, rows, repeat, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
         with self._commands("reading its timestamps") as encoder:
             lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, 2, resolved._internal, 0)
         start, end = struct.unpack("QQ", await self._read(resolved, 0, 16))
         return float((end - start) * lib.wgpuQueueGetTimestampPeriod(self.device.queue._internal) / 1e9)
 
-    def _replay(self, entry: str, steps: list[Recorded], rows: int, descriptor: Any) -> None:
-        set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
-        dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
+    def _replay(self, entry: str, steps: Recording, rows: int, repeat: int, descriptor: Any) -> None:
         with self._commands(f"running {entry}") as encoder:
             compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
-            for pipeline, group, x, y, rows_per_group, _ in steps:
-                set_pipeline(compute, pipeline)
-                set_group(compute, 0, group, 0, null)
-                dispatch(compute, x, y, -(-rows // rows_per_group) if rows_per_group else 1)
+            library().record_dispatches(RECORDERS.ctypes, address(compute), steps.ctypes, len(steps), rows, repeat)
             lib.wgpuComputePassEncoderEnd(compute)
             lib.wgpuComputePassEncoderRelease(compute)
 
@@ -176,7 +180,7 @@ class WgpuExecutor:
         self._program = Program()
         self._buffers = []
         self._groups: dict[Dispatch, Any] = {}
-        self._recordings: dict[str, list[Recorded]] = {}
+        self._recordings: dict[str, Recording] = {}
 
     def _poll(self) -> None:
         lib.wgpuDevicePoll(self.device._internal, False, ffi.NULL)
@@ -208,12 +212,11 @@ class WgpuExecutor:
             lib.wgpuCommandBufferRelease(commands)
             lib.wgpuCommandEncoderRelease(encoder)
 
-    def _recording(self, entry: str) -> list[Recorded]:
+    def _recording(self, entry: str) -> Recording:
         if entry not in self._recordings:
             dispatches = [step for step in self._program.entries[entry] if isinstance(step, Dispatch)]
-            self._recordings[entry] = [
-                Recorded(*self._bind(d), d.x, d.y, d.rows_per_group, d.kernel) for d in dispatches
-            ]
+            table = [(*map(address, self._bind(d)), d.x, d.y, d.rows_per_group, d.kernel) for d in dispatches]
+            self._recordings[entry] = np.array(table, np.uint64)
         return self._recordings[entry]
 
     def _bind(self, dispatch: Dispatch) -> tuple[Any, Any]:

@@ -98,7 +98,8 @@ def bench(
         print_kernels("decode", report["profile"]["decode"])
 
 
-def print_kernels(title: str, kernels: list[dict[str, Any]]) -> None:
+def print_kernels(title: str, phase: dict[str, Any]) -> None:
+    kernels = phase["kernels"]
     total = sum(kernel["seconds"] for kernel in kernels)
     print(f"\n{title:<44}{'dispatches':>10}{'µs each':>10}{'share':>8}{'GB/s':>8}")
     for kernel in kernels:
@@ -106,3 +107,4 @@ def print_kernels(title: str, kernels: list[dict[str, Any]]) -> None:
         bandwidth = f"{kernel['bytes'] / seconds / 1e9:,.0f}" if kernel["bytes"] and seconds else ""
         name = f"{kernel['kernel']:<16} {kernel['weights']}"
         print(f"{name:<44}{count:>10}{1e6 * seconds / count:>10,.1f}{seconds / total:>8.1%}{bandwidth:>8}")
+    print(f"{1e3 * total:,.2f} ms apart, and {1e3 * phase['seconds']:,.2f} ms together")

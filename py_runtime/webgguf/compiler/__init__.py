@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core import CoreLowerer
-from webgguf.compiler.fuse import as_projection, fuse, prune
+from webgguf.compiler.fuse import RULES, fuse, fuse_branch, prune
 from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders
 from webgguf.compiler.wgsl import Target, lower_to_wgsl
@@ -20,7 +20,8 @@ def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) ->
 
     def optimized(graph: Graph) -> list[Node]:
         # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-        return prune(fuse(graph.nodes) if fused else [as_projection(node) for node in graph.nodes])
+        one_token = caps.language == "wgsl" and graph.rows == 1
+        return prune(fuse(graph.nodes, [*RULES, *[fuse_branch] * one_token] if fused else []))
 
     program = Program()
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them

@@ -3,7 +3,8 @@
 `project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to four parts, each with
 `weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, two parts make one result, as `map` would.
 With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights are
-stacks of matrices, it is a `matmul_id`.
+stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream + branch_norm(x)`, which it also
+writes to `summed`.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
 that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too.
@@ -12,9 +13,10 @@ that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
+from webgguf.compiler.tiling import SLICE
 from webgguf.graph.ir import Node, Tensor, Value
 
 MAX_PARTS = 4
@@ -39,7 +41,10 @@ class Rewriter:
             del self.kept[node]
 
 
-def rewrite(nodes: list[Node], rule: Callable[[Rewriter, Node], None]) -> list[Node]:
+Rule = Callable[[Rewriter, Node], None]
+
+
+def rewrite(nodes: list[Node], rule: Rule) -> list[Node]:
     rewriter = Rewriter(nodes)
     for node in nodes:
         rewriter.kept[node] = None
@@ -143,6 +148,19 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
         absorb_norm(graph, write_v, operand, f"{operand}_norm", keys.width)
 
 
+def fuse_branch(graph: Rewriter, node: Node) -> None:
+    """Every workgroup repeats the norm, which pays only for one token on a GPU. So it is not among the `RULES`."""
+    if node.op != "project" or is_stacked(node) or node.operands.keys() & {"residual", "y3"} or len(graph.kept) < 2:
+        return
+    before, x = next(islice(reversed(graph.kept), 1, None)), node.inputs["x"]
+    if before.op != "norm" or "residual" not in before.inputs or before.outputs["y"] != x or x.width % SLICE:
+        return
+    if before.inputs["weight"].width == x.width and before.attrs["epsilon"] == node.attrs.get("epsilon"):
+        graph.absorb(before)
+        node.inputs |= {"x": before.inputs["x"], "stream": before.inputs["residual"]}
+        node.inputs["branch_norm"], node.outputs["summed"] = before.inputs["weight"], x
+
+
 def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
     """Nothing waits for `hc_comb` until the branch is done, so it can run beside `hc_pre`."""
     if node.op == "hc_pre":
@@ -153,9 +171,12 @@ def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
             node.outputs["shares"] = before.outputs["y"]
 
 
-def fuse(nodes: list[Node]) -> list[Node]:
+RULES = (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, fuse_sinkhorn)
+
+
+def fuse(nodes: list[Node], rules: Iterable[Rule] = RULES) -> list[Node]:
     nodes = [as_projection(node) for node in nodes]
-    for rule in (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, fuse_sinkhorn):
+    for rule in rules:
         nodes = rewrite(nodes, rule)
     return nodes
 

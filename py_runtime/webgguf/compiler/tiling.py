@@ -1,4 +1,4 @@
-"""Picks a matmul kernel and its shape from the sizes and the device's caps. Timings are from an H100."""
+"""Picks a matmul kernel and its shape from the sizes and the device's caps. Timings are from an H200."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,12 @@ from webgguf.program import Caps
 SLICE = 32  # weights that a decoder yields at once
 
 MATVEC_THREADS = 256
-MATVEC_LANES = 32  # threads that share a row
-MATVEC_MIN_GROUPS = 256  # a thread takes more rows only while this many workgroups remain
-MATVEC_MAX_LOADS = 8  # slices that a thread holds in registers at once
+MATVEC_LANES = 32  # threads that share a row; twice as many if rows are long and few
+MATVEC_MIN_GROUPS = 256  # that fill the device
+MATVEC_MANY_ROWS = 12288  # from here on, a team takes four rows in place of two
 TILE_TOKENS = 64
 NARROW_TOKENS = 128  # from here on, activations may be rounded to fewer bits
-INT8_TILE = 128, 64
+INT8_TILE = 64, 128  # weight rows and tokens; 128 by 64 and 128 by 128 were 6% and 14% slower
 MATRIX_SHARED_BYTES = 36 << 10
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
 WIDE_SLICES = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
@@ -47,7 +47,11 @@ def choose_tiling(
         if caps.packed_dot:
             rows, tokens = INT8_TILE
             return Tiling(
-                "matmul_int8", rows // matrices, tokens, {"threads": rows * tokens // 64, "rows": rows}, "int8"
+                "matmul_int8",
+                rows // matrices,
+                tokens,
+                {"threads": rows * tokens // 64, "rows": rows},
+                "int8",
             )
     if tokens > 1:
         return Tiling("matmul_tiled", 64 // matrices, EXPERT_TILE_TOKENS if routed else TILE_TOKENS, {"threads": 128})
@@ -55,14 +59,12 @@ def choose_tiling(
     slices = ceil_div(width, SLICE)
     if slices >= WIDE_SLICES and outputs <= MATVEC_MIN_GROUPS:
         return Tiling("matvec_wide", 1, 1, {"threads": MATVEC_THREADS})
-    lanes = min(MATVEC_LANES, next_power_of_two(max(slices, 4)))
-    teams = MATVEC_THREADS // lanes
-    room = (caps.max_shared_bytes - MATVEC_THREADS * 20) // (9 * 16 * lanes)  # beside the reduction's own arrays
-    steps = min(ceil_div(slices, lanes), room, MATVEC_MAX_LOADS // matrices)
-    rows = 1
-    while (
-        2 * rows * matrices <= min(4, MATVEC_MAX_LOADS // steps) and outputs // (2 * rows * teams) >= MATVEC_MIN_GROUPS
-    ):
-        rows *= 2
-    params = {"threads": MATVEC_THREADS, "lanes": lanes, "rows": rows, "steps": steps}
-    return Tiling("matvec", teams * rows, 1, params)
+    # Shapes were timed within whole tokens. Longer kernels were faster alone, and made an 8B model a fifth slower.
+    threads, lanes, rows = MATVEC_THREADS, min(MATVEC_LANES, next_power_of_two(max(slices, 4))), 2 // matrices
+    if outputs * matrices >= MATVEC_MANY_ROWS:
+        threads, rows = threads // 2, rows * 2
+    if slices >= 2 * lanes and outputs * lanes < MATVEC_MIN_GROUPS * threads * rows:
+        lanes *= 2
+    if outputs * lanes < MATVEC_MIN_GROUPS * threads * rows:
+        rows = 1
+    return Tiling("matvec", threads // lanes * rows, 1, {"threads": threads, "lanes": lanes, "rows": rows})

@@ -119,6 +119,7 @@ def matmul_cases() -> Iterator[Case]:
     yield from fused("f32", "ffn-ragged", ragged, 2, full=True)
     yield Case("matmul", "q4_0", "qkv-narrow", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]), 130, full=True)
     yield Case("matmul", "q4_k", "ffn-narrow", partial(ffn, gate="q4_k", down="q8_0"), 130, full=True)
+    yield Case("matmul", "q8_0", "after-branch", scenes.after_branch, kernels=("matvec", "columns"), full=True)
     yield Case("matmul", "q8_0", "ffn-many-rows", partial(ffn, width=1024, hidden=4128), full=True)
     yield Case("matmul", "q8_0", "ffn-unfused", ffn, 3, fused=False, full=True)
 

@@ -105,6 +105,14 @@ def feed_forward(
     s.keep(s.graph.map("add", x, biased(s, gated, down, width, vectors)))
 
 
+def after_branch(s: Setup) -> None:
+    """As in Gemma: a branch is normed before it joins the stream, which feeds a product and goes on."""
+    graph, norms = s.graph, [s.weight("f32", 1056) for _ in range(2)]
+    stream = graph.map("add", s.activations(1056), graph.norm(s.activations(1056, 9), norms[0], 1e-5))
+    s.keep(graph.matmul(graph.norm(stream, norms[1], 1e-5), s.weight("q8_0", 150, 1056)))
+    s.keep(graph.columns(stream, 0, 1056))
+
+
 def rope_turns(s: Setup, pairs: int) -> Value:
     return s.weight("f32", pairs, values=10000.0 ** -(np.arange(pairs) / pairs) / math.tau)
 

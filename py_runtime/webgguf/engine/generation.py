@@ -78,10 +78,10 @@ class Engine:
             if ended:
                 return
 
-    async def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
+    async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         owner, row_bytes = object(), 4 * self.info.vocabulary
         chunk = 1 if stepwise else min(self._limits.score_rows, max(1, LOGITS_READ_BYTES // row_bytes))
-        for first in range(0, len(ids), chunk):
+        for first in range(skip, len(ids), chunk):
             rows = ids[first : first + chunk]
             async with self._lock:
                 if self._owner is not owner:
@@ -113,6 +113,8 @@ class Engine:
             self._sequence = Sequence(self._limits.rewind)  # kernels that run alone leave nonsense behind
             self._write_rows(tokens[depth : depth + rows], depth)
             prefill = await profile(device, self._program, [*self._limits.prefill], rows, (depth + rows) / context)
+            done = Row(tokens[depth], depth, depth, done=1)  # so that repeated steps stay where they are
+            self._device.write(self._ports["batch"], 0, struct.pack(f"<{len(done)}i", *done))
             step = await profile(device, self._program, [decode], 1, (depth + 1) / context)
         return {"prefill_rows": rows, "prefill": prefill, "decode": step}
 

@@ -14,7 +14,7 @@ SAMPLES = 3
 
 async def profile(
     executor: GpuExecutor, program: Program, entries: list[str], rows: int, filled: float
-) -> list[dict[str, Any]]:
+) -> dict[str, Any]:
     """A kernel's dispatches run back to back, so each meets its own layer's weights, as it does in a token.
 
     Bytes are the least that it must read: its weights, and the `filled` share of its caches.
@@ -25,19 +25,20 @@ async def profile(
             assert isinstance(step, Dispatch)
             uses[step.kernel].append((entry, step))
 
-    async def seconds_of(kernel: int, repeat: int) -> float:
-        times = [await executor.gpu_seconds(entry, rows, repeat, kernel) for entry in dict(uses[kernel])]
+    async def seconds_of(parts: list[str], kernel: int | None, repeat: int) -> float:
+        times = [await executor.gpu_seconds(entry, rows, repeat, kernel) for entry in parts]
         if None in times:
             raise DeviceError("a profile needs timestamp queries, which this adapter lacks")
         return sum(filter(None, times)) / repeat
 
+    async def median_seconds(parts: list[str], kernel: int | None) -> float:
+        repeat = max(1, int(SAMPLE_SECONDS / max(await seconds_of(parts, kernel, 1), 1e-4)))
+        return statistics.median([await seconds_of(parts, kernel, repeat) for _ in range(SAMPLES)])
+
     report = []
     for kernel, steps in uses.items():
         name = program.kernels[kernel].name
-        if name == "advance":  # repeating it would run past the context
-            continue
-        repeat = max(1, int(SAMPLE_SECONDS / max(await seconds_of(kernel, 1), 1e-4)))
-        seconds = statistics.median([await seconds_of(kernel, repeat) for _ in range(SAMPLES)])
+        seconds = await median_seconds([*dict(steps)], kernel)
         buffers = [program.buffers[index] for _, step in steps for index in step.buffers]
         weights = [buffer for buffer in buffers if buffer.role == "weights"]
         caches = [buffer for buffer in buffers if re.match(r"(k|v|kv)\.\d", buffer.name)]
@@ -47,4 +48,4 @@ async def profile(
         about = re.sub(r"^blk\.\d+\.|\.weight", "", max(weights, key=lambda b: b.size).name) if weights else ""
         line = {"kernel": name, "weights": about, "dispatches": len(steps), "seconds": seconds}
         report.append(line | {"bytes": size if size and not routed else None})
-    return report
+    return {"seconds": await median_seconds(entries, None), "kernels": report}

@@ -31,8 +31,11 @@ class EngineLike(Protocol):
     def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
         """At most `limit` new tokens, ending after an end token or when the context is full."""
 
-    def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
-        """Rows of f32, from an empty context. `stepwise` takes them from the decode kernels, a token at a time."""
+    def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
+        """Rows of f32, from an empty context. `stepwise` takes them from the decode kernels, a token at a time.
+
+        The first `skip` tokens go in as a prompt does, and give no rows.
+        """
 
     async def measure(
         self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0

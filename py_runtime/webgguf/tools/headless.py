@@ -53,8 +53,8 @@ class RemoteEngine:
             async for step in steps:
                 yield Step(**step)
 
-    async def logits(self, ids: list[int], stepwise: bool = False) -> AsyncGenerator[bytes, None]:
-        async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise).items()) as chunks:
+    async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise, skip=skip).items()) as chunks:
             async for chunk in chunks:
                 yield chunk
 

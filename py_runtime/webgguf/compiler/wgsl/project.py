@@ -84,6 +84,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             tokens=tiling.tokens,
             staging=tiling.staging,
             norm=None if tiling.staging else vectors.get("norm"),
+            branch_norm=vectors.get("branch_norm"),
             residual="residual" in node.inputs,
             **node.attrs,
             **tiling.params,
