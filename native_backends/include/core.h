@@ -49,8 +49,21 @@ void core_halt(Team *team);
 // Returns once every thread has called it, and makes their writes visible to all.
 void team_barrier(Team *team);
 
+// A target whose cores are alike, and its own, defines this as true.
+#ifndef EVEN_SHARES
+#define EVEN_SHARES false
+#endif
+
+#if EVEN_SHARES
+// Cuts the items 0 to `count` - 1 into one run for each thread.
+#define FOR_SHARE(item, count, worker)                                                  \
+  for (uint32_t item = (count) * (worker)->index / (worker)->team->threads,             \
+                item##_end = (count) * ((worker)->index + 1) / (worker)->team->threads; \
+       item < item##_end; item++)
+#else
 // Deals the items 0 to `count` - 1 to whichever thread is free. A barrier must come between two of these loops.
 #define FOR_SHARE(item, count, worker)                      \
   for (uint32_t item = (worker)->index; item < (count);     \
        item = (worker)->team->threads +                     \
               atomic_fetch_add_explicit(&(worker)->team->claimed, 1, memory_order_relaxed))
+#endif

@@ -50,7 +50,13 @@ typedef struct { View x, y; uint32_t start, count; } Columns;
 typedef struct { View a, b, y; uint32_t function; float limit; } Map;
 typedef struct { View x, weight, residual, y; float epsilon; } Norm;
 typedef struct { View weight, bias, y; } Part;
-typedef struct { View x, norm, residual, ids; Part parts[MAX_PARTS]; float epsilon; uint32_t function; float limit; } Project;
+typedef struct {
+  View x, norm, residual, ids;
+  Part parts[MAX_PARTS];
+  float epsilon;
+  uint32_t function;
+  float limit;
+} Project;
 typedef struct {
   View x, x_norm, y, batch, turns, factors, k, k_norm, v, keys, values;
   float epsilon, magnitude;

@@ -31,7 +31,7 @@ INLINE Floats load_as(uint32_t type, const void *from) {
 // Like `load_as`, but reads at most `count` elements. The other lanes are 0.
 INLINE Floats load_some(uint32_t type, const void *from, uint32_t count) {
   if (count >= LANES) return load_as(type, from);
-  uint8_t padded[sizeof(Floats)] = {0};
+  _Alignas(float) uint8_t padded[sizeof(Floats)] = {0};
   __builtin_memcpy(padded, from, count * size_of(type));
   return load_as(type, padded);
 }

@@ -83,6 +83,10 @@ INLINE void touch_ahead(__attribute__((unused)) const volatile uint8_t *at, __at
 #endif
 }
 
+// A target whose integer vectors are apart from its floats defines `OWN_PRODUCT`, and this function.
+INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows);
+
+#ifndef OWN_PRODUCT
 INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows) {
   uint32_t slice_bytes = format.bytes * PANEL / format.slices;
   for (uint32_t slice = 0; slice < x.width / SLICE; slice++) {
@@ -100,6 +104,7 @@ INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t
     }
   }
 }
+#endif
 
 INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel, Tile x, uint32_t first,
                        uint32_t count) {

@@ -32,20 +32,27 @@ INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask &
 // With relaxed SIMD, clang makes this an instruction that may drop a NaN from either side.
 INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
 
+// An address is aligned to its element. Hexagon must be told, or it loads byte by byte; and sanitizers check the claim.
+#if defined(__hexagon__) || defined(__SANITIZE_ADDRESS__)
+#define ALIGNED __builtin_assume_aligned
+#else
+#define ALIGNED(address, bytes) (address)
+#endif
+
 INLINE Words load_words(const void *from) {
   Words words;
-  __builtin_memcpy(&words, from, sizeof words);
+  __builtin_memcpy(&words, ALIGNED(from, 4), sizeof words);
   return words;
 }
 
 INLINE Words load_shorts(const void *from) {
   Halves halves;
-  __builtin_memcpy(&halves, from, sizeof halves);
+  __builtin_memcpy(&halves, ALIGNED(from, 2), sizeof halves);
   return __builtin_convertvector(halves, Words);
 }
 
 INLINE Floats load(const void *from) { return (Floats)load_words(from); }
-INLINE void store(void *to, Floats values) { __builtin_memcpy(to, &values, sizeof values); }
+INLINE void store(void *to, Floats values) { __builtin_memcpy(ALIGNED(to, 4), &values, sizeof values); }
 
 // The f16 in the low half of each lane.
 INLINE Floats widen_halves(Words halves) {

@@ -11,6 +11,11 @@ enum {
   WIDEST = 16,   // lanes on any target; heads are padded to this in the core's own buffers
 };
 
+// A host that measures traffic defines this. It is told of each read of the cache and each write of the result.
+#ifndef TOUCH
+#define TOUCH(worker, reading, address, bytes)
+#endif
+
 INLINE uint32_t padded(uint32_t head) { return groups_of(WIDEST, head) * WIDEST; }
 
 INLINE void widen_as(uint32_t type, float *restrict to, const uint8_t *from, uint32_t head, uint32_t count) {
@@ -22,6 +27,7 @@ INLINE void widen_as(uint32_t type, float *restrict to, const uint8_t *from, uin
 }
 
 static void widen(const Worker *worker, float *to, const View *cache, uint32_t kv, uint32_t cell, uint32_t count) {
+  TOUCH(worker, true, cell_of(worker, cache, kv, cell), count * width_of(cache) * size_of(cache->type));
   if (cache->type == F16) widen_as(F16, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
   else widen_as(F32, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
 }
@@ -108,6 +114,7 @@ static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, 
 
   for (uint32_t lane = 0, query = first_query; lane < count; lane++, query++) {
     float *y = (float *)row_of(worker, &op->y, query / group) + (kv * group + query % group) * head;
+    TOUCH(worker, false, y, head * sizeof *y);
     float share = 1 / totals[lane / LANES][lane % LANES];
     for (uint32_t i = 0; i < head; i++) y[i] = ((float *)mixed[i])[lane] * share;
   }
@@ -200,6 +207,7 @@ static void merge_spans(const Worker *worker, const Attention *op, uint32_t inde
   uint32_t head = width_of(&op->keys), spans = spans_of(seen_by(worker, op, index));
   const Partial *parts[SPANS];
   float top = -INFINITE, total = 0, weights[SPANS], *y = (float *)row_of(worker, &op->y, index) + query * head;
+  TOUCH(worker, false, y, head * sizeof *y);
   for (uint32_t span = 0; span < spans; span++) {
     parts[span] = partial_of(worker, op, index, query, span);
     top = parts[span]->top > top ? parts[span]->top : top;

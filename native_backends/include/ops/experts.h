@@ -34,7 +34,8 @@ static void route(const Worker *worker, const Route *op) {
     float top = -INFINITE, total = 1e-20f;
     for (uint32_t i = 0; i < used; i++) top = logits[ids[i]] > top ? logits[ids[i]] : top;
     for (uint32_t i = 0; i < used; i++)
-      total += y[i] = op->function == SOFTMAX ? exponential(splat(logits[ids[i]] - top))[0] : expert_score(op, logits[ids[i]]);
+      total += y[i] = op->function == SOFTMAX ? exponential(splat(logits[ids[i]] - top))[0]
+                                              : expert_score(op, logits[ids[i]]);
     for (uint32_t i = 0; i < used; i++)
       y[i] *= op->scale / total * (present(&op->scales) ? number_at(worker, &op->scales, ids[i]) : 1);
   }
@@ -48,7 +49,8 @@ typedef struct {
 // Every thread sorts the products by expert for itself, so an expert's weights are decoded once for a tile of them.
 static void project_id(const Worker *worker, const Project *op) {
   const View *stack = &op->parts[0].weight;
-  uint32_t experts = stack->shape[1], each = width_of(&op->parts[0].y) / stack->shape[2], products = worker->rows * each;
+  uint32_t experts = stack->shape[1], each = width_of(&op->parts[0].y) / stack->shape[2];
+  uint32_t products = worker->rows * each;
   const uint32_t *ids = present(&op->ids) ? element(worker, &op->ids, 0) : NULL;
   uint32_t *starts = own_space(worker), *order = starts + experts + 1, count = 0;
   ExpertTile *tiles = (ExpertTile *)(order + products);
@@ -72,15 +74,18 @@ static void project_id(const Worker *worker, const Project *op) {
 
   uint32_t runs = runs_for(worker, op);
   FOR_SHARE(item, count * runs, worker) {
-    ExpertTile tile = tiles[item / runs];
-    project_run(worker, op, tile.expert, item % runs, runs, tile_of(stage, tile.first, tile.end), order + tile.first);
+    // Experts differ in their rows, so an even share is some panels of each.
+    ExpertTile tile = tiles[EVEN_SHARES ? item % count : item / runs];
+    uint32_t run = EVEN_SHARES ? item / count : item % runs;
+    project_run(worker, op, tile.expert, run, runs, tile_of(stage, tile.first, tile.end), order + tile.first);
   }
 }
 
 static void mix(const Worker *worker, const Mix *op) {
   uint32_t width = width_of(&op->y);
   FOR_SHARE(row, worker->rows, worker) {
-    float *x = row_of(worker, &op->x, row), *weights = row_of(worker, &op->weights, row), *y = row_of(worker, &op->y, row);
+    float *x = row_of(worker, &op->x, row), *weights = row_of(worker, &op->weights, row);
+    float *y = row_of(worker, &op->y, row);
     __builtin_memset(y, 0, width * sizeof *y);
     if (present(&op->residual)) accumulate(y, row_of(worker, &op->residual, row), 1, width);
     for (uint32_t i = 0; i < width_of(&op->weights); i++) accumulate(y, x + i * width, weights[i], width);

@@ -94,6 +94,7 @@ static void project_run(const Worker *worker, const Project *op, uint32_t expert
 
 INLINE uint32_t runs_for(const Worker *worker, const Project *op) {
   uint32_t panels = all_panels(op), runs = least(panels, worker->team->threads * RUNS_A_THREAD);
+  if (EVEN_SHARES) return panels;
   return worker->rows > 1 ? most(runs, groups_of(RUN_PANELS, panels)) : runs;
 }
 

@@ -59,7 +59,8 @@ static void delta_step(const Worker *worker, const GatedDelta *op, uint32_t inde
     Floats recalled[4] = {0}, read[4] = {0};
     for (uint32_t first = 0; first < width; first += 4)
       UNROLLED for (uint32_t n = 0; n < 4; n++)
-        recalled[n] = multiply_add(load_at(F32, memory + (first + n) * width, at, width), splat(k[first + n]), recalled[n]);
+        recalled[n] =
+            multiply_add(load_at(F32, memory + (first + n) * width, at, width), splat(k[first + n]), recalled[n]);
     Floats known = ((recalled[0] + recalled[1]) + (recalled[2] + recalled[3])) * (decay * key_scale);
     Floats change = (load_at(F32, qkv + 2 * keys + head * width, at, width) - known) * strength;
     for (uint32_t first = 0; first < width; first += 4) {

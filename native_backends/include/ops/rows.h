@@ -98,7 +98,8 @@ INLINE void accumulate(float *y, const float *x, float weight, uint32_t width) {
 
 INLINE float dot(const float *a, const float *b, uint32_t width) {
   Floats sum = splat(0);
-  for (uint32_t i = 0; i < width; i += LANES) sum = multiply_add(load_at(F32, a, i, width), load_at(F32, b, i, width), sum);
+  for (uint32_t i = 0; i < width; i += LANES)
+    sum = multiply_add(load_at(F32, a, i, width), load_at(F32, b, i, width), sum);
   return lane_sum(sum);
 }
 
