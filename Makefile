@@ -10,7 +10,7 @@ apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | so
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test test-ports test-emscripten test-llama-cpp lint wheel pyodide-wheel browsers
+.PHONY: run assets test test-ports test-hexagon test-emscripten test-llama-cpp lint wheel pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -26,6 +26,10 @@ test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 test-ports: $(VENV)/.has-dev  ## the C core under sanitizers and qemu, and built for macOS and Windows
 	$(call apt_install,gcc libc6-dev qemu-user)
 	$(VENV)/bin/pytest -n 2 tests/core/ports.py
+
+test-hexagon: $(VENV)/.has-dev  ## the hexagon back end, under qemu
+	$(call apt_install,binutils qemu-user)
+	$(VENV)/bin/pytest -n 2 tests/core/hexagon.py
 
 test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm tests, on Emscripten's build
 	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/core -k "wasm and chromium"

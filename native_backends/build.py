@@ -1,4 +1,4 @@
-"""Builds the C core for this machine into py_runtime/webgguf/_native, with the clang in PyPI's ziglang."""
+"""Builds the C core for this machine and for Hexagon into py_runtime/webgguf/_native, with PyPI's ziglang."""
 
 import hashlib
 import platform
@@ -29,6 +29,8 @@ def build() -> str:
     """Returns the wheel's platform tag."""
     target, tag = PLATFORMS[sys.platform, platform.machine()]
     build_library(target, LIBRARY)
+    if sys.platform == "linux":  # where both the emulator and FastRPC are
+        build_hexagon(LIBRARY.parent / "hexagon")
     return tag
 
 
@@ -37,6 +39,20 @@ def build_library(target: str, library: Path) -> None:
     if "windows" in target:  # see cpu/system.h
         command += ["-ffreestanding", "-nostdlib", "-rtlib=compiler-rt", "-lkernel32", "-Wl,--entry,DllMainCRTStartup"]
     run_if_stale([command], [*SOURCES, *(HERE / "cpu").glob("*.h")], library)
+
+
+def build_hexagon(folder: Path) -> None:
+    """A program for qemu and a library for a phone, from the same objects. Only dots.c may use HVX."""
+    source, scalar = HERE / "hexagon", "-mcpu=hexagonv66"
+    zig = [*ZIG, "-target", "hexagon-linux-none", *FLAGS, "-O2", "-s", "-fPIC", "-fvisibility=hidden"]
+    zig += ["-fno-unroll-loops", "-mllvm", "-hexagon-insert=false", "-mllvm", "-hexagon-bit=false"]  # slow to compile
+    processors = {"ops": scalar, "skeleton": scalar, "dots": f"{scalar}+hvxv66+hvx_length128b"}
+    objects = {name: str(folder / f"{name}.o") for name in processors}
+    commands = [[*zig, cpu, "-c", str(source / f"{name}.c"), "-o", objects[name]] for name, cpu in processors.items()]
+    link, program = [*zig, scalar, "-nostdlib", "-rtlib=compiler-rt", *objects.values()], folder / "emulated.bin"
+    commands.append([*link, "-shared", "-o", str(folder / "libwebgguf_skel.so")])
+    commands.append([*link, "-static", str(source / "emulator.c"), "-o", str(program)])
+    run_if_stale(commands, list(source.iterdir()), program)
 
 
 def run_if_stale(commands: Sequence[Sequence[str]], sources: Sequence[Path], product: Path) -> None:

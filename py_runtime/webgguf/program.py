@@ -6,6 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from webgguf.gguf.source import Source
 
+EMULATED = "emulated in qemu"  # in the name of an adapter whose times say nothing of any hardware
+
 
 @dataclass(frozen=True)
 class Caps:

@@ -19,7 +19,7 @@ from webgguf.models import check_model
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.tokenizer import Tokenizer
 
-BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "numpy")
+BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "hexagon", "numpy")
 BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
 MAX_CONTEXT = 1 << 21

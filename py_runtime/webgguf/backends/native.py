@@ -24,6 +24,10 @@ def open_executor(backend: str, device: int | None = None, threads: int | None =
         from webgguf.backends.cpu import CpuExecutor
 
         return CpuExecutor(threads)
+    if backend == "hexagon":
+        from webgguf.backends.hexagon import HexagonExecutor
+
+        return HexagonExecutor(threads)
     from webgguf.backends.oracle import NumpyExecutor
 
     return NumpyExecutor()

@@ -20,6 +20,8 @@ from webgguf.cli.common import (
     open_model,
     print_json,
 )
+from webgguf.errors import Error
+from webgguf.program import EMULATED
 from webgguf.tools.fetch import check_runnable, resolve
 from webgguf.tools.host_memory import PeakMemory
 from webgguf.tools.progress import terminal_progress
@@ -78,6 +80,8 @@ def bench(
     context = context or depth + max(prompt_tokens + 1, steps + 2)
     started = time.perf_counter()
     with PeakMemory() as memory, open_model(str(path), backend, device, context, precision, threads) as loaded:
+        if EMULATED in loaded.info.adapter:
+            raise Error(f"{loaded.info.adapter} has no speed to measure: an emulator's time says nothing of hardware")
         load_s = time.perf_counter() - started
         report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs, temperature))
         if profile:

@@ -30,7 +30,7 @@ Backend = Annotated[str, one_of("Where to run", BACKENDS)]
 Device = Annotated[int | None, typer.Option(help="An index from `devices`. Default: the fastest.")]
 Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
 Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
-Threads = Annotated[int | None, typer.Option(min=1, help="For cpu and wasm. Default: the cores that may be used.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="For cpu and wasm (default: all cores) and hexagon (4).")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

@@ -26,7 +26,7 @@ def conform(
     case: Annotated[list[str] | None, typer.Option(help="Run only these; * matches anything. May be repeated.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Add more sizes and formats.")] = False,
     list_names: Annotated[bool, typer.Option("--list", help="Print the cases' names, and run nothing.")] = False,
-    backend: Annotated[str, one_of("Only these adapters", ("auto", "webgpu", *GPU_BACKENDS))] = "auto",
+    backend: Annotated[str, one_of("Only these adapters", ("auto", "webgpu", "hexagon", *GPU_BACKENDS))] = "auto",
     device: Annotated[int | None, typer.Option(help="Only this native adapter: an index from `devices`.")] = None,
     browser: Annotated[str | None, typer.Option(help="Only this Chromium or Firefox program.")] = None,
     default_limits: Annotated[bool, typer.Option("--default-limits", help="No features, least limits.")] = False,

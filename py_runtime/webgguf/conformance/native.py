@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+from webgguf.backends import native
 from webgguf.backends.adapters import list_adapters
 from webgguf.backends.wgpu_native import WgpuExecutor
 from webgguf.conformance.suite import Choice, run_suite
@@ -15,8 +16,12 @@ from webgguf.gguf.source import FileSource
 from webgguf.program import Executor
 
 
-async def main(device: int, default_limits: bool, model: str | None, patterns: list[str], full: bool) -> None:
+async def main(device: int | str, default_limits: bool, model: str | None, patterns: list[str], full: bool) -> None:
+    """`device` is a GPU adapter's index, or the name of a back end that has no adapters."""
+
     async def open_executor() -> Executor:
+        if isinstance(device, str):
+            return native.open_executor(device)
         adapter = list_adapters()[device]
         return WgpuExecutor(adapter.held_to_defaults() if default_limits else adapter)
 

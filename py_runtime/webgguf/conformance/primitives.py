@@ -10,7 +10,7 @@ from webgguf.conformance import scenes
 from webgguf.conformance.harness import Case, compile_case, load_case
 from webgguf.conformance.trials import Trial
 from webgguf.gguf.formats import FORMATS
-from webgguf.program import Executor, GpuExecutor
+from webgguf.program import EMULATED, Executor, GpuExecutor
 
 KV_HEADS, CELLS, HEAD, ROWS = 8, 1024, 128, 256
 MIN_SECONDS = 0.02  # of one sample; browsers round timestamps to 0.1 ms
@@ -30,7 +30,9 @@ def primitives(dtype: str) -> list[tuple[Case, int]]:
 
 
 async def time_primitives(executor: Executor) -> AsyncIterator[dict[str, Any]]:
-    """The entries of a report's `primitives`."""
+    """The entries of a report's `primitives`. An emulator has none."""
+    if EMULATED in executor.caps.adapter:
+        return
     for dtype in "f32", "f16", "packed-f16":
         for case, moved in primitives(dtype.removeprefix("packed-")):
             trial = Trial(case, dtype)

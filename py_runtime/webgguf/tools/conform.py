@@ -20,6 +20,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from webgguf.backends.adapters import list_adapters
+from webgguf.backends.native import open_executor
 from webgguf.conformance.report import Entry, Report, apply, new_entry, new_report
 from webgguf.conformance.suite import Choice, Event
 from webgguf.errors import DeviceError
@@ -46,6 +47,11 @@ class Lane:
 
 
 def find_lanes(backend: str, device: int | None, browser: str | None) -> list[Lane]:
+    if backend == "hexagon":
+        if browser is not None:
+            raise DeviceError("the hexagon back end does not run in a browser")
+        name = open_executor(backend, device).caps.adapter
+        return [Lane(name, backend, ["--backend", backend], partial(run_natively, backend))]
     lanes = []
     if browser is None and backend != "webgpu":
         for index, adapter in enumerate(list_adapters()):
@@ -91,7 +97,7 @@ def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None])
 
 
 @contextmanager
-def run_natively(device: int, job: Job, emit: Emit) -> Iterator[None]:
+def run_natively(device: int | str, job: Job, emit: Emit) -> Iterator[None]:
     settings = {"device": device, "default_limits": job.default_limits, "model": job.model, **asdict(job.choice)}
     command = [sys.executable, "-m", "webgguf.conformance.native", json.dumps(settings, default=str)]
     with (
