@@ -4,18 +4,14 @@
 // With splits, the results stay unnormalised for attention_merge.wgsl.
 
 # include "step.wgsl"
+# set caches = ["keys", "values"] + ["entries"] * (listed > 0)
 # include "cache.wgsl"
 # include "seen.wgsl"
 # from "floats.wgsl" import vector
 # set result = "partials" if splits > 1 else "y"
 var<storage, read> q: array<vec4f>;
-var<storage, read> keys: array<CacheQuad>;
-var<storage, read> values: array<CacheQuad>;
 var<storage, read> batch: array<Row>;
 var<storage, read_write> {{ result }}: array<vec4f>;
-# if listed
-var<storage, read> entries: array<CacheQuad>;
-# endif
 # if sinks
 var<storage, read> vectors: array<vec4u>;
 {{ vector("sinks", sinks) }}
@@ -44,8 +40,8 @@ fn place_of(row: Row, index: u32, kv_head: u32, key: u32) -> u32 {
 
 # for cache in ("keys", "values")
 fn {{ cache }}_at(place: u32) -> CacheQuad {
-  {{ "if place >= 0x80000000 { return entries[place - 0x80000000]; }" if listed }}
-  return {{ cache }}[place];
+  {{ "if place >= 0x80000000 { return entries_quad(place - 0x80000000); }" if listed }}
+  return {{ cache }}_quad(place);
 }
 # endfor
 

@@ -3,11 +3,10 @@
 // One shared tile holds a chunk of the keys, and then the softmax weights.
 
 # include "step.wgsl"
+# set caches = ["keys", "values"]
 # include "cache.wgsl"
 # include "seen.wgsl"
 var<storage, read> q: array<vec4f>;
-var<storage, read> keys: array<CacheQuad>;
-var<storage, read> values: array<CacheQuad>;
 var<storage, read> batch: array<Row>;
 var<storage, read_write> y: array<vec4f>;
 
@@ -46,7 +45,7 @@ fn main(
     for (var chunk = 0u; chunk < QUADS; chunk += 8) {
       let quad = chunk + thread % 8;
       # for j in range(4)
-      let k{{ j }} = keys[(sequence + cell_at(start, min(first_key + thread / 8 + {{ 16 * j }}, last))) * QUADS + min(quad, QUADS - 1)];
+      let k{{ j }} = keys_quad((sequence + cell_at(start, min(first_key + thread / 8 + {{ 16 * j }}, last))) * QUADS + min(quad, QUADS - 1));
       # endfor
       workgroupBarrier();
       # for j in range(4)
@@ -95,7 +94,7 @@ fn main(
         let weights = tile[(key + {{ j }}) * 9 + band];
         let value = (sequence + cell_at(start, min(first_key + key + {{ j }}, last))) * QUADS;
         # for quad in own_quads
-        let v{{ quad }} = from_cache(values[value + min(lane + {{ quad }}, QUADS - 1)]);
+        let v{{ quad }} = from_cache(values_quad(value + min(lane + {{ quad }}, QUADS - 1)));
         #   for i in range(4)
         sums{{ quad }}[{{ i }}] = fma(weights, vec4f(v{{ quad }}[{{ i }}]), sums{{ quad }}[{{ i }}]);
         #   endfor

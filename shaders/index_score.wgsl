@@ -3,10 +3,10 @@
 # set dtype = dtypes["keys"]
 # set quads = widths["keys"] // 4
 # include "step.wgsl"
+# set caches = ["keys"]
 # include "cache.wgsl"
 var<storage, read> q: array<vec4f>;
 var<storage, read> weights: array<f32>;
-var<storage, read> keys: array<CacheQuad>;
 var<storage, read> batch: array<Row>;
 var<storage, read_write> y: array<f32>;
 
@@ -16,7 +16,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   if id.x >= (row.position + 1) / {{ ratio }} { return; }
   let key = (row.cell / {{ context }} * {{ context // ratio }} + id.x) * {{ quads }};
   # for i in range(quads)
-  let k{{ i }} = from_cache(keys[key + {{ i }}]);
+  let k{{ i }} = from_cache(keys_quad(key + {{ i }}));
   # endfor
   var score = 0.0;
   for (var head = id.z * {{ widths.weights }}; head < (id.z + 1) * {{ widths.weights }}; head++) {

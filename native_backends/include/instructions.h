@@ -32,7 +32,7 @@
   X(sample, Sample)          \
   X(advance, Advance)
 
-enum { F32 = 0, F16 = 1, I32 = 26, I64 = 27, BF16 = 30 };  // types go by their GGUF ids
+enum { F32 = 0, F16 = 1, CACHE_Q8_0 = 8, I32 = 26, I64 = 27, BF16 = 30 };  // types go by their GGUF ids
 enum { MAX_PARTS = 4, MAX_HEAD = 512, MAX_EXPERTS = 1024, MAX_TAPS = 16, STREAMS = 4 };
 enum { NO_FUNCTION, ADD, MUL, DIV, CAP, EXP_MUL, SILU_MUL, GELU_MUL, SIGMOID_MUL, SOFTMAX, SQRT_SOFTPLUS };
 
@@ -99,8 +99,13 @@ INLINE bool present(const View *view) { return view->buffer != 0; }
 INLINE uint32_t width_of(const View *view) { return view->shape[3]; }
 INLINE size_t size_of(uint32_t type) { return type == F16 || type == BF16 ? 2 : type == I64 ? 8 : 4; }
 
+// A cache may be Q8_0, as a file has it: blocks of 32 signed bytes, each after its f16 scale.
+INLINE size_t bytes_of(uint32_t type, size_t count) {
+  return type == CACHE_Q8_0 ? count / 32 * 34 : count * size_of(type);
+}
+
 INLINE void *element(const Worker *worker, const View *view, size_t index) {
-  return worker->team->buffers[view->buffer] + (view->offset + index) * size_of(view->type);
+  return worker->team->buffers[view->buffer] + bytes_of(view->type, view->offset + index);
 }
 
 INLINE void *row_of(const Worker *worker, const View *view, size_t row) {

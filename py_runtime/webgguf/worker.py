@@ -19,9 +19,12 @@ from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.engine import EngineLike, Sampling, start_engine
+from webgguf.engine.plan import Memory
+from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
+from webgguf.models import check_model
 from webgguf.program import Program, Progress
 from webgguf.text.tokenizer import Tokenizer
 
@@ -85,15 +88,22 @@ class Methods:
         self._model = await aload(source, progress=call.progress, **settings)
         call.reply("item", self._model.info)
 
-    async def rehearse(
-        self, call: Call, url: str, backend: str = "auto", context: int | None = None, precision: str = "auto"
-    ) -> None:
+    async def rehearse(self, call: Call, url: str, backend: str = "auto", **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
+        warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
         source = await open_source(url)
         header = await read_header(source)
+        check_model(header)
         Tokenizer.from_header(header)
-        executor: Any = Rehearsal(cast(BrowserExecutor, await open_executor(backend)))
-        call.reply("item", (await start_engine(header, source, executor, context, precision)).info)
+
+        async def rehearsal(backend: str = "wasm") -> Any:
+            return Rehearsal(cast(BrowserExecutor, await open_executor(backend)))
+
+        memory = Memory(size, unified=True) if (size := browser.assumed_memory()) else None
+        engine = await start_engine(
+            header, source, await rehearsal(backend), open_host=rehearsal, memory=memory, **settings
+        )
+        call.reply("item", engine.info)
 
     async def chat(self, call: Call, **arguments: Any) -> None:
         await self._stream(call, self._model.achat(**arguments))
@@ -125,11 +135,15 @@ class Methods:
 
         return deliver()
 
-    async def start_engine(self, call: Call, url: str, context: int | None, precision: str) -> None:
+    async def start_engine(self, call: Call, url: str, threads: int | None, **settings: Any) -> None:
         source = await open_source(url, cache=False)
         header = await read_header(source)
-        self._engine = await start_engine(header, source, self._executor, context, precision, call.progress)
+        settings |= {"progress": call.progress, "open_host": partial(open_executor, "wasm", threads)}
+        self._engine = await start_engine(header, source, self._executor, **settings)
         call.reply("item", self._engine.info)
+
+    async def speed(self, call: Call) -> None:
+        call.reply("item", await gpu_speed(self._executor))
 
     async def generate(self, call: Call, prompt: list[int], limit: int, sampling: dict[str, Any]) -> None:
         await self._stream(call, self._engine.generate(prompt, limit, Sampling(**sampling)))

@@ -16,7 +16,7 @@ from tests.support.tiny import tiny_gguf
 from tests.support.variants import CONTEXT, VARIANTS, variant
 from webgguf.backends import adapters
 from webgguf.compiler import compile_program
-from webgguf.engine import start
+from webgguf.engine import layout
 from webgguf.gguf.formats import WEIGHT_FORMATS
 from webgguf.models import ARCHITECTURES, build_entries
 from webgguf.program import Caps
@@ -62,8 +62,8 @@ def test_each_variant_agrees_whole_in_uneven_chunks_and_token_by_token(name, bac
     """Small chunks make small rings, which the prompt then laps."""
     file, ids, expected = variant(name)
     for rows in len(ids), 13:
-        monkeypatch.setattr(start, "SCORE_ROWS", rows)
-        monkeypatch.setattr(start, "prefill_rows", lambda *_: 13)
+        monkeypatch.setattr(layout, "SCORE_ROWS", rows)
+        monkeypatch.setattr(layout, "prefill_rows", lambda *_: 13)
         with webgguf.load(file, backend, CONTEXT, "f32") as model:
             np.testing.assert_allclose(model.logits(ids), expected, atol=1e-3)
             if rows == 13:

@@ -11,7 +11,7 @@ from tests.support.gguf_bytes import header_of
 from tests.support.oracles import transformers_logits, transformers_model
 from tests.support.variants import CONTEXT, variant
 from webgguf.backends.native import open_executor
-from webgguf.engine import Sampling, start, start_engine
+from webgguf.engine import Sampling, layout, start, start_engine
 from webgguf.gguf.source import FileSource
 
 GREEDY = Sampling(stop_at_end=False)
@@ -46,7 +46,7 @@ class Chat:
     + [pytest.param("qwen35-grouped", "vulkan", marks=pytest.mark.heavy)],
 )
 def test_a_follow_up_a_regenerate_a_cancel_and_an_edit(name, backend, monkeypatch):
-    monkeypatch.setattr(start, "prefill_rows", lambda *_: 32)
+    monkeypatch.setattr(layout, "prefill_rows", lambda *_: 32)
     words = random.Random(0).choices(range(3, 384), k=200)
 
     async def talk():

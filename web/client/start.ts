@@ -1,7 +1,7 @@
 import { WebggufError } from "../executor/errors";
 import { isHubName, locate } from "../executor/hub";
 import { Connection } from "./connection";
-import { camelCased } from "./names";
+import { camelCased, snakeCased } from "./names";
 import type { Info, LoadOptions, LoadProgress, ModelSource } from "./types";
 
 /** Starts a worker and a model in it. `rehearse` does all that `load` does except read the weights. */
@@ -18,7 +18,7 @@ export async function start(
   try {
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
-    for await (const [kind, value] of connection.call<unknown>(method, { url, ...settings }, files)) {
+    for await (const [kind, value] of connection.call<unknown>(method, { url, ...snakeCased(settings) }, files)) {
       if (kind === "item") return { connection, info: camelCased(value as object) as Info };
       if (kind === "warning") onWarning(value as string);
       else onProgress?.(value as LoadProgress);

@@ -7,6 +7,10 @@ export interface LoadOptions {
   threads?: number;
   context?: number;
   precision?: "auto" | "f16" | "f32";
+  /** The KV cache's type, in place of the precision's. */
+  kvType?: "auto" | "f16" | "f32" | "q8_0";
+  /** How many layers go on the GPU, with the rest on WASM. The default is all. */
+  gpuLayers?: number | "auto";
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -76,4 +80,5 @@ export interface Info {
   dispatchesPerToken: number;
   /** Why "auto" chose this back end; empty if it was asked for by name. */
   reason: string;
+  gpuLayers: number;
 }

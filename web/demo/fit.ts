@@ -12,13 +12,15 @@ export async function judgeFit(url: string, options: LoadOptions): Promise<{ fit
   const lines = [`${source.name} is ${bytes(source.size)}.`];
   let fits = false;
   try {
-    const { connection, info } = await start("rehearse", url, options);
+    const doubts: string[] = [];
+    const { connection, info } = await start("rehearse", url, { ...options, onWarning: (text) => doubts.push(text) });
     connection.close("the rehearsal is over");
     // Where memory is shared with the system, an allocation can succeed and still not be there when it is used.
-    const systemBytes = ((navigator as { deviceMemory?: number }).deviceMemory ?? Infinity) * 2 ** 30;
-    fits = info.deviceBytes < systemBytes;
+    fits = doubts.length === 0;
     lines.push(
       `It ${fits ? "fits" : "may not fit"}: it takes ${bytes(info.deviceBytes)} of memory on ${info.adapter}.`,
+      ...doubts,
+      "A browser does not reveal its GPU's memory, so this assumes that it shares the system's.",
     );
   } catch (error) {
     if ((error as Error).name !== "DeviceError") throw error;

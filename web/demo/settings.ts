@@ -7,7 +7,7 @@ import { byId } from "./dom";
 const KEY = "webgguf/settings";
 const VERSION = 1;
 
-type Loading = Pick<LoadOptions, "backend" | "context" | "precision">;
+type Loading = Pick<LoadOptions, "backend" | "context" | "precision" | "kvType" | "gpuLayers">;
 type Sampling = Pick<
   ChatOptions,
   "temperature" | "topK" | "topP" | "minP" | "repetitionPenalty" | "maxTokens" | "seed"
@@ -35,8 +35,8 @@ export class Settings {
   }
 
   get loading(): Loading {
-    const { backend, context, precision } = this.values;
-    return { backend, context, precision };
+    const { backend, context, precision, kvType, gpuLayers } = this.values;
+    return { backend, context, precision, kvType, gpuLayers };
   }
 
   get system(): string | undefined {

@@ -26,9 +26,17 @@ INLINE void widen_as(uint32_t type, float *restrict to, const uint8_t *from, uin
   }
 }
 
+static void widen_blocks(float *restrict to, const uint8_t *from, uint32_t count) {
+  for (const float *end = to + count; to < end; to += 32, from += 34) {
+    float scale = widen_halves((Words){*(const uint16_t *)from})[0];
+    for (int i = 0; i < 32; i++) to[i] = scale * (int8_t)from[2 + i];
+  }
+}
+
 static void widen(const Worker *worker, float *to, const View *cache, uint32_t kv, uint32_t cell, uint32_t count) {
-  TOUCH(worker, true, cell_of(worker, cache, kv, cell), count * width_of(cache) * size_of(cache->type));
-  if (cache->type == F16) widen_as(F16, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
+  TOUCH(worker, true, cell_of(worker, cache, kv, cell), bytes_of(cache->type, count * width_of(cache)));
+  if (cache->type == CACHE_Q8_0) widen_blocks(to, cell_of(worker, cache, kv, cell), count * width_of(cache));
+  else if (cache->type == F16) widen_as(F16, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
   else widen_as(F32, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
 }
 

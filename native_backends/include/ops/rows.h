@@ -16,13 +16,22 @@ static void fill(const Worker *worker, const Fill *op) {
   FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
     size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
     void *to = element(worker, &op->target, first);
-    if (op->target.type == F32) for (size_t i = 0; i < count; i++) ((float *)to)[i] = value;
+    if (op->target.type == CACHE_Q8_0) __builtin_memset(to, 0, bytes_of(CACHE_Q8_0, count));  // it is only cleared
+    else if (op->target.type == F32) for (size_t i = 0; i < count; i++) ((float *)to)[i] = value;
     else for (size_t i = 0; i < count; i++) ((uint16_t *)to)[i] = half;
   }
 }
 
 INLINE void *row_at(const Worker *worker, const View *view, size_t b, size_t a, size_t row) {
   return element(worker, view, b * view->strides[0] + a * view->strides[1] + row * view->strides[2]);
+}
+
+static void store_block(uint8_t *to, const float *from) {
+  uint32_t top = 0;
+  for (int i = 0; i < 32; i++) top = most(top, bits_of(from[i]) & 0x7fffffff);
+  float scale = float_of(top) / 127, inverse = scale > 0x1p-126f ? 1 / scale : 0;
+  *(uint16_t *)to = to_f16(scale, true);
+  for (int i = 0; i < 32; i++) to[2 + i] = (uint8_t)bits_of(from[i] * inverse + ROUNDER);
 }
 
 static void set_rows(const Worker *worker, const SetRows *op) {
@@ -36,6 +45,10 @@ static void set_rows(const Worker *worker, const SetRows *op) {
     if (place < 0 || place >= target->shape[2]) continue;
     const void *from = row_at(worker, source, b, a, row);
     uint8_t *to = row_at(worker, target, b, a, (size_t)place);
+    if (target->type == CACHE_Q8_0) {
+      for (uint32_t i = 0; i < width; i += 32) store_block(to + bytes_of(CACHE_Q8_0, i), (const float *)from + i);
+      continue;
+    }
     for (uint32_t i = 0; i < width; i += LANES) {
       float values[LANES];
       store(values, load_at(source->type, from, i, width));
@@ -49,7 +62,7 @@ static void copy(const Worker *worker, const Copy *op) {
   FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
     size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
     __builtin_memcpy(element(worker, &op->target, first), element(worker, &op->source, first),
-                     count * size_of(op->source.type));
+                     bytes_of(op->source.type, count));
   }
 }
 

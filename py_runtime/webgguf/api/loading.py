@@ -4,24 +4,29 @@ import asyncio
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from webgguf.api import runner
 from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
 from webgguf.api.options import checked
 from webgguf.engine import EngineLike, start_engine
-from webgguf.engine.start import trained_context
+from webgguf.engine.layout import GpuLayers, trained_context
+from webgguf.engine.plan import Memory
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import FileSource, Source
 from webgguf.models import check_model
+from webgguf.program import Executor
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.tokenizer import Tokenizer
 
 BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "hexagon", "numpy")
 BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
+KV_TYPES = ("auto", "f16", "f32", "q8_0")
 MAX_CONTEXT = 1 << 21
 MAX_THREADS = 256
 
@@ -38,13 +43,16 @@ def load(
     device: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    kv_type: str = "auto",
+    gpu_layers: GpuLayers = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less."""
     _check_settings(backend, context, precision, device, threads)
+    _check_layout(kv_type, gpu_layers)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
-    return runner.wait(_load(source, backend, context, precision, device, threads, progress))
+    return runner.wait(_load(source, backend, context, precision, device, threads, progress, kv_type, gpu_layers))
 
 
 async def aload(
@@ -56,12 +64,17 @@ async def aload(
     device: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    kv_type: str = "auto",
+    gpu_layers: GpuLayers = None,
 ) -> Model:
     _check_settings(backend, context, precision, device, threads)
+    _check_layout(kv_type, gpu_layers)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = await asyncio.to_thread(_local_path, source, progress)
-    return await runner.await_(_load(source, backend, context, precision, device, threads, progress))
+    return await runner.await_(
+        _load(source, backend, context, precision, device, threads, progress, kv_type, gpu_layers)
+    )
 
 
 def load_tokenizer(source: Location) -> Tokenizer:
@@ -84,6 +97,13 @@ def _check_settings(backend: str, context: int | None, precision: str, device: i
         checked("threads", threads, 1, MAX_THREADS, whole=True)
     if device is not None and (backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
+
+
+def _check_layout(kv_type: str, gpu_layers: GpuLayers) -> None:
+    if kv_type not in KV_TYPES:
+        raise Error(f"unknown cache type {kv_type!r}; choose from {', '.join(KV_TYPES)}")
+    if gpu_layers not in (None, "auto"):
+        checked("gpu_layers", gpu_layers, 0, 1 << 20, whole=True)
 
 
 def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
@@ -110,6 +130,8 @@ async def _load(
     device: int | None,
     threads: int | None,
     progress: Progress | None,
+    kv_type: str,
+    gpu_layers: GpuLayers,
 ) -> Model:
     source = await _open(location, progress)
     header = await read_header(source)
@@ -120,18 +142,28 @@ async def _load(
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
 
     engine: EngineLike
+    start = partial(start_engine, context=context, precision=precision, progress=progress)
+    layout: dict[str, Any] = {"kv_type": kv_type, "gpu_layers": gpu_layers}
     if runner.IN_BROWSER:
         from webgguf.backends import browser
 
         executor = await browser.open_executor(backend, threads)
-        engine = await start_engine(header, source, executor, context, precision, progress)
+        memory = Memory(size, unified=True) if (size := browser.assumed_memory()) else None
+        open_wasm = partial(browser.open_executor, "wasm", threads)
+        engine = await start(header, source, executor, open_host=open_wasm, memory=memory, **layout)
     elif backend in BROWSER_BACKENDS:
         from webgguf.tools.headless import start_remote_engine
 
-        engine = await start_remote_engine(Path(location), backend, context, precision, progress, threads=threads)
+        engine = await start_remote_engine(
+            Path(location), backend, context, precision, progress, threads=threads, **layout
+        )
     else:
         from webgguf.backends import native
+        from webgguf.tools.device_memory import memory_of
+
+        async def open_cpu() -> Executor:
+            return native.open_executor("cpu", threads=threads)
 
         executor = native.open_executor(backend, device, threads)
-        engine = await start_engine(header, source, executor, context, precision, progress)
+        engine = await start(header, source, executor, open_host=open_cpu, memory=memory_of(executor), **layout)
     return Model(header.name, engine, tokenizer, chat_format)

@@ -56,6 +56,18 @@ def choose_adapter(backend: str, index: int | None) -> Adapter:
     raise DeviceError(f"no {backend} adapter was found; install a GPU driver that offers {backend}")
 
 
+def card_of(adapter: Adapter) -> tuple[int, int, int] | None:
+    """For a GPU with memory of its own: its PCI ids, and which of the cards with those it is."""
+
+    def identity(each: Adapter) -> tuple[int, int, str]:
+        return each.handle.info["vendor_id"], each.handle.info["device_id"], each.caps.backend
+
+    if adapter.handle.info["adapter_type"] != "DiscreteGPU":
+        return None
+    alike = [each.handle for each in list_adapters() if identity(each) == identity(adapter)]
+    return *identity(adapter)[:2], alike.index(adapter.handle)
+
+
 def caps_of(handle: wgpu.GPUAdapter) -> Caps:
     info = ffi.new("WGPUAdapterInfo *")  # wgpu-py's own `info` gives a fixed subgroup size
     lib.wgpuAdapterGetInfo(handle._internal, info)

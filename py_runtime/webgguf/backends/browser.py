@@ -46,6 +46,12 @@ async def open_executor(backend: str, threads: int | None = None, *, default_lim
     return WebGpuExecutor(handle) if handle.caps.backend == "webgpu" else BrowserExecutor(handle)
 
 
+def assumed_memory() -> int | None:
+    """A browser tells only the system's memory, rounded, and only Chromium does. Its GPU is taken to share that."""
+    gibibytes = getattr(js.navigator, "deviceMemory", None)
+    return int(gibibytes * 2**30) if gibibytes and gibibytes < 8 else None  # 8 may stand for any more
+
+
 async def _import_host() -> None:
     global host
     if host is None:

@@ -20,15 +20,16 @@ DECODED_BUDGET = 2 << 30  # bytes of f32 weights kept between steps; the rest is
 
 def encode_state(values: Array, dtype: str) -> bytes:
     with np.errstate(over="ignore", invalid="ignore"):
-        if dtype == "bf16":
-            return quantize(values.astype(np.float32), GGMLQuantizationType.BF16).tobytes()
+        if dtype not in DTYPES:
+            return quantize(values.astype(np.float32), GGMLQuantizationType[dtype.upper()]).tobytes()
         return values.astype(DTYPES[dtype]).tobytes()
 
 
 def decode_state(data: bytes, dtype: str) -> Array:
-    """NumPy has no bf16, so that comes back as f32."""
-    if dtype == "bf16":
-        return dequantize(np.frombuffer(data, np.uint8), GGMLQuantizationType.BF16)
+    """NumPy has no bf16 or q8_0, so those come back as f32."""
+    if dtype not in DTYPES:
+        blocks = np.frombuffer(data, np.uint8, len(data) - len(data) % FORMATS[dtype].block_bytes)
+        return dequantize(blocks, GGMLQuantizationType[dtype.upper()])
     return np.frombuffer(data, DTYPES[dtype])
 
 
@@ -76,16 +77,16 @@ class NumpyExecutor:
                 arrays[name] = self._weights(operand)
                 continue
             flat = self._buffers[operand.buffer]
-            if operand.dtype == "bf16":
-                flat = widened[operand.buffer] = decode_state(flat.tobytes(), "bf16")
+            if operand.dtype not in DTYPES:
+                flat = widened[operand] = decode_state(flat.tobytes(), operand.dtype)
             else:
                 flat = flat.view(DTYPES[operand.dtype])
             shape = [rows if axis == operand.row_axis else size for axis, size in enumerate(operand.shape)]
             strides = [stride * flat.itemsize for stride in operand.strides]
             arrays[name] = np.ndarray(shape, flat.dtype, flat, operand.offset * flat.itemsize, strides)
         OPS[call.op](**arrays, **call.attrs)
-        for buffer, flat in widened.items():
-            self.write(buffer, 0, encode_state(flat, "bf16"))
+        if (target := call.operands.get("target")) and target in widened:
+            self.write(target.buffer, 0, encode_state(widened[target], target.dtype))
 
     def _weights(self, operand: Operand) -> Array:
         if operand.buffer in self._decoded:

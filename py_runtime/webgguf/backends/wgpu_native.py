@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from webgguf.backends.adapters import Adapter
+from webgguf.backends.adapters import Adapter, card_of
 from webgguf.backends.cpu import library
 from webgguf.backends.upload import stream_weights
 from webgguf.errors import DeviceError
@@ -82,6 +82,7 @@ class WgpuExecutor:
     def __init__(self, adapter: Adapter) -> None:
         self.caps = caps = adapter.caps
         self._adapter = adapter
+        self.card = card_of(adapter)
         features = ["shader-f16"] * caps.f16 + ["subgroup"] * bool(caps.subgroup_min)
         features += ["timestamp-query"] * adapter.timestamps
         limits = {

@@ -6,14 +6,14 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, conform, files, sites, talk
+from webgguf.cli import bench, conform, files, plan, sites, talk
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(sites.web, sites.notebook, sites.export),
     *(talk.chat, talk.run),
-    *(files.convert, files.inspect),
+    *(files.convert, files.inspect, plan.plan),
     conform.conform,
     *(bench.devices, bench.bench),
 ):

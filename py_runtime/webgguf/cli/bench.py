@@ -12,7 +12,9 @@ from webgguf.cli.common import (
     Backend,
     Context,
     Device,
+    GpuLayers,
     Json,
+    KvType,
     ModelName,
     Precision,
     Threads,
@@ -72,6 +74,8 @@ def bench(
     threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
+    kv_type: KvType = "auto",
+    gpu_layers: GpuLayers = None,
     as_json: Json = False,
 ) -> None:
     """Measure prefill and decode speed."""
@@ -79,7 +83,10 @@ def bench(
         path = resolve(model, progress, check_runnable)
     context = context or depth + max(prompt_tokens + 1, steps + 2)
     started = time.perf_counter()
-    with PeakMemory() as memory, open_model(str(path), backend, device, context, precision, threads) as loaded:
+    with (
+        PeakMemory() as memory,
+        open_model(str(path), backend, device, context, precision, threads, kv_type, gpu_layers) as loaded,
+    ):
         if EMULATED in loaded.info.adapter:
             raise Error(f"{loaded.info.adapter} has no speed to measure: an emulator's time says nothing of hardware")
         load_s = time.perf_counter() - started

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from webgguf.api.loading import BACKENDS, PRECISIONS, load
+from webgguf.api.loading import BACKENDS, KV_TYPES, PRECISIONS, load
 from webgguf.api.model import Model
 from webgguf.tools.progress import terminal_progress
 
@@ -23,6 +23,12 @@ def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
     return typer.Option(*flags, callback=check, help=f"{name}: {', '.join(choices)}.")
 
 
+def layers(value: str | None) -> str | None:
+    if value not in (None, "auto") and not str(value).isdecimal():
+        raise typer.BadParameter(f"{value!r} is not a whole number or auto")
+    return value
+
+
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A path, a URL, or a Hub name such as owner/repo:Q4_0.")
 ]
@@ -30,15 +36,38 @@ Backend = Annotated[str, one_of("Where to run", BACKENDS)]
 Device = Annotated[int | None, typer.Option(help="An index from `devices`. Default: the fastest.")]
 Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
 Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
+KvType = Annotated[str, one_of("The KV cache's type, in place of the precision's", KV_TYPES)]
+GpuLayers = Annotated[
+    str | None,
+    typer.Option(callback=layers, help="How many go on the GPU, or auto. The CPU takes the rest. Default: all."),
+]
 Threads = Annotated[int | None, typer.Option(min=1, help="For cpu and wasm (default: all cores) and hexagon (4).")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def open_model(
-    name: str, backend: str, device: int | None, context: int | None, precision: str, threads: int | None
+    name: str,
+    backend: str,
+    device: int | None,
+    context: int | None,
+    precision: str,
+    threads: int | None,
+    kv_type: str = "auto",
+    gpu_layers: str | None = None,
 ) -> Model:
+    on_gpu: Any = int(gpu_layers) if gpu_layers and gpu_layers.isdecimal() else gpu_layers
     with terminal_progress() as progress:
-        return load(name, backend, context, precision, device=device, threads=threads, progress=progress)
+        return load(
+            name,
+            backend,
+            context,
+            precision,
+            device=device,
+            threads=threads,
+            progress=progress,
+            kv_type=kv_type,
+            gpu_layers=on_gpu,
+        )
 
 
 def describe(model: Model) -> str:

@@ -14,7 +14,9 @@ from webgguf.cli.common import (
     Backend,
     Context,
     Device,
+    GpuLayers,
     Json,
+    KvType,
     ModelName,
     Precision,
     Threads,
@@ -53,6 +55,8 @@ def chat(
     threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
+    kv_type: KvType = "auto",
+    gpu_layers: GpuLayers = None,
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
     options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
@@ -60,7 +64,7 @@ def chat(
     make_request(options)
     opening = [{"role": "system", "content": system}] if system else []
     messages = list(opening)
-    loaded = open_model(model, backend, device, context, precision, threads)
+    loaded = open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers)
     print(f"{describe(loaded)}. /new starts again, and /exit ends.", file=sys.stderr)
     with suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
@@ -77,7 +81,7 @@ def chat(
                     print(f"error: {error}", file=sys.stderr)
                     if isinstance(error, DeviceError):
                         loaded.close()
-                        loaded = open_model(model, backend, device, context, precision, threads)
+                        loaded = open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers)
                     continue
                 messages = [*asked, {"role": "assistant", "content": "".join(piece.text for piece in pieces)}]
     loaded.close()
@@ -102,6 +106,8 @@ def run(
     threads: Threads = None,
     context: Context = None,
     precision: Precision = "auto",
+    kv_type: KvType = "auto",
+    gpu_layers: GpuLayers = None,
     as_json: Json = False,
 ) -> None:
     """Print one answer."""
@@ -119,7 +125,7 @@ def run(
     if not prompt:
         raise Error("the prompt is empty")
 
-    with open_model(model, backend, device, context, precision, threads) as loaded:
+    with open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers) as loaded:
         messages = [{"role": "system", "content": system or ""}] * bool(system) + [{"role": "user", "content": prompt}]
         answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
         if not as_json:

@@ -15,7 +15,7 @@ from webgguf.program import Caps, Program
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
 
 
-def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) -> Program:
+def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, sizes_only: bool = False) -> Program:
     """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context."""
 
     def optimized(graph: Graph) -> list[Node]:
@@ -32,7 +32,7 @@ def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True) ->
         program.entries = {name: [*core.lower(optimized(graph))] for name, graph in graphs.items()}
     else:
         caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
-        memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps)
+        memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
         for name, graph in graphs.items():
             nodes = optimized(graph)
             program.entries[name] = [*lower_to_wgsl(nodes, Target(memory, shaders, graph.rows))]

@@ -135,6 +135,8 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
     write_k, write_v = graph.writers.get(keys.tensor), graph.writers.get(values.tensor)
     if not (write_k and write_v and write_k.op == write_v.op == "set_rows") or write_k is write_v:
         return
+    if keys.dtype == "q8_0":  # set_rows quantises
+        return
     rope_q = graph.private_source(node.inputs["q"], "rope")
     rope_k = graph.private_source(write_k.inputs["source"], "rope")
     if not (rope_q and rope_k) or rope_q.attrs != rope_k.attrs:

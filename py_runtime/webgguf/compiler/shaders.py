@@ -28,7 +28,8 @@ def templates() -> jinja2.Environment:
 
 
 class Shaders:
-    def __init__(self, program: Program, caps: Caps) -> None:
+    def __init__(self, program: Program, caps: Caps, sizes_only: bool = False) -> None:
+        self.sizes_only = sizes_only  # the Program is only for planning memory, so nothing is rendered
         self.program = program
         self.caps = caps
         self._variants: dict[str, tuple[int, list[str]]] = {}
@@ -37,6 +38,8 @@ class Shaders:
         """`buffers` are named as in the shader, and `grid` is (x, y, rows a workgroup)."""
         if max(grid[:2]) > MAX_GROUPS:
             raise UnsupportedError(f"a tensor is too large for the {name} kernel: it needs a grid of {grid[:2]}")
+        if self.sizes_only:
+            return Dispatch(0, (), *grid)
         key = repr((name, params))
         if key not in self._variants:
             self._variants[key] = self._render(name, params)

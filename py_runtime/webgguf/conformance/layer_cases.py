@@ -7,6 +7,7 @@ import numpy as np
 
 from webgguf.conformance import layer_scenes as scenes
 from webgguf.conformance.harness import Case
+from webgguf.conformance.scenes import attention, clear_cache, write_cache
 from webgguf.gguf.formats import WEIGHT_FORMATS
 
 # Where a run of rows starts and how long it is; None stands for rows of four sequences.
@@ -37,6 +38,19 @@ def window_cases() -> Iterator[Case]:
         build = partial(scenes.compressed_attention, dtype=dtype, head=head)
         yield case("compressed", build, 3)
         yield case("split-compressed", build, 3, entry="decode_deep")
+
+
+def quantised_cache_cases() -> Iterator[Case]:
+    """A cell is an odd number of blocks, so that cells share words. A tie may round either way, by one step."""
+    shape, case = (3, 304, 96), partial(Case, dtype="q8_0", full=True)
+    for label, limit in ("", None), ("sharded", 70_000):
+        write, clear = (partial(scene, dtype="q8_0", shape=shape) for scene in (write_cache, clear_cache))
+        yield case("set_rows", label=label, build=write, rows=5, tolerance=1 / 127, binding_limit=limit)
+        yield case("fill", label=label, build=clear, tolerance=0, binding_limit=limit)
+    yield case("copy", label="", build=partial(scenes.copy, dtype="q8_0", shape=shape), tolerance=0)
+    for label, consecutive in ("", False), ("tiled", True):
+        build = partial(attention, dtype="q8_0", shape=(4, 2, 96), positions=60 + np.arange(9), consecutive=consecutive)
+        yield case("attention", label=label, build=build, rows=9)
 
 
 def expert_cases() -> Iterator[Case]:
@@ -92,4 +106,4 @@ def deepseek_cases() -> Iterator[Case]:
     yield Case("hc_comb", "f32", "spelled-out", partial(connection, ops="spelled-out"), full=True)
 
 
-LAYER_CASES = [*window_cases(), *expert_cases(), *recurrent_cases(), *deepseek_cases()]
+LAYER_CASES = [*window_cases(), *quantised_cache_cases(), *expert_cases(), *recurrent_cases(), *deepseek_cases()]

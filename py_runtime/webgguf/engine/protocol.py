@@ -11,12 +11,13 @@ from webgguf.step import Sampling
 class Info:
     backend: str
     adapter: str
-    precision: str  # of the KV cache: "f32", "f16", or "packed-f16" where the adapter lacks shader-f16
+    precision: str  # of the KV cache: "f32", "f16", "q8_0", or "packed-f16" where the adapter lacks shader-f16
     context: int
     vocabulary: int
     device_bytes: int
     dispatches_per_token: int
     reason: str = ""  # why `auto` chose this back end
+    gpu_layers: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,23 @@
 """From a file's header and an executor to a running engine."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
-from webgguf.compiler import compile_program
-from webgguf.engine.fit import check_fit
+from webgguf.engine import layout as layouts
 from webgguf.engine.generation import Engine, Limits
+from webgguf.engine.layout import GpuLayers, Layout, Machine, Settings, default_context, lay_out
+from webgguf.engine.offload import Offloaded
+from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.protocol import Info
-from webgguf.engine.tuning import gpu_speed, prefill_rows, split_prefill, tuned
-from webgguf.errors import DeviceError, FormatError
+from webgguf.engine.tuning import gpu_speed
+from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
-from webgguf.models import build_entries, check_model
+from webgguf.models import layer_count
 from webgguf.program import Caps, Executor
 from webgguf.text.vocabulary import Vocabulary
-
-DEFAULT_CONTEXT = 4096
-SCORE_ROWS = 32
-
-
-def trained_context(header: Header) -> int | None:
-    length = header.get(f"{header.architecture}.context_length", int, 0)
-    return length if length > 0 else None
-
-
-def cache_precision(caps: Caps, precision: str) -> str:
-    if precision == "f16" and not caps.f16:
-        raise DeviceError(f"precision f16 needs the shader-f16 feature, which {caps.adapter} lacks; use auto or f32")
-    if precision == "f32" or (precision == "auto" and caps.language == "numpy"):
-        return "f32"
-    return "f16" if caps.f16 else "packed-f16"
 
 
 async def start_engine(
@@ -39,31 +27,69 @@ async def start_engine(
     context: int | None = None,
     precision: str = "auto",
     progress: Callable[[str, int, int], None] | None = None,
+    *,
+    kv_type: str = "auto",
+    gpu_layers: GpuLayers = None,
+    open_host: Callable[[], Awaitable[Executor]] | None = None,
+    memory: Memory | None = None,
 ) -> Engine:
-    """Takes over the executor, and closes it if the model cannot start."""
+    """Takes over the executor, and closes it if the model cannot start. `open_host` opens the C core, for offload."""
+    opened = [executor]
     try:
-        caps = executor.caps
-        context = context or min(DEFAULT_CONTEXT, trained_context(header) or DEFAULT_CONTEXT)
-        precision = cache_precision(caps, precision)
-        check_model(header)
+        caps, layers = executor.caps, layer_count(header)
         tokens = Vocabulary(header)
         end_ids, vocabulary = tokens.end_ids, header.tensors["token_embd.weight"].shape[0]
         if len(tokens.tokens) != vocabulary:
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")
-        speed = await gpu_speed(executor)
-        rows = prefill_rows(caps, speed, context)
-        cache_type = precision.removeprefix("packed-")
-        graphs, rewind = build_entries(header, context, cache_type, rows, SCORE_ROWS, tuple(sorted(end_ids)))
-        program = compile_program(graphs, tuned(caps, speed, precision))
-        prefill = split_prefill(program, header, speed, rows, context) if caps.language == "wgsl" else ["prefill"]
-        limits = Limits(rows, SCORE_ROWS, end_ids, rewind, tuple(prefill))
-        check_fit(header.name, program, caps, context)
-        program.deferred = ["score"]
-        await executor.load(program, source, partial(progress, "Loading weights") if progress else None)
+        if caps.language != "wgsl" and gpu_layers not in (None, 0, "auto") and not caps.reason:
+            raise Error(f"gpu_layers needs a GPU back end, not {caps.backend}")
+        if caps.language == "wgsl" and open_host and gpu_layers is not None:
+            opened.append(await open_host())
+        machine = Machine(caps, await gpu_speed(executor), opened[1].caps if opened[1:] else None)
+        planner = Planner(header, machine, memory)
+        settings = Settings(context or default_context(header), precision, kv_type)
+        if machine.host:
+            settings = replace(settings, gpu_layers=_gpu_layers(planner, settings, gpu_layers))
+
+        layout = lay_out(header, machine, settings, tuple(sorted(end_ids)))
+        _check_fit(planner, settings, layout)
+        if layout.front:
+            executor = Offloaded(executor, opened[1], layout)
+        elif machine.host:
+            executor = opened[layout.on_host]
+            opened.pop(not layout.on_host).close()
+        try:
+            await executor.load(layout.program, source, partial(progress, "Loading weights") if progress else None)
+        except DeviceError as error:
+            if "out of memory" not in str(error) or layout.on_host or caps.language != "wgsl":
+                raise
+            raise DeviceError(f"{error}; a q8_0 cache, or fewer than {layers} layers on the GPU, take less") from error
     except BaseException:
-        executor.close()
+        for each in opened:
+            each.close()
         raise
-    device_bytes = sum(buffer.size for buffer in program.buffers)
-    dispatches = len(program.entries["decode"])
-    info = Info(caps.backend, caps.adapter, precision, context, vocabulary, device_bytes, dispatches, caps.reason)
-    return Engine(executor, program, info, limits)
+    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.prefill)
+    on_gpu = min(layers, settings.gpu_layers or layers) * (executor.caps.language == "wgsl")
+    return Engine(executor, layout.program, _info(executor.caps, layout, settings.context, vocabulary, on_gpu), limits)
+
+
+def _gpu_layers(planner: Planner, settings: Settings, wanted: GpuLayers) -> int | None:
+    if wanted != "auto":
+        return wanted
+    return planner.gpu_layers(settings) if planner.memory and not planner.memory.unified else None
+
+
+def _check_fit(planner: Planner, settings: Settings, layout: Layout) -> None:
+    """Past a hard limit is an error. Past the memory is a warning, as the system may still find room."""
+    for judge in Planner(planner.header, planner.machine, None), planner:
+        if not judge.holds(needs := judge.needs_of(layout)):
+            if judge.memory is None:
+                raise DeviceError(judge.explain(settings, needs))
+            warnings.warn(judge.explain(settings, needs), stacklevel=1)
+
+
+def _info(caps: Caps, layout: Layout, context: int, vocabulary: int, gpu_layers: int) -> Info:
+    size, dispatches = sum(buffer.size for buffer in layout.program.buffers), len(layout.program.entries["decode"])
+    return Info(
+        caps.backend, caps.adapter, layout.cache, context, vocabulary, size, dispatches, caps.reason, gpu_layers
+    )

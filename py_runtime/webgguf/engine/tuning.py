@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from webgguf.compiler.probe import INSTRUCTIONS, probe_program
 from webgguf.gguf.header import Header
@@ -28,14 +28,14 @@ _known: dict[Caps, Speed] = {}
 async def gpu_speed(executor: Executor) -> Speed:
     """Measured once for each device in a process. It replaces the executor's Program."""
     caps = executor.caps
-    if caps.software or not isinstance(executor, GpuExecutor):
+    if caps.software or caps.language != "wgsl":
         return Speed(0, False)
     if caps not in _known:
         program = probe_program(caps)
         await executor.load(program, BytesSource(b""))
         rates = dict.fromkeys(program.entries, 0.0)
         for entry in [*rates] * 2:  # twice, as the first runs wake the clocks
-            rates[entry] = max(rates[entry], await _rate(executor, entry))
+            rates[entry] = max(rates[entry], await _rate(cast(GpuExecutor, executor), entry))
         _known[caps] = Speed(2 * rates["floats"], 4 * rates.get("bytes", 0) > WORTH_ROUNDING * rates["floats"])
     return _known[caps]
 
@@ -73,6 +73,9 @@ def split_prefill(program: Program, header: Header, speed: Speed, rows: int, con
     seconds = rows * (2 * weights + 8 * context * width * layers) / (EFFICIENCY * (speed.flops or UNKNOWN_FLOPS))
     dispatches = program.entries.pop("prefill")
     size = max(1, int(len(dispatches) * SUBMIT_SECONDS / seconds))
-    pieces = {f"prefill.{first}": dispatches[first : first + size] for first in range(0, len(dispatches), size)}
+    pieces = {
+        f"prefill.{first}" if first else "prefill": dispatches[first : first + size]
+        for first in range(0, len(dispatches), size)
+    }
     program.entries |= pieces
     return list(pieces)

@@ -31,6 +31,7 @@ ARCHITECTURES: dict[str, Callable[[Layers], Value]] = {
 class Entries(NamedTuple):
     graphs: dict[str, Graph]
     rewind: int  # how many tokens the state can be taken back without `restore`
+    state: frozenset[str]  # the names of the caches and rings
 
 
 def forward_pass(header: Header) -> Callable[[Layers], Value]:
@@ -48,15 +49,31 @@ def check_model(header: Header) -> None:
     file.require_all_used()
 
 
+def layer_count(header: Header) -> int:
+    """Less any draft blocks."""
+    file = Checkpoint(header)
+    count = file.count("block_count")
+    drafts = file.count("nextn_predict_layers", 0, least=0, most=count - 1)
+    return count - drafts * (
+        header.architecture != "deepseek4" or file.has(f"blk.{count - drafts}.nextn.eh_proj.weight")
+    )
+
+
 def build_entries(
-    header: Header, context: int, cache_type: str, prefill_rows: int, score_rows: int, end_ids: tuple[int, ...]
+    header: Header,
+    context: int,
+    cache_type: str,
+    prefill_rows: int,
+    score_rows: int,
+    end_ids: tuple[int, ...],
+    sequences: int = 1,
 ) -> Entries:
     """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` makes the next token.
 
     State that forgets also gets `checkpoint` and `restore`.
     """
     forward, file = forward_pass(header), Checkpoint(header)
-    state = State(context, cache_type, max(prefill_rows, score_rows))
+    state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
     batch = _batch(state.rows)
 
     def run(graph: Graph) -> Value:
@@ -78,7 +95,9 @@ def build_entries(
     for ring, saved in state.saved.items():
         graphs.setdefault("checkpoint", Graph(1)).copy(saved, ring)
         graphs.setdefault("restore", Graph(1)).copy(ring, saved)
-    return Entries(graphs, state.rewind)
+    return Entries(
+        graphs, state.rewind, frozenset([*state.tensors, *(copy.tensor.name for copy in state.saved.values())])
+    )
 
 
 def _batch(rows: int) -> Value:

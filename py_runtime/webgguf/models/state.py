@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+from webgguf.errors import UnsupportedError
+from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Tensor, Value
 
 
 class State:
     """A cache keeps every token, so it can be cut back to any prefix. A ring forgets, so it has a saved copy too."""
 
-    def __init__(self, context: int, dtype: str, rows: int) -> None:
+    def __init__(self, context: int, dtype: str, rows: int, sequences: int = 1) -> None:
         self.context = context
+        self.sequences = sequences
         self.dtype = dtype
         self.rows = rows  # in the largest batch
         self.tensors: dict[str, Value] = {}
@@ -23,11 +26,13 @@ class State:
 
     def cache(self, name: str, heads: int, head: int, ring: int = 0, ratio: int = 1) -> Value:
         """Shaped (heads, cells, head width), with a cell for every `ratio` tokens, or else a window's `ring`."""
-        cache = self._tensor(name, self.dtype, heads, ring or max(1, self.context // ratio), head)
+        if head % FORMATS[self.dtype].block:
+            raise UnsupportedError(f"a {self.dtype} cache needs heads that are a multiple of 32 wide, not {head}")
+        cache = self._tensor(name, self.dtype, heads, self.sequences * (ring or max(1, self.context // ratio)), head)
         return self._forgetful(cache, rewind=self.rows) if ring else cache
 
     def recurrent(self, name: str, cells: int, *shape: int) -> Value:
-        return self._forgetful(self._tensor(name, "f32", cells, *shape), rewind=0)
+        return self._forgetful(self._tensor(name, "f32", self.sequences * cells, *shape), rewind=0)
 
     def _tensor(self, name: str, dtype: str, *shape: int) -> Value:
         return self.tensors.setdefault(name, Tensor(name, dtype, shape, "state").whole())

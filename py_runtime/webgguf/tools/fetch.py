@@ -40,6 +40,16 @@ def resolve_runnable(source: str, progress: Progress) -> Path:
     return path
 
 
+def quantisations(source: str) -> list[str]:
+    """A name for each GGUF model of a Hub repo. Any other source is its own."""
+    if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):
+        return [source]
+    try:
+        return [f"{source}:{file.rpartition('/')[2]}" for file in hub.model_files(source)] or [source]
+    except hub.RepoUnavailableError:  # `resolve` tells a mistyped path from a missing repo, and knows the cache
+        return [source]
+
+
 def check_runnable(header: Header) -> None:
     check_model(header)
     Tokenizer.from_header(header)

@@ -11,6 +11,8 @@ from typing import Any
 
 from webgguf.backends.wire import program_json
 from webgguf.engine import EngineLike, Info, Sampling, Step
+from webgguf.engine.layout import Machine
+from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
 from webgguf.program import Caps, Executor, Program, Progress
@@ -29,9 +31,12 @@ async def start_remote_engine(
     *,
     threads: int | None = None,
     default_limits: bool = False,
+    **layout: Any,
 ) -> EngineLike:
     async with _starting(path, backend, threads, default_limits) as (channel, _):
-        started = channel.request("start_engine", url=model_url(path), context=context, precision=precision)
+        started = channel.request(
+            "start_engine", url=model_url(path), context=context, precision=precision, threads=threads, **layout
+        )
         return RemoteEngine(channel, Info(**await started.result(progress)))
 
 
@@ -40,6 +45,13 @@ async def open_remote_executor(
 ) -> Executor:
     async with _starting(None, backend, threads, default_limits) as (channel, caps):
         return RemoteExecutor(channel, caps)
+
+
+async def remote_machine(backend: str, threads: int | None) -> Machine:
+    async with _starting(None, backend, threads, False) as (channel, caps):
+        speed = Speed(*await channel.request("speed"))
+    channel.close()
+    return Machine(caps, speed, Caps("wasm", language="core", f16=True, max_binding_bytes=1 << 32))
 
 
 class RemoteEngine:

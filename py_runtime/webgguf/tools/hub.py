@@ -59,7 +59,7 @@ def from_name(name: str, tag: str | None, progress: Progress, check: Check | Non
         raise
     repo = _Repo(name, info.sha or "main", progress)
     files = [sibling.rfilename for sibling in info.siblings or []]
-    models = [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]
+    models = _models(files)
     convertible = CONFIG in files and any(file.endswith(".safetensors") for file in files)
     if (file := _choose(models, tag)) is not None:
         _check_architecture(name, (info.gguf or {}).get("architecture"))
@@ -76,6 +76,18 @@ def from_name(name: str, tag: str | None, progress: Progress, check: Check | Non
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(str(path), "utf-8")
     return path
+
+
+def model_files(name: str) -> list[str]:
+    """The repo's GGUF models, by their first parts. The one that its bare name loads comes first."""
+    with _explained(name):
+        models = _models([each.rfilename for each in model_info(name, timeout=_TIMEOUT_SECONDS).siblings or []])
+    usual = _choose(models, None)
+    return sorted({part_names(file)[0] for file in models}, key=lambda file: (file != usual, file))
+
+
+def _models(files: list[str]) -> list[str]:
+    return [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]
 
 
 def _choose(files: list[str], tag: str | None) -> str | None:

@@ -7,6 +7,7 @@ from math import prod
 from webgguf.compiler.memory import ALIGNMENT, Rows
 from webgguf.compiler.tiling import SLICE, ceil_div
 from webgguf.compiler.wgsl.target import THREADS, Target, View
+from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node
 from webgguf.program import Dispatch
 
@@ -26,13 +27,16 @@ def get_rows(target: Target, node: Node) -> Iterator[Dispatch]:
 def fill(target: Target, node: Node) -> Iterator[Dispatch]:
     view = node.outputs["target"]
     (bits,) = struct.unpack("<I", struct.pack("<f", node.attrs["value"]))
+    dtype = "f16" if view.dtype == "q8_0" else view.dtype  # such a cache is only ever cleared
     slab = prod(view.tensor.shape[1:])
     for run, buffer in target.memory.shards(view.tensor):
         start = max(view.offset - run.first * slab, 0)
         end = min(view.offset + prod(view.shape) - run.first * slab, run.length * slab)
         if start < end:
+            if dtype != view.dtype:
+                start, end = (FORMATS[view.dtype].bytes_for(at) // 2 for at in (start, end))
             grid = min(ceil_div(end - start, THREADS), STRIDING_GROUPS), 1, 0
-            params = {"dtype": view.dtype, "bits": bits, "start": start, "end": end}
+            params = {"dtype": dtype, "bits": bits, "start": start, "end": end}
             yield target.kernel("fill", {"destination": buffer}, grid, threads=THREADS, **params)
 
 
@@ -53,6 +57,7 @@ def set_rows(target: Target, node: Node) -> Iterator[Dispatch]:
         if len(shards) > 1:  # only a cache is this large, and its heads are axis 1
             shape = (1, run.length, *source.shape[2:])
             part = source._replace(shape=shape, offset=source.offset + run.first * source.strides[1])
-        grid = ceil_div(part.shape[3], THREADS), part.shape[0] * part.shape[1], 1
+        block = FORMATS[view.dtype].block  # only a cache is quantised
+        grid = ceil_div(part.shape[3], block * THREADS), part.shape[0] * part.shape[1], 1
         params = {"target": view, "source": part, "index": index, **node.attrs}
-        yield target.kernel("set_rows", buffers, grid, threads=THREADS, **params)
+        yield target.kernel("set_rows_q8_0" if block > 1 else "set_rows", buffers, grid, threads=THREADS, **params)

@@ -1,0 +1,121 @@
+"""The `plan` command: will a model fit, and if not, what would."""
+
+from typing import Annotated, Any
+
+import typer
+
+from webgguf.api import runner
+from webgguf.cli.common import (
+    Backend,
+    Context,
+    Device,
+    Json,
+    KvType,
+    ModelName,
+    Precision,
+    Threads,
+    print_json,
+    printable,
+)
+from webgguf.engine.layout import Settings
+from webgguf.engine.plan import mib
+from webgguf.errors import Error, UnsupportedError
+from webgguf.tools import planning
+from webgguf.tools.fetch import quantisations
+from webgguf.tools.progress import terminal_progress
+
+BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it shares the system's; see --memory."
+
+
+def plan(
+    model: ModelName,
+    context: Context = None,
+    parallel: Annotated[int, typer.Option(min=1, max=1024, help="Sequences, each with its own context.")] = 1,
+    memory: Annotated[str | None, typer.Option(help="Such as 8GiB. Default: what the device has free.")] = None,
+    unified: Annotated[
+        bool | None, typer.Option("--unified/--dedicated", help="Whether a GPU shares --memory with the system.")
+    ] = None,
+    backend: Backend = "auto",
+    device: Device = None,
+    threads: Threads = None,
+    precision: Precision = "auto",
+    kv_type: KvType = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say whether a model fits, from its header alone. For a Hub repo, list each quantisation."""
+    from webgguf.backends.adapters import list_adapters
+
+    try:
+        size = planning.parse_size(memory) if memory is not None else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--memory") from error
+    settings = Settings(context or 0, precision, kv_type, sequences=parallel)
+    machine, found = runner.wait(planning.find_machine(backend, device, threads))
+    judged = planning.given_memory(size, machine, found, unified) if size else found
+
+    headers, refused = [], []
+    with terminal_progress() as progress:
+        for name in (names := quantisations(model)):
+            try:
+                headers.append(planning.header_only(name, progress))
+            except UnsupportedError as error:
+                if len(names) == 1:
+                    raise
+                refused.append(str(error))
+    if not headers:
+        raise Error(f"no file of {model} can run: {refused[0]}")
+    reports = [planning.report(header, machine, judged, settings) for header in headers]
+
+    others = []
+    if backend == "auto" and device is None and not size:  # each other GPU is judged on its own
+        for index, adapter in enumerate(list_adapters()):
+            if index and not adapter.caps.software:
+                other = planning.report(
+                    headers[0], *runner.wait(planning.find_machine("auto", index, threads)), settings
+                )
+                others.append(other | {"device": index})
+    if as_json:
+        listing = {"files": sorted(reports, key=lambda each: each["file_bytes"])} if len(names) > 1 else {}
+        print_json(reports[0] | listing | {"refused": refused, "other_devices": others})
+        return
+    if len(names) > 1:
+        print_files(reports, refused)
+    else:
+        print_plan(reports[0])
+    for other in others:
+        print(f"\nWith --device {other['device']}:")
+        print_plan(other)
+    if backend == "webgpu" and not size:
+        print(BROWSER_NOTE)
+
+
+def describe_memory(report: dict[str, Any]) -> str:
+    keeper = "the system keeps the rest" if report["unified"] else "the rest is in use or is headroom"
+    sequences = f" for each of {report['parallel']} sequences" * (report["parallel"] > 1)
+    return (
+        f"{report['backend']} on {report['adapter']}, with a context of {report['context']:,}{sequences}\n"
+        f"{mib(report['budget_bytes'])} of {mib(report['memory_bytes'])} can be used; {keeper}"
+    )
+
+
+def print_plan(report: dict[str, Any]) -> None:
+    print(f"{printable(report['model'])}: {describe_memory(report)}\n")
+    for label in "weights", "KV cache", "scratch", "overhead", "total":
+        print(f"  {label:<10}{mib(report[label.split()[0].lower() + '_bytes']):>14}")
+    advice = " or ".join(report["advice"]) or "no model"
+    print("\nIt fits." if report["fits"] else f"\nIt does not fit; {advice} would.")
+    print(
+        f"Longest context: {report['max_context']:,}. Layers on the GPU: {report['gpu_layers']} of {report['layers']}."
+    )
+
+
+def print_files(reports: list[dict[str, Any]], refused: list[str]) -> None:
+    width = max(len(report["model"]) for report in reports)
+    print(f"{describe_memory(reports[0])}\n")
+    print(f"{'file':<{width}}{'size':>14}{'needs':>14}  fits  longest context  GPU layers")
+    for report in sorted(reports, key=lambda each: each["file_bytes"]):
+        sizes = f"{mib(report['file_bytes']):>14}{mib(report['total_bytes']):>14}"
+        verdict = f"{'yes' if report['fits'] else 'no':<4}{report['max_context']:>17,}{report['gpu_layers']:>12}"
+        print(f"{printable(report['model']):<{width}}{sizes}  {verdict}")
+    for reason in refused:
+        print(printable(reason))

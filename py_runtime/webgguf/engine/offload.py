@@ -1,0 +1,86 @@
+"""An executor made of two: the C core runs a model's first layers, and a GPU the rest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from webgguf.engine.layout import Layout
+from webgguf.gguf.source import Source
+from webgguf.program import Executor, Program, Progress
+from webgguf.step import Row
+
+ROW_BYTES = 4 * len(Row._fields)
+T = TypeVar("T")
+
+
+class Offloaded:
+    """Buffers and entries are those of the GPU's Program. Each call waits its turn, as a step takes two readbacks."""
+
+    def __init__(self, gpu: Executor, host: Executor, layout: Layout) -> None:
+        assert layout.front
+        self.caps = gpu.caps
+        self._gpu, self._host = gpu, host
+        self._front, self._back, self._handed = layout.front, layout.program, layout.handed
+        self._latest: Awaitable[object] | None = None
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        """The GPU goes first, as it is the one that may be too small."""
+        first, second = (sum(u.blocks * u.block_bytes for u in each.uploads) for each in (program, self._front))
+        report = progress or (lambda done, total: None)
+        await self._gpu.load(program, source, lambda done, _: report(min(done, first), first + second))
+        await self._host.load(self._front, source, lambda done, _: report(first + min(done, second), first + second))
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        async def write() -> None:
+            self._gpu.write(buffer, offset, data)
+            if buffer == self._back.ports["batch"]:
+                self._host.write(self._front.ports["batch"], offset, data)
+
+        self._queue(write)
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        for _ in range(repeat):
+            self._queue(lambda: self._step(entry, rows))
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        copied = asyncio.shield(self._queue(lambda: self._gpu.read(buffer, offset, size)))
+        copied.add_done_callback(_dismiss)
+        return copied
+
+    def close(self) -> None:
+        if isinstance(self._latest, asyncio.Future):
+            self._latest.cancel()  # and with it all that it waits for
+        self._gpu.close()
+        self._host.close()
+
+    async def _step(self, entry: str, rows: int) -> None:
+        whole = entry.removesuffix("_deep")
+        if whole in self._front.entries:  # the later pieces of a prefill are the GPU's alone
+            self._host.submit(whole, rows)
+            for tensor in self._handed[whole]:
+                if tensor.name in self._back.ports:
+                    size = tensor.nbytes // tensor.shape[0] * rows
+                    data = await self._host.read(self._front.ports[tensor.name], 0, size)
+                    self._gpu.write(self._back.ports[tensor.name], 0, data)
+        self._gpu.submit(entry, rows)
+        if whole == "decode":
+            advanced = await self._gpu.read(self._back.ports["batch"], 0, rows * ROW_BYTES)
+            self._host.write(self._front.ports["batch"], 0, advanced)
+
+    def _queue(self, work: Callable[[], Awaitable[T]]) -> "asyncio.Future[T]":
+        """A failure passes down the line, to every later read."""
+
+        async def after(earlier: Awaitable[object] | None) -> T:
+            if earlier:
+                await earlier
+            return await work()
+
+        self._latest = task = asyncio.ensure_future(after(self._latest))
+        task.add_done_callback(_dismiss)
+        return task
+
+
+def _dismiss(done: "asyncio.Future[T]") -> None:
+    """Nothing need wait for it."""
+    if not done.cancelled():
+        done.exception()
