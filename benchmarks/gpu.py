@@ -6,7 +6,6 @@ from typing import Any
 
 import peers
 
-F16_FLAG = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # Chromium hides shader-f16 on NVIDIA under Linux
 STEPS = 128
 NATIVE_PROMPT, BROWSER_PROMPT = 2048, 512
 
@@ -24,6 +23,7 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--llama-bench", help="llama.cpp's llama-bench, built with Vulkan")
     parser.add_argument("--wllama", type=Path, help="a folder with wllama's index.js and wllama.wasm")
+    parser.add_argument("--depth", type=int, help="also compare natively with this many tokens in the cache")
     args = parser.parse_args()
     if not (args.llama_bench or args.wllama):
         parser.error("name at least one peer")
@@ -34,13 +34,18 @@ def main() -> None:
             peer = peers.llama_cpp(args.llama_bench, model, NATIVE_PROMPT, STEPS, 9, "-t", 4)
             show(model, "llama.cpp, Vulkan", peer)
             show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
+        if args.llama_bench and args.depth:
+            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 5, "-t", 4, "-d", args.depth)
+            show(model, f"llama.cpp at depth {args.depth:,}", deep)
+            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "vulkan", "--depth", args.depth)
+            show(model, f"webgguf at depth {args.depth:,}", ours, deep)
         if args.wllama:
-            with peers.browser_args(F16_FLAG):
+            with peers.browser_args(peers.F16_FLAG):
                 peer = peers.wllama(args.wllama, model, BROWSER_PROMPT, STEPS, 3, threads=2, gpu=True)
             if not peer["f16"]:
                 raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
             show(model, "wllama, Chromium", peer)
-            for flag in (F16_FLAG, ""):
+            for flag in (peers.F16_FLAG, ""):
                 with peers.browser_args(flag):
                     ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "webgpu")
                 show(model, f"webgguf, Chromium, {ours['precision']}", ours, peer)

@@ -21,6 +21,7 @@ from webgguf.tools import server
 from webgguf.tools.chromium import Chromium
 
 PAGE_SECONDS = 900
+F16_FLAG = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # Chromium hides shader-f16 on NVIDIA under Linux
 
 
 def run_json(*command: object) -> Any:

@@ -5,9 +5,7 @@ import json
 import statistics
 from pathlib import Path
 
-from peers import browser_args, page_result
-
-F16_ON_NVIDIA = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # without it, wllama leaves such a GPU for the CPU
+from peers import F16_FLAG, browser_args, page_result
 
 
 def main() -> None:
@@ -17,7 +15,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--backend", choices=["webgpu", "wasm"], default="webgpu")
     given = parser.parse_args()
-    with browser_args(F16_ON_NVIDIA):
+    with browser_args(F16_FLAG):
         result = page_result("reload.html", given.wllama, given.model, {"runs": given.runs, "backend": given.backend})
 
     report = {"model": given.model.name, "adapter": result["visits"][0]["adapter"], "f16": result.get("f16")}

@@ -15,6 +15,8 @@ LONGEST_CONTEXT = 1 << 21
 GPU_SHARE = 0.9  # of a GPU's own free memory that a model may take; the rest is headroom
 UNIFIED_SHARE = 0.75  # of memory that the system and its programs live in too
 
+ANY_HOST = Caps("cpu", language="core", f16=True, max_binding_bytes=1 << 40)  # to plan an offload with
+
 # What a process holds beside the buffers. benchmarks/plan.py measures these.
 PROCESS_BYTES = 68 << 20
 BYTES_A_TOKEN = 420  # of the vocabulary, with its merge
@@ -54,7 +56,7 @@ class Planner:
     def __init__(self, header: Header, machine: Machine, memory: Memory | None) -> None:
         """Without `memory`, only the device's hard limit counts."""
         self.header = header
-        self.machine = machine
+        self.machine = machine = machine._replace(host=machine.host or ANY_HOST)
         self.memory = memory
         self.needs = cache(lambda settings: self.needs_of(lay_out(header, machine, settings, sizes_only=True)))
 

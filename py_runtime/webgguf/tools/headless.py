@@ -51,7 +51,7 @@ async def remote_machine(backend: str, threads: int | None) -> Machine:
     async with _starting(None, backend, threads, False) as (channel, caps):
         speed = Speed(*await channel.request("speed"))
     channel.close()
-    return Machine(caps, speed, Caps("wasm", language="core", f16=True, max_binding_bytes=1 << 32))
+    return Machine(caps, speed)
 
 
 class RemoteEngine:

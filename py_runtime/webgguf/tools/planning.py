@@ -51,8 +51,7 @@ async def find_machine(backend: str, device: int | None, threads: int | None) ->
         return await remote_machine(backend, threads), system_memory()
     executor = native.open_executor(backend, device, threads)
     try:
-        host = native.open_executor("cpu", threads=threads).caps
-        return Machine(executor.caps, await gpu_speed(executor), host), memory_of(executor)
+        return Machine(executor.caps, await gpu_speed(executor)), memory_of(executor)
     finally:
         executor.close()
 
