@@ -3,6 +3,7 @@ VENV := .venv
 CONDA := $(CURDIR)/.tools/conda
 LLAMA_CPP := $(CURDIR)/.tools/llama
 EMSCRIPTEN := $(CURDIR)/.tools/emscripten
+SYCL := $(CURDIR)/.tools/sycl
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed || \
@@ -10,7 +11,8 @@ apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | so
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test test-ports test-hexagon test-emscripten test-llama-cpp lint wheel pyodide-wheel browsers
+.PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp
+.PHONY: lint wheel pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -36,6 +38,11 @@ test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm 
 
 test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files, against a llama.cpp that knows deepseek4
 	$(VENV)/bin/pytest tests/models/newest_llama_cpp.py
+
+test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if there is one and else on the CPU device
+	$(call apt_install,g++)
+	PYTHONPATH="$$(echo "$(SYCL)"/lib/python*/site-packages)$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(VENV)/bin/pytest tests/sycl/on_device.py $(ARGS)
 
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check
@@ -72,6 +79,11 @@ $(EMSCRIPTEN)/.complete: | $(VENV)/.has-dev
 $(LLAMA_CPP)/.complete: scripts/build_llama.py | $(VENV)/.has-dev
 	$(call apt_install,cmake g++)
 	$(VENV)/bin/python $< "$(LLAMA_CPP)"
+	touch "$@"
+
+# The `sycl` extra, kept out of the environment, where its 1.6 GB of libraries would be every lane's.
+$(SYCL)/.complete: pyproject.toml | $(VENV)/.has-dev
+	$(VENV)/bin/python -m pip install --quiet --ignore-installed --prefix "$(SYCL)" $$(grep -o 'intel-[a-z-]*==[0-9.]*' $<)
 	touch "$@"
 
 web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -31,7 +32,16 @@ def build() -> str:
     build_library(target, LIBRARY)
     if sys.platform == "linux":  # where both the emulator and FastRPC are
         build_hexagon(LIBRARY.parent / "hexagon")
+    gather_sycl()
     return tag
+
+
+def gather_sycl() -> None:
+    """The SYCL back end ships as source. In one folder with it, the core's headers include its core.h and vector.h."""
+    folder = LIBRARY.with_name("sycl")
+    shutil.copytree(HERE / "sycl", folder, dirs_exist_ok=True)
+    for name in "instructions.h", "formats.h":
+        shutil.copy(HERE / "include" / name, folder)
 
 
 def build_library(target: str, library: Path) -> None:

@@ -165,9 +165,8 @@ INLINE void decode_iq4_xs(Slice *out, Blocks b, uint32_t slice) {
 
 INLINE void decode_mxfp4(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, 1);
-  Words exponent = {0};
-  UNROLLED for (uint32_t i = 0; i < LANES; i++) exponent[i] = b.start[b.lane + i];
-  Floats doubled = choose(exponent == 0, splat(0x1p-127f), (Floats)(exponent << 23));
+  Words exponent = load_bytes(b.start + b.lane);
+  Floats doubled = choose(exponent == 0, splat(0x1p-127f), from_bits(exponent << 23));
   look_up(out, FP4_VALUES, 12, doubled * 0.5f);
 }
 

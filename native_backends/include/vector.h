@@ -51,6 +51,13 @@ INLINE Words load_shorts(const void *from) {
   return __builtin_convertvector(halves, Words);
 }
 
+INLINE Words load_bytes(const uint8_t *from) {
+  Words words = {0};
+  UNROLLED for (uint32_t i = 0; i < LANES; i++) words[i] = from[i];
+  return words;
+}
+
+INLINE Floats from_bits(Words bits) { return (Floats)bits; }
 INLINE Floats load(const void *from) { return (Floats)load_words(from); }
 INLINE void store(void *to, Floats values) { __builtin_memcpy(ALIGNED(to, 4), &values, sizeof values); }
 

@@ -23,7 +23,7 @@ from webgguf.program import Executor
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.tokenizer import Tokenizer
 
-BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "hexagon", "numpy")
+BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "sycl", "hexagon", "numpy")
 BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
 KV_TYPES = ("auto", "f16", "f32", "q8_0")

@@ -6,6 +6,7 @@ from webgguf.errors import DeviceError
 from webgguf.program import Executor
 
 GPU_BACKENDS = ("vulkan", "metal", "d3d12")
+OTHER_DEVICES = ("sycl", "hexagon")  # back ends that find a device themselves, and that `auto` never takes
 
 
 def open_executor(backend: str, device: int | None = None, threads: int | None = None) -> Executor:
@@ -18,6 +19,12 @@ def open_executor(backend: str, device: int | None = None, threads: int | None =
         from webgguf.backends.wgpu_native import WgpuExecutor
 
         return WgpuExecutor(choose_adapter(backend, device))
+    if backend == "sycl":
+        from webgguf.backends.sycl import SyclExecutor
+
+        if device is not None:
+            raise DeviceError("the sycl back end takes no device index; choose with ONEAPI_DEVICE_SELECTOR")
+        return SyclExecutor()
     if device is not None:
         raise DeviceError(f"the {backend} back end has no devices to choose from")
     if backend == "cpu":

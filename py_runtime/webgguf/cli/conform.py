@@ -10,7 +10,7 @@ from jinja2 import UndefinedError
 from rich.console import Console
 from rich.text import Text
 
-from webgguf.backends.native import GPU_BACKENDS
+from webgguf.backends.native import GPU_BACKENDS, OTHER_DEVICES
 from webgguf.cli.common import Json, one_of, print_json, printable
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
@@ -26,7 +26,7 @@ def conform(
     case: Annotated[list[str] | None, typer.Option(help="Run only these; * matches anything. May be repeated.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Add more sizes and formats.")] = False,
     list_names: Annotated[bool, typer.Option("--list", help="Print the cases' names, and run nothing.")] = False,
-    backend: Annotated[str, one_of("Only these adapters", ("auto", "webgpu", "hexagon", *GPU_BACKENDS))] = "auto",
+    backend: Annotated[str, one_of("Only these adapters", ("auto", "webgpu", *GPU_BACKENDS, *OTHER_DEVICES))] = "auto",
     device: Annotated[int | None, typer.Option(help="Only this native adapter: an index from `devices`.")] = None,
     browser: Annotated[str | None, typer.Option(help="Only this Chromium or Firefox program.")] = None,
     default_limits: Annotated[bool, typer.Option("--default-limits", help="No features, least limits.")] = False,

@@ -27,7 +27,7 @@ def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, si
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
         memory = Memory(program, caps.max_binding_bytes, reorder=False)
         program.entries = {name: [*lower_to_calls(prune(graph.nodes), memory)] for name, graph in graphs.items()}
-    elif caps.language == "core":
+    elif caps.language in ("core", "sycl"):  # the SYCL kernels read the C core's instructions
         core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
         program.entries = {name: [*core.lower(optimized(graph))] for name, graph in graphs.items()}
     else:

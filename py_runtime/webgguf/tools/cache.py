@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from webgguf.folders import cache_root
 from webgguf.gguf.header import Header, read_header, read_part
 from webgguf.gguf.source import FilePart, Source
 
@@ -20,7 +21,7 @@ FORMAT_VERSION = 1
 
 def entry(section: str, identity: str, file_name: str) -> Path:
     """The place for a file, in a folder of its own that `identity` decides."""
-    root = Path(os.environ.get("WEBGGUF_CACHE") or "~/.cache/webgguf").expanduser().absolute()
+    root = cache_root()
     digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
     return root / f"v{FORMAT_VERSION}" / section / digest / re.sub(r"[^\w.-]", "_", file_name, flags=re.ASCII)[-120:]
 

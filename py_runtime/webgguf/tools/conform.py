@@ -20,7 +20,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from webgguf.backends.adapters import list_adapters
-from webgguf.backends.native import open_executor
+from webgguf.backends.native import OTHER_DEVICES, open_executor
 from webgguf.conformance.report import Entry, Report, apply, new_entry, new_report
 from webgguf.conformance.suite import Choice, Event
 from webgguf.errors import DeviceError
@@ -47,10 +47,11 @@ class Lane:
 
 
 def find_lanes(backend: str, device: int | None, browser: str | None) -> list[Lane]:
-    if backend == "hexagon":
+    if backend in OTHER_DEVICES:
         if browser is not None:
-            raise DeviceError("the hexagon back end does not run in a browser")
-        name = open_executor(backend, device).caps.adapter
+            raise DeviceError(f"the {backend} back end does not run in a browser")
+        with closing(open_executor(backend, device)) as executor:
+            name = executor.caps.adapter
         return [Lane(name, backend, ["--backend", backend], partial(run_natively, backend))]
     lanes = []
     if browser is None and backend != "webgpu":

@@ -1,0 +1,10 @@
+// Every kernel. The SYCL runtime compiles this file for the device; launches.h has the grid of each.
+#include "kernels/attention.h"
+#include "kernels/choices.h"
+#include "kernels/hyper.h"
+#include "kernels/project.h"
+#include "kernels/recurrent.h"
+#include "kernels/rope.h"
+#include "kernels/rows.h"
+#include "kernels/sample.h"
+#include "kernels/weights.h"

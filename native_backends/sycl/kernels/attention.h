@@ -1,0 +1,87 @@
+// Attention with a running softmax. A work-group owns one head of one row, so rows may be of different sequences. Its
+// sub-groups take turns at chunks of 16 keys, with their work-items along the head, and merge their results at the end.
+#pragma once
+
+#include "kernel.h"
+
+// A row's keys are numbered through its window, and then through the entries that were chosen for it.
+struct Seen {
+  uint32_t first, own, count, ring, origin;
+  const uint32_t *chosen;
+
+  uint32_t cell(uint32_t key) const { return key < own ? origin + (first + key) % ring : chosen[key - own]; }
+};
+
+INLINE Seen seen_by(const Worker *worker, const Attention *op) {
+  Row row = *line<Row>(worker, op->batch);
+  uint32_t own = op->window ? least(row.position + 1, op->window) : row.position + 1, ring = op->ring ?: UINT32_MAX;
+  const uint32_t *chosen = line<uint32_t>(worker, op->chosen);
+  uint32_t count = own + (present(&op->chosen) ? *chosen : 0);
+  return {row.position + 1 - own, own, count, ring, row.cell - row.position % ring, chosen + 1};
+}
+
+struct Softmax {
+  float top, total;
+};
+
+// This sub-group's chunks. `mixed` gets their values, weighted relative to the top score.
+template <class Stored> INLINE Softmax attend(const Worker *worker, const Attention *op, float *mixed) {
+  size_t head = width_of(&op->keys), kv = worker->index / (width_of(&op->q) / head / op->keys.shape[1]);
+  const float *q = line(worker, op->q) + worker->index * head;
+  const Stored *keys = (Stored *)cell_of(worker, &op->keys, kv, 0);
+  const Stored *values = (Stored *)cell_of(worker, &op->values, kv, 0);
+  const Stored *entries = (Stored *)element(worker, &op->entries, 0);
+  const Seen seen = seen_by(worker, op);
+  Softmax softmax = {-INFINITE, 0};
+  for (size_t i = lane(); i < head; i += SUB_GROUP) mixed[i] = 0;
+
+  for (uint32_t first = sub_group().get_group_linear_id() * SUB_GROUP; first < seen.count; first += WORK_GROUP) {
+    uint32_t count = least(SUB_GROUP, seen.count - first);
+    auto vector_of = [&](const Stored *cache, uint32_t key) {
+      return (first + key < seen.own ? cache : entries) + seen.cell(first + key) * head;
+    };
+    float score = -INFINITE;
+    for (uint32_t key = 0; key < count; key++) {
+      const Stored *k = vector_of(keys, key);
+      float product = 0;
+      for (size_t at = 0; at < head; at += SUB_GROUP)
+        if (at + lane() < head) product += q[at + lane()] * (float)k[at + lane()];
+      product = sum_over(sub_group(), product);
+      if (lane() == key) score = product * op->scale;
+    }
+    float top = sycl::fmax(softmax.top, most_over(sub_group(), score));
+    float keep = sycl::exp(softmax.top - top), weight = sycl::exp(score - top);
+    softmax = {top, softmax.total * keep + sum_over(sub_group(), weight)};
+    for (uint32_t key = 0; key < count; key++, keep = 1) {
+      const Stored *v = vector_of(values, key);
+      float share = sycl::group_broadcast(sub_group(), weight, key);
+      for (size_t at = 0; at < head; at += SUB_GROUP)
+        if (at + lane() < head) mixed[at + lane()] = mixed[at + lane()] * keep + share * (float)v[at + lane()];
+    }
+  }
+  return softmax;
+}
+
+KERNEL(attention, Attention) {
+  LOCAL(mixed, float[SUB_GROUPS * MAX_HEAD]);
+  LOCAL(parts, Softmax[SUB_GROUPS]);
+  size_t head = width_of(&op->keys), own = sub_group().get_group_linear_id();
+  float *mine = &mixed[own * head];
+  Softmax softmax = op->keys.type == F16 ? attend<sycl::half>(worker, op, mine) : attend<float>(worker, op, mine);
+  if (lane() == 0) parts[own] = softmax;
+  sycl::group_barrier(work_group());
+
+  if (member() >= head) return;
+  float sink = present(&op->sinks) ? number_at(worker, op->sinks, worker->index) : -INFINITE, top = sink;
+  UNROLLED for (uint32_t part = 0; part < SUB_GROUPS; part++) top = sycl::fmax(top, parts[part].top);
+  float total = sycl::exp(sink - top), weights[SUB_GROUPS];
+  UNROLLED for (uint32_t part = 0; part < SUB_GROUPS; part++) {
+    weights[part] = sycl::exp(parts[part].top - top);
+    total += weights[part] * parts[part].total;
+  }
+  for (size_t i = member(); i < head; i += WORK_GROUP) {
+    float sum = 0;
+    UNROLLED for (uint32_t part = 0; part < SUB_GROUPS; part++) sum += weights[part] * mixed[part * head + i];
+    line(worker, op->y)[worker->index * head + i] = sum / total;
+  }
+}

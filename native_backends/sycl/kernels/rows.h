@@ -1,0 +1,81 @@
+// The ops that make one pass over their rows. A work-item owns an element, unless a kernel says otherwise.
+#pragma once
+
+#include "kernel.h"
+
+KERNEL(fill, Fill) {
+  if (grid_column() < elements_of(&op->target))
+    store_as(op->target.type, element(worker, &op->target, 0), grid_column(), op->value, false);
+}
+
+KERNEL(copy, Copy) {
+  size_t i = grid_column();
+  if (i >= elements_of(&op->source)) return;
+  void *to = element(worker, &op->target, 0), *from = element(worker, &op->source, 0);
+  if (size_of(op->source.type) == 2) ((uint16_t *)to)[i] = ((uint16_t *)from)[i];
+  else ((uint32_t *)to)[i] = ((uint32_t *)from)[i];
+}
+
+INLINE void *row_at(const Worker *worker, const View &view, size_t b, size_t a, size_t row) {
+  return element(worker, &view, b * view.strides[0] + a * view.strides[1] + row * view.strides[2]);
+}
+
+// A sub-group owns one run of the source.
+KERNEL(set_rows, SetRows) {
+  const View &source = op->source, &index = op->index, &target = op->target;
+  size_t row = grid_row(), a = worker->index % source.shape[1], b = worker->index / source.shape[1];
+  const void *entry = element(worker, &index, b % index.shape[1] * index.strides[1] +
+                                              a % index.shape[2] * index.strides[2] + row * index.strides[3]);
+  int64_t place = index.type == I64 ? *(const int64_t *)entry : *(const int32_t *)entry;
+  if (place < 0 || place >= target.shape[2]) return;
+  void *from = row_at(worker, source, b, a, row), *to = row_at(worker, target, b, a, place);
+  for (size_t i = lane(); i < width_of(&source); i += SUB_GROUP)
+    store_as(target.type, to, i, load_as(source.type, from, i), op->saturate);
+}
+
+KERNEL(columns, Columns) {
+  uint32_t i = grid_column();
+  if (i < width_of(&op->y)) line(worker, op->y)[i] = line(worker, op->x)[op->start + i % op->count];
+}
+
+KERNEL(map, Map) {
+  uint32_t i = grid_column(), width = width_of(&op->a);
+  if (i >= width) return;
+  float b = load_as(op->b.type, line(worker, op->b), i / (width / width_of(&op->b)));
+  line(worker, op->y)[i] = combine(op->function, op->limit, line(worker, op->a)[i], b);
+}
+
+// A work-group owns a span: a row, or one head of it.
+KERNEL(norm, Norm) {
+  size_t width = width_of(&op->weight), first = worker->index * width;
+  float *x = line(worker, op->x) + first, *y = line(worker, op->y) + first;
+  float scale = inverse_rms(work_group(), x, width, op->epsilon);
+  for (size_t i = member(); i < width; i += WORK_GROUP) {
+    float residual = present(&op->residual) ? line(worker, op->residual)[first + i] : 0;
+    y[i] = x[i] * scale * number_at(worker, op->weight, i) + residual;
+  }
+}
+
+KERNEL(mix, Mix) {
+  size_t i = grid_column(), width = width_of(&op->y);
+  if (i >= width) return;
+  float sum = present(&op->residual) ? line(worker, op->residual)[i] : 0;
+  for (uint32_t part = 0; part < width_of(&op->weights); part++)
+    sum += line(worker, op->weights)[part] * line(worker, op->x)[part * width + i];
+  line(worker, op->y)[i] = sum;
+}
+
+// A work-item owns a row.
+KERNEL(locate, Locate) {
+  if (grid_column() >= worker->rows) return;
+  Row row = *line<Row>(worker, op->batch, grid_column());
+  uint32_t sequence = row.cell / op->context;
+  if (op->ring) {
+    row.cell = sequence * op->ring + row.position % op->ring;
+  } else {
+    bool ends_block = (row.position + 1) % op->ratio == 0;
+    row.cell = ends_block ? sequence * (op->context / op->ratio) + row.position / op->ratio : UINT32_MAX;
+    row.position -= row.position % op->ratio;
+  }
+  *line<Row>(worker, op->y, grid_column()) = row;
+}
