@@ -20,12 +20,16 @@ inline Launch each_element(const char *kernel, size_t rows, size_t elements) {
 }
 
 inline Launches project_launches(const Project *op, uint32_t rows, bool stacked) {
-  constexpr uint32_t LEAST_SHARE = 256;  // weights of a row that are worth a sub-group of their own
-  uint32_t panels = 0, size = SUB_GROUP * std::clamp(width_of(&op->parts[0].weight) / LEAST_SHARE, 1u, SUB_GROUPS);
+  constexpr size_t LEAST_SHARE = 256;  // weights of a row that are worth a sub-group of their own
+  constexpr size_t ENOUGH = 8192;      // sub-groups: twice what an Arc A770 runs at once
+  bool tiled = !stacked && rows > 1;
+  size_t panels = 0, products = tiled ? groups_of(TOKEN_TILE, rows) : rows * products_per_row(op);
   for (const Part &part : op->parts) panels += panels_of(&part);
-  Launch stage = {"stage", rows, inputs_per_row(op), WORK_GROUP};
-  if (stacked || rows == 1) return {stage, {"matvec", rows * products_per_row(op), panels, size}};
-  return {stage, {"matmul", groups_of(TOKEN_TILE, rows), panels, size}};
+  size_t shares = std::min(width_of(&op->parts[0].weight) / LEAST_SHARE, ENOUGH / (panels * products));
+  return {
+      {"stage", rows, inputs_per_row(op), WORK_GROUP},
+      {tiled ? "matmul" : "matvec", products, panels, SUB_GROUP * std::clamp<size_t>(shares, 1, SUB_GROUPS)},
+  };
 }
 
 #define X(name, Struct) OP_##name,

@@ -49,10 +49,10 @@ template <class T = float> INLINE T *line(const Worker *worker, const View &view
 }
 
 // Asks for the `bytes` that a sub-group's stream will reach a little after `now`, which may be past its end. A GPU
-// hides that wait behind other threads. On two Zen 3 cores it speeds the Q8_0 matvec up by a third or more.
+// hides that wait behind other threads. On two Zen 3 cores, 2 to 8 KiB ahead speed the matvec up alike.
 INLINE void prefetch(const void *now, size_t bytes) {
   using namespace sycl::access;
-  const uint8_t *later = (const uint8_t *)now + 8192;
+  const uint8_t *later = (const uint8_t *)now + 4096;
   if (ON_CPU && lane() == 0)
     sycl::address_space_cast<address_space::global_space, decorated::yes>(later).prefetch(bytes);
 }

@@ -46,7 +46,8 @@ INLINE Share share_of(uint32_t count) {
 INLINE float multiply_one(Format format, const Panel &panel, const float *x, const float *sums) {
   Share share = share_of(panel.width / SLICE);
   float total = 0;
-  for (size_t at = share.first; at < share.end; at++) {
+  for (size_t step = 0, count = share.end - share.first; step < count; step++) {
+    size_t at = share.first + step / 2 + step % 2 * ((count + 1) / 2);  // a core fetches two streams faster than one
     size_t slice_bytes = format.bytes * PANEL / format.slices;
     prefetch(panel.start(format) + at * slice_bytes, slice_bytes);
     Slice slice = decode(format, panel.start(format), lane(), at);
