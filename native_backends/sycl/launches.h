@@ -46,7 +46,7 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
     case OP_set_rows:
       return {{"set_rows", rows, OP(SetRows)->source.shape[0] * OP(SetRows)->source.shape[1], SUB_GROUP}};
     case OP_fill: return {each_element("fill", 1, elements_of(&OP(Fill)->target))};
-    case OP_copy: return {each_element("copy", 1, elements_of(&OP(Copy)->source))};
+    case OP_copy: return {each_element("copy", 1, pairs_of_bytes(&OP(Copy)->source))};
     case OP_columns: return {each_element("columns", rows, width_of(&OP(Columns)->y))};
     case OP_map: return {each_element("map", rows, width_of(&OP(Map)->y))};
     case OP_norm: return {{"norm", rows, width_of(&OP(Norm)->x) / width_of(&OP(Norm)->weight), WORK_GROUP}};

@@ -143,6 +143,13 @@ def test_each_architecture_agrees_with_transformers_in_prompt_decode_prompt(name
         assert tokens_of(model, prompt) == tokens_of(oracle, prompt)
 
 
+def test_a_q8_0_cache_agrees_with_numpy():
+    file, ids, _ = variant("qwen3")
+    with webgguf.load(file, "sycl", kv_type="q8_0") as model, webgguf.load(file, "numpy", kv_type="q8_0") as oracle:
+        assert model.info.precision == "q8_0"
+        assert mean_kl(oracle.logits(ids), model.logits(ids)) < 1e-4
+
+
 def test_smollm_answers_and_then_agrees_with_transformers(smollm, smollm_folder):
     ids, expected = reference(smollm_folder, smollm("Q8_0"))
     with webgguf.load(smollm("Q8_0"), "sycl", context=64) as model:

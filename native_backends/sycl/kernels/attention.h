@@ -25,27 +25,27 @@ struct Softmax {
 };
 
 // This sub-group's chunks. `mixed` gets their values, weighted relative to the top score.
-template <class Stored> INLINE Softmax attend(const Worker *worker, const Attention *op, float *mixed) {
+template <uint32_t TYPE> INLINE Softmax attend(const Worker *worker, const Attention *op, float *mixed) {
   size_t head = width_of(&op->keys), kv = worker->index / (width_of(&op->q) / head / op->keys.shape[1]);
   const float *q = line(worker, op->q) + worker->index * head;
-  const Stored *keys = (Stored *)cell_of(worker, &op->keys, kv, 0);
-  const Stored *values = (Stored *)cell_of(worker, &op->values, kv, 0);
-  const Stored *entries = (Stored *)element(worker, &op->entries, 0);
+  const void *keys = cell_of(worker, &op->keys, kv, 0), *values = cell_of(worker, &op->values, kv, 0);
+  const void *entries = element(worker, &op->entries, 0);
   const Seen seen = seen_by(worker, op);
   Softmax softmax = {-INFINITE, 0};
   for (size_t i = lane(); i < head; i += SUB_GROUP) mixed[i] = 0;
 
   for (uint32_t first = sub_group().get_group_linear_id() * SUB_GROUP; first < seen.count; first += WORK_GROUP) {
     uint32_t count = least(SUB_GROUP, seen.count - first);
-    auto vector_of = [&](const Stored *cache, uint32_t key) {
-      return (first + key < seen.own ? cache : entries) + seen.cell(first + key) * head;
+    auto vector_of = [&](const void *cache, uint32_t key) {
+      const void *start = first + key < seen.own ? cache : entries;
+      return (const uint8_t *)start + seen.cell(first + key) * bytes_of(TYPE, head);
     };
     float score = -INFINITE;
     for (uint32_t key = 0; key < count; key++) {
-      const Stored *k = vector_of(keys, key);
+      const void *k = vector_of(keys, key);
       float product = 0;
       for (size_t at = 0; at < head; at += SUB_GROUP)
-        if (at + lane() < head) product += q[at + lane()] * (float)k[at + lane()];
+        if (at + lane() < head) product += q[at + lane()] * load_cached(TYPE, k, at + lane());
       product = sum_over(sub_group(), product);
       if (lane() == key) score = product * op->scale;
     }
@@ -53,10 +53,11 @@ template <class Stored> INLINE Softmax attend(const Worker *worker, const Attent
     float keep = sycl::exp(softmax.top - top), weight = sycl::exp(score - top);
     softmax = {top, softmax.total * keep + sum_over(sub_group(), weight)};
     for (uint32_t key = 0; key < count; key++, keep = 1) {
-      const Stored *v = vector_of(values, key);
+      const void *v = vector_of(values, key);
       float share = sycl::group_broadcast(sub_group(), weight, key);
       for (size_t at = 0; at < head; at += SUB_GROUP)
-        if (at + lane() < head) mixed[at + lane()] = mixed[at + lane()] * keep + share * (float)v[at + lane()];
+        if (at + lane() < head)
+          mixed[at + lane()] = mixed[at + lane()] * keep + share * load_cached(TYPE, v, at + lane());
     }
   }
   return softmax;
@@ -67,7 +68,9 @@ KERNEL(attention, Attention) {
   LOCAL(parts, Softmax[SUB_GROUPS]);
   size_t head = width_of(&op->keys), own = sub_group().get_group_linear_id();
   float *mine = &mixed[own * head];
-  Softmax softmax = op->keys.type == F16 ? attend<sycl::half>(worker, op, mine) : attend<float>(worker, op, mine);
+  Softmax softmax = op->keys.type == F16   ? attend<F16>(worker, op, mine)
+                    : op->keys.type == F32 ? attend<F32>(worker, op, mine)
+                                           : attend<CACHE_Q8_0>(worker, op, mine);
   if (lane() == 0) parts[own] = softmax;
   sycl::group_barrier(work_group());
 

@@ -87,7 +87,7 @@ KERNEL(index_score, IndexScore) {
     for (size_t query = 0; query < width_of(&op->weights); query++) {
       float product = 0;
       for (size_t i = lane(); i < head; i += SUB_GROUP)
-        product += line(worker, op->q)[query * head + i] * load_as(op->keys.type, key, i);
+        product += line(worker, op->q)[query * head + i] * load_cached(op->keys.type, key, i);
       product = sum_over(sub_group(), product);
       score += product < 0 ? 0 : line(worker, op->weights)[query] * product;
     }

@@ -63,6 +63,16 @@ INLINE float load_as(uint32_t type, const void *array, size_t index) {
   return from_bits((uint32_t)((const uint16_t *)array)[index] << 16);
 }
 
+struct CacheBlock {
+  sycl::half scale;
+  int8_t quants[32];
+};
+
+INLINE float load_cached(uint32_t type, const void *cell, size_t index) {
+  const CacheBlock *block = (const CacheBlock *)cell + index / 32;
+  return type == CACHE_Q8_0 ? (float)block->scale * block->quants[index % 32] : load_as(type, cell, index);
+}
+
 INLINE float number_at(const Worker *worker, const View &view, size_t index) {
   return load_as(view.type, element(worker, &view, 0), index);
 }

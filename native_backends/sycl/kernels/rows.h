@@ -3,17 +3,30 @@
 
 #include "kernel.h"
 
+// A Q8_0 cache is only ever cleared, which is done two bytes at a time.
 KERNEL(fill, Fill) {
-  if (grid_column() < elements_of(&op->target))
-    store_as(op->target.type, element(worker, &op->target, 0), grid_column(), op->value, false);
+  size_t i = grid_column(), count = elements_of(&op->target);
+  void *to = element(worker, &op->target, 0);
+  if (op->target.type != CACHE_Q8_0) {
+    if (i < count) store_as(op->target.type, to, i, op->value, false);
+  } else if (i < pairs_of_bytes(&op->target)) {
+    ((uint16_t *)to)[i] = 0;
+  }
 }
 
+// A work-item owns two bytes.
 KERNEL(copy, Copy) {
-  size_t i = grid_column();
-  if (i >= elements_of(&op->source)) return;
-  void *to = element(worker, &op->target, 0), *from = element(worker, &op->source, 0);
-  if (size_of(op->source.type) == 2) ((uint16_t *)to)[i] = ((uint16_t *)from)[i];
-  else ((uint32_t *)to)[i] = ((uint32_t *)from)[i];
+  uint16_t *to = (uint16_t *)element(worker, &op->target, 0), *from = (uint16_t *)element(worker, &op->source, 0);
+  if (grid_column() < pairs_of_bytes(&op->source)) to[grid_column()] = from[grid_column()];
+}
+
+// By a whole sub-group. Comparing bits lets a NaN win, and so reach the scale.
+INLINE void store_block(CacheBlock &block, const float *from) {
+  auto magnitude = [&](uint32_t i) { return sycl::bit_cast<uint32_t>(sycl::fabs(from[i])); };
+  float scale = from_bits(most_over(sub_group(), most(magnitude(lane()), magnitude(SUB_GROUP + lane())))) / 127;
+  float inverse = scale > 0x1p-126f ? 1 / scale : 0;
+  if (lane() == 0) store_as(F16, &block.scale, 0, scale, true);
+  for (size_t i = lane(); i < 32; i += SUB_GROUP) block.quants[i] = (int8_t)sycl::rint(from[i] * inverse);
 }
 
 INLINE void *row_at(const Worker *worker, const View &view, size_t b, size_t a, size_t row) {
@@ -29,6 +42,10 @@ KERNEL(set_rows, SetRows) {
   int64_t place = index.type == I64 ? *(const int64_t *)entry : *(const int32_t *)entry;
   if (place < 0 || place >= target.shape[2]) return;
   void *from = row_at(worker, source, b, a, row), *to = row_at(worker, target, b, a, place);
+  if (target.type == CACHE_Q8_0) {
+    for (size_t i = 0; i < width_of(&source) / 32; i++) store_block(((CacheBlock *)to)[i], (float *)from + 32 * i);
+    return;
+  }
   for (size_t i = lane(); i < width_of(&source); i += SUB_GROUP)
     store_as(target.type, to, i, load_as(source.type, from, i), op->saturate);
 }

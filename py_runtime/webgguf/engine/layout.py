@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from webgguf.compiler import compile_program
 from webgguf.compiler.cut import cut_at
 from webgguf.engine.tuning import Speed, prefill_rows, split_prefill, tuned
-from webgguf.errors import DeviceError, UnsupportedError
+from webgguf.errors import DeviceError
 from webgguf.gguf.header import Header
 from webgguf.graph.ir import Tensor
 from webgguf.models import build_entries, layer_count
@@ -57,8 +57,6 @@ def default_context(header: Header) -> int:
 def cache_form(caps: Caps, settings: Settings) -> str:
     if settings.precision == "f16" and not caps.f16:
         raise DeviceError(f"precision f16 needs the shader-f16 feature, which {caps.adapter} lacks; use auto or f32")
-    if settings.kv_type == "q8_0" and caps.backend == "sycl":
-        raise UnsupportedError("the sycl back end has no q8_0 cache; use f16")
     wanted = settings.precision if settings.kv_type == "auto" else settings.kv_type
     wanted = wanted if wanted != "auto" else "f32" if caps.language == "numpy" else "f16"
     return "packed-f16" if wanted == "f16" and not caps.f16 else wanted
