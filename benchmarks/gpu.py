@@ -35,9 +35,9 @@ def main() -> None:
             show(model, "llama.cpp, Vulkan", peer)
             show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
         if args.llama_bench and args.depth:
-            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 5, "-t", 4, "-d", args.depth)
+            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, "-t", 4, "-d", args.depth)
             show(model, f"llama.cpp at depth {args.depth:,}", deep)
-            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "vulkan", "--depth", args.depth)
+            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 3, "--backend", "vulkan", "--depth", args.depth)
             show(model, f"webgguf at depth {args.depth:,}", ours, deep)
         if args.wllama:
             with peers.browser_args(peers.F16_FLAG):

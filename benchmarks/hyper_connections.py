@@ -14,7 +14,7 @@ import numpy as np
 from webgguf.backends.adapters import choose_adapter
 from webgguf.backends.wgpu_native import WgpuExecutor
 from webgguf.compiler import compile_program
-from webgguf.compiler.unfuse import spell_out
+from webgguf.conformance.unfuse import spell_out
 from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.header import Header, TensorInfo
 from webgguf.gguf.source import BytesSource

@@ -94,7 +94,7 @@ class WgpuExecutor:
             self.device: Any = adapter.handle.request_device_sync(required_features=features, required_limits=limits)
             self._idle = [Staging(self.device, SMALL_READ) for _ in range(SMALL_READS)]
         self._reads: deque[tuple[Staging, int, asyncio.Future[bytes]]] = deque()
-        self._buffers: list[Any] = []
+        self._buffers: dict[int, Any] = {}
         self._pipelines: dict[str, Pipeline] = {}  # by source; they outlive a Program, as the next often has the same
         self._release()
 
@@ -103,8 +103,9 @@ class WgpuExecutor:
         self._program = program
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
         with device_errors("allocating memory"):
-            for buffer in program.buffers:
-                self._buffers.append(self.device.create_buffer(size=buffer.size, usage=usage))
+            # wgpu carves buffers out of blocks of 256 MiB. Largest first, the small ones fill the gaps.
+            for index, buffer in sorted(enumerate(program.buffers), key=lambda each: -each[1].size):
+                self._buffers[index] = self.device.create_buffer(size=buffer.size, usage=usage)
         async for _ in stream_weights(program, source, self.write, progress):
             await self.read(0, 0, 4)  # wgpu holds a copy of each write until the device has taken it
         for entry in program.entries.keys() - program.deferred:
@@ -176,10 +177,10 @@ class WgpuExecutor:
         lib.wgpuDevicePoll(self.device._internal, False, ffi.NULL)  # memory goes back to the driver at a poll
 
     def _release(self) -> None:
-        for buffer in self._buffers:
+        for buffer in self._buffers.values():
             buffer.destroy()
         self._program = Program()
-        self._buffers = []
+        self._buffers = {}
         self._groups: dict[Dispatch, Any] = {}
         self._recordings: dict[str, Recording] = {}
 

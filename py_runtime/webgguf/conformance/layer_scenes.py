@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from webgguf.compiler.unfuse import spell_out
 from webgguf.conformance.harness import SENTINEL, Setup
 from webgguf.conformance.scenes import cache
+from webgguf.conformance.unfuse import spell_out
 from webgguf.graph.ir import Value
 from webgguf.step import DONE, Row
 
