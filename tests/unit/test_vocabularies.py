@@ -16,6 +16,7 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 from tests.support.gguf_bytes import header_of
 from tests.support.texts import FRAGMENTS, TEXTS, seeded_texts
 from webgguf.errors import UnsupportedError
+from webgguf.quality.windows import stream_tokens
 from webgguf.text.patterns import PRETOKENIZERS
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.stream import TextStream
@@ -230,3 +231,10 @@ def test_metaspace_converts_and_other_steps_are_named(tmp_path, scheme, prefixed
     theirs.normalizer = normalizers.NFKC()
     with pytest.raises(UnsupportedError, match="NFKC"):
         converted(theirs, tmp_path, "llama")
+
+
+@pytest.mark.parametrize("kind", [*ROWS, *CHARACTER_KINDS])
+def test_a_text_that_comes_in_blocks_has_the_tokens_of_the_whole(of_kind, kind):
+    tokenizer, text = of_kind(kind).ours, "".join(seeded_texts(300)).rstrip()
+    blocks = (text[start : start + 101] for start in range(0, len(text), 101))
+    assert list(stream_tokens(blocks, tokenizer)) == tokenizer.encode(text)

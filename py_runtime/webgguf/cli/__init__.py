@@ -6,7 +6,7 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, conform, files, plan, sites, talk
+from webgguf.cli import bench, compare, conform, evaluate, files, plan, sites, talk
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,8 @@ for command in (
     *(bench.devices, bench.bench),
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
+app.command()(compare.compare)
 
 
 @app.callback(invoke_without_command=True)

@@ -21,9 +21,11 @@ from webgguf.cli.common import (
     describe,
     open_model,
     print_json,
+    printable,
 )
-from webgguf.errors import Error
+from webgguf.errors import ContextError, Error
 from webgguf.program import EMULATED
+from webgguf.quality.versions import versions
 from webgguf.tools.fetch import check_runnable, resolve
 from webgguf.tools.host_memory import PeakMemory
 from webgguf.tools.progress import terminal_progress
@@ -65,7 +67,9 @@ def bench(
     model: ModelName,
     prompt_tokens: Annotated[int, typer.Option("-p", min=1, help="Tokens to prefill.")] = 512,
     steps: Annotated[int, typer.Option("-n", min=1, help="Tokens to decode.")] = 128,
-    depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
+    depth: Annotated[
+        list[int] | None, typer.Option(min=0, help="Tokens already in the cache. Repeat it for several. Default: 0.")
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
     temperature: Annotated[float, typer.Option(min=0, help="Above 0, sample as a chat does.")] = 0.0,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel, on a GPU.")] = False,
@@ -78,10 +82,13 @@ def bench(
     gpu_layers: GpuLayers = None,
     as_json: Json = False,
 ) -> None:
-    """Measure prefill and decode speed."""
+    """Measure prefill, decode and the time to the first token."""
     with terminal_progress() as progress:
         path = resolve(model, progress, check_runnable)
-    context = context or depth + max(prompt_tokens + 1, steps + 2)
+    depths = depth or [0]
+    needed = max(depths) + max(prompt_tokens + 1, steps + 2)
+    if needed > (context := context or needed):
+        raise ContextError(f"this benchmark needs a context of {needed:,} tokens, not {context:,}")
     started = time.perf_counter()
     with (
         PeakMemory() as memory,
@@ -90,19 +97,32 @@ def bench(
         if EMULATED in loaded.info.adapter:
             raise Error(f"{loaded.info.adapter} has no speed to measure: an emulator's time says nothing of hardware")
         load_s = time.perf_counter() - started
-        report = runner.wait(loaded._engine.measure(prompt_tokens, steps, depth, runs, temperature))
+        speeds: list[dict[str, Any]] = [
+            {"depth": each} | runner.wait(loaded._engine.measure(prompt_tokens, steps, each, runs, temperature))
+            for each in depths
+        ]
+        report: dict[str, Any] = speeds[0] | {"depths": speeds}
         if profile:
-            report["profile"] = runner.wait(loaded._engine.profile(prompt_tokens, depth))
+            report["profile"] = runner.wait(loaded._engine.profile(prompt_tokens, depths[0]))
+        memory.sample()
     report |= {"load_s": load_s, "peak_host_bytes": memory.peak, **asdict(loaded.info)}
-    report |= {"model": path.name, "prompt_tokens": prompt_tokens, "steps": steps, "depth": depth, "runs": runs}
+    report |= {"model": path.name, "prompt_tokens": prompt_tokens, "steps": steps, "runs": runs}
+    report |= {"temperature": temperature, "threads": threads, "device": device, "kv_type": kv_type}
+    report["versions"] = versions(loaded.info)
     if as_json:
         print_json(report)
         return
-    print(f"{path.name}: {describe(loaded)}")
-    for phase in ("prefill", "decode"):
-        print(phase.ljust(12), "{median:,.1f} tokens/s ({min:,.1f} to {max:,.1f})".format(**report[f"{phase}_tps"]))
-    print(f"first token  {report['first_token_ms']:,.1f} ms\nload         {load_s:.1f} s")
-    print(f"memory       {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
+    print(f"{printable(path.name)}: {describe(loaded)}")
+    print(f"-p {prompt_tokens} -n {steps} at temperature {temperature:g}; median (least to most) of {runs} runs")
+    spread = "{median:,.1f} {unit} ({min:,.1f} to {max:,.1f})".format
+    for speed in speeds:
+        print(f"\ndepth        {speed['depth']:,}")
+        for phase in ("prefill", "decode"):
+            print(phase.ljust(12), spread(unit="tokens/s", **speed[f"{phase}_tps"]))
+        print("first token ", spread(unit="ms", **speed["first_token_spread_ms"]))
+    print(f"\nload         {load_s:.1f} s")
+    print(f"peak memory  {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
+    print("versions    ", "; ".join(f"{name} {version}" for name, version in report["versions"].items()))
     print(f"dispatches   {loaded.info.dispatches_per_token} a token")
     if profile:
         print_kernels(f"prefill of {report['profile']['prefill_rows']:,} tokens", report["profile"]["prefill"])

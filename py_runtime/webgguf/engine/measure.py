@@ -30,12 +30,19 @@ async def measure(
             marks.append(time.perf_counter())
         return marks[1] - marks[0], marks[-1] - marks[1]
 
-    prefills = [(await timed(run, prompt_tokens, 1))[0] for run in range(runs + 1)][1:]  # the first warms up
+    async def prefill(run: int) -> float:
+        if prefix:  # rings and recurrent state cannot be cut back to the prefix, so it goes in again, off the clock
+            async for _ in engine.generate(prefix, 1, sampling):
+                pass
+        return (await timed(run, prompt_tokens, 1))[0]
+
+    prefills = [await prefill(run) for run in range(runs + 1)][1:]  # the first warms up
     decodes = [(await timed(run, 1, steps + 1))[1] for run in range(runs + 1)][1:]
     return {
         "prefill_tps": spread([prompt_tokens / seconds for seconds in prefills]),
         "decode_tps": spread([steps / seconds for seconds in decodes]),
         "first_token_ms": 1000 * statistics.median(prefills),
+        "first_token_spread_ms": spread([1000 * seconds for seconds in prefills]),
     }
 
 

@@ -25,13 +25,16 @@ class PeakMemory:
         self._done.set()
         self._sampler.join()
 
+    def sample(self) -> None:
+        """For a moment that must not fall between two samples."""
+        this, resident = psutil.Process(), 0
+        for process in (this, *this.children(recursive=True)):
+            with suppress(psutil.Error):  # it has ended since it was listed
+                resident += process.memory_info().rss
+        self.peak = max(self.peak, resident)
+
     def _watch(self) -> None:
-        this = psutil.Process()
         while True:
-            resident = 0
-            for process in (this, *this.children(recursive=True)):
-                with suppress(psutil.Error):  # it has ended since it was listed
-                    resident += process.memory_info().rss
-            self.peak = max(self.peak, resident)
+            self.sample()
             if self._done.wait(SAMPLE_SECONDS):
                 return

@@ -12,7 +12,7 @@ from webgguf.compiler.shaders import templates
 from webgguf.tools.server import built_assets
 
 PACKAGE = Path(__file__).parent.parent
-DESKTOP_ONLY = ("cli", "tools", "__main__.py")
+DESKTOP_ONLY = ("cli", "quality", "tools", "__main__.py")
 HOST_FILES = ("host.js", "licenses.txt")
 
 

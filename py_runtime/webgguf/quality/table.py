@@ -1,0 +1,106 @@
+"""What a comparison says, in words and cells that every output shares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    step: str  # plan, bench or eval
+    style: str
+    unit: int = 1
+
+    def show(self, value: float | None) -> str:
+        return "" if value is None else format(value / self.unit, self.style)
+
+
+COLUMNS = {
+    "file_bytes": Column("size MiB", "plan", ",.0f", MIB),
+    "context": Column("context", "plan", ",.0f"),
+    "max_context": Column("longest", "plan", ",.0f"),
+    "peak_bytes": Column("peak MiB", "bench", ",.0f", MIB),
+    "prefill_tps": Column("prefill tok/s", "bench", ",.0f"),
+    "decode_tps": Column("decode tok/s", "bench", ",.1f"),
+    "first_token_ms": Column("first token ms", "bench", ",.0f"),
+    "perplexity": Column("perplexity", "eval", ",.3f"),
+    "kl": Column("KL", "eval", ".4f"),
+    "top1": Column("top-1", "eval", ".1%"),
+    "task_score": Column("tasks", "eval", ".1%"),
+    "precision": Column("precision", "eval", ".3f"),
+    "recall": Column("recall", "eval", ".3f"),
+    "f1": Column("F1", "eval", ".3f"),
+}
+
+
+def figure(model: dict[str, Any], key: str) -> float | None:
+    measured = model[COLUMNS[key].step] or {}
+    if key == "peak_bytes" and measured:  # the C core's buffers are a part of the host's memory, and a card's are not
+        return float(max(measured["peak_host_bytes"], measured["device_bytes"]))
+    value: Any = measured.get(key)
+    return value["median"] if isinstance(value, dict) else value  # type: ignore[no-any-return]
+
+
+def extent(model: dict[str, Any], key: str) -> list[float] | None:
+    """The slowest and fastest runs of a speed, or the confidence interval of a score."""
+    measured = model[COLUMNS[key].step] or {}
+    runs = measured.get("first_token_spread_ms" if key == "first_token_ms" else key)
+    return [runs["min"], runs["max"]] if isinstance(runs, dict) else measured.get(f"{key}_interval")
+
+
+def measured_keys(document: dict[str, Any]) -> list[str]:
+    return [key for key in COLUMNS if any(figure(model, key) is not None for model in document["models"])]
+
+
+def verdict(document: dict[str, Any], model: dict[str, Any]) -> str:
+    if model["path"] == document["chosen"]:
+        return "* smallest that meets"
+    return ", ".join(model["misses"]) or ("meets" if document["thresholds"] else "")
+
+
+def cells(document: dict[str, Any]) -> list[list[str]]:
+    """The header, and a row for each model."""
+    keys = measured_keys(document)
+    return [["model", *(COLUMNS[key].title for key in keys), "verdict"]] + [
+        [model["path"], *(COLUMNS[key].show(figure(model, key)) for key in keys), verdict(document, model)]
+        for model in document["models"]
+    ]
+
+
+def notes(document: dict[str, Any]) -> list[str]:
+    """The choice, the failures, and how the figures were made."""
+    settings, lines = document["settings"], []
+    if limits := ", ".join(_limit(name, limit) for name, limit in document["thresholds"].items()):
+        among = "" if document["complete"] else " finished"
+        chosen = document["chosen"]
+        lines.append(
+            f"{chosen} is the smallest{among} file with {limits}." if chosen else f"No{among} file has {limits}."
+        )
+    lines += [f"{model['path']}: {model['error']}" for model in document["models"] if model["error"]]
+    if bench := next((model["bench"] for model in document["models"] if model["bench"]), None):
+        lines.append(
+            "Speed: {backend} on {adapter}, {precision} cache; {prompt_tokens:,} tokens of prefill and {steps:,} of "
+            "decode at depth {depth:,}; medians of {runs} runs.".format(**bench)
+        )
+        lines.append("Versions: " + "; ".join(f"{name} {version}" for name, version in bench["versions"].items()) + ".")
+    return lines + method(settings)
+
+
+def method(settings: dict[str, Any]) -> list[str]:
+    lines = []
+    if "text" in settings:
+        most = f"up to {settings['windows']:,} " if settings["windows"] else ""
+        against = f", against {settings['reference']}" if settings["reference"] else ""
+        lines.append(f"Text: {settings['text']}, in {most}windows of {settings['window']:,} tokens{against}.")
+    if "tasks" in settings:
+        lines.append(
+            "Tasks: {tasks}, at temperature {temperature:g}; repeats {repeats}, seed {seed}.".format(**settings)
+        )
+    return lines
+
+
+def _limit(name: str, limit: float) -> str:
+    bound, _, key = name.partition("_")
+    return f"{COLUMNS[key].title} at {'least' if bound == 'min' else 'most'} {COLUMNS[key].show(limit)}"
