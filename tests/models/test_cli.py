@@ -86,3 +86,11 @@ def test_a_prompt_that_is_not_utf_8_and_bad_usage(tiny_llama, tmp_path):
     (tmp_path / "wide.txt").write_text("hello", "utf-16")
     assert "not UTF-8" in cli("run", tiny_llama, "--file", tmp_path / "wide.txt", status=1).stderr
     assert "--backend" in cli("run", tiny_llama, "hi", "--backend", "cuda", status=2).stderr
+
+
+def test_a_profile_times_every_dispatch(tiny_llama):
+    report = cli_json("bench", tiny_llama, "-p", 4, "-n", 2, "--runs", 1, "--backend", "vulkan", "--profile")
+    decode = report["profile"]["decode"]
+    assert sum(kernel["dispatches"] for kernel in decode["kernels"]) == report["dispatches_per_token"]
+    assert all(kernel["seconds"] > 0 for kernel in decode["kernels"] + report["profile"]["prefill"]["kernels"])
+    assert "needs a GPU" in cli("bench", tiny_llama, "-p", 4, "--backend", "cpu", "--profile", status=1).stderr

@@ -68,12 +68,21 @@ def row_cases() -> Iterator[Case]:
         "get_rows", "f32", "cyclic", partial(scenes.get_rows, dtype="f32", width=64, cyclic=True), 5, tolerance=0
     )
     for function in get_args(Function):
-        yield Case("map", "f32", function.replace("_", "-"), partial(scenes.element_wise, function=function), 3)
+        yield Case(
+            "map",
+            "f32",
+            function.replace("_", "-"),
+            partial(scenes.element_wise, function=function),
+            3,
+            full=function not in ("add", "silu_mul"),
+        )
     yield Case("map", "f32", "add-vector", partial(scenes.element_wise, function="add", vector=True), 3)
-    yield Case("map", "f32", "mul-number", partial(scenes.element_wise, function="mul", width=1, vector=True), 3)
-    yield Case("map", "f32", "mul-runs", partial(scenes.element_wise, function="mul", width=3), 3)
-    yield Case("map", "f32", "limited", partial(scenes.element_wise, function="silu_mul", limit=0.8), 3)
-    yield Case("norm", "f32", "branch", scenes.norm_of_branch, 3, kernels=("norm",))
+    yield Case(
+        "map", "f32", "mul-number", partial(scenes.element_wise, function="mul", width=1, vector=True), 3, full=True
+    )
+    yield Case("map", "f32", "mul-runs", partial(scenes.element_wise, function="mul", width=3), 3, full=True)
+    yield Case("map", "f32", "limited", partial(scenes.element_wise, function="silu_mul", limit=0.8), 3, full=True)
+    yield Case("norm", "f32", "branch", scenes.norm_of_branch, 3, kernels=("norm",), full=True)
     yield Case("norm", "f32", "row", partial(scenes.norm, width=333, span=333), 3)
     yield Case("norm", "f32", "heads", partial(scenes.norm, width=120, span=40), 3)
     for adjacent, (head, pairs) in product((True, False), ((64, 32), (20, 5))):
@@ -81,7 +90,7 @@ def row_cases() -> Iterator[Case]:
         build = partial(scenes.rope, head=head, pairs=pairs, adjacent=adjacent, with_factors=head == 64)
         yield Case("rope", "f32", label, build, 4, tolerance=ROPE_TOLERANCE)
     build = partial(scenes.rope, head=20, pairs=3, adjacent=True, magnitude=1.3, start=14, backwards=True)
-    yield Case("rope", "f32", "tail-backwards", build, 4, tolerance=ROPE_TOLERANCE)
+    yield Case("rope", "f32", "tail-backwards", build, 4, tolerance=ROPE_TOLERANCE, full=True)
 
 
 def matmul_cases() -> Iterator[Case]:

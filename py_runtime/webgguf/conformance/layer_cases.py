@@ -1,6 +1,7 @@
 """The cases for the ops that only some architectures use. cases.py adds them to the table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ def window_cases() -> Iterator[Case]:
     yield Case("locate", "i32", "blocks", partial(scenes.locate, ratio=4), 4, tolerance=0)
 
     for dtype, label, size, ring in ("f32", "ring", 90, 160), ("f16", "ring", 5, 75), ("f32", "window", 90, 0):
-        case = partial(Case, "attention", dtype, half_state=dtype == "f16", full=True)
+        case = partial(Case, "attention", dtype, half_state=dtype == "f16")
         build = partial(scenes.window, dtype=dtype, size=size, ring=ring)
         apart = partial(build, positions=[0, 89, 90, 700], consecutive=False)
         yield case(label, apart, 4)
@@ -34,7 +35,7 @@ def window_cases() -> Iterator[Case]:
                 f"tiled-{label}-{start}", partial(build, positions=start + np.arange(70), consecutive=True), 70, 66
             )
     for dtype, head in ("f32", 32), ("f16", 512):
-        case = partial(Case, "attention", dtype, half_state=dtype == "f16", full=True)
+        case = partial(Case, "attention", dtype, half_state=dtype == "f16")
         build = partial(scenes.compressed_attention, dtype=dtype, head=head)
         yield case("compressed", build, 3)
         yield case("split-compressed", build, 3, entry="decode_deep")
@@ -42,7 +43,7 @@ def window_cases() -> Iterator[Case]:
 
 def quantised_cache_cases() -> Iterator[Case]:
     """A cell is an odd number of blocks, so that cells share words. A tie may round either way, by one step."""
-    shape, case = (3, 304, 96), partial(Case, dtype="q8_0", full=True)
+    shape, case = (3, 304, 96), partial(Case, dtype="q8_0")
     for label, limit in ("", None), ("sharded", 70_000):
         write, clear = (partial(scene, dtype="q8_0", shape=shape) for scene in (write_cache, clear_cache))
         yield case("set_rows", label=label, build=write, rows=5, tolerance=1 / 127, binding_limit=limit)
@@ -65,28 +66,28 @@ def expert_cases() -> Iterator[Case]:
     yield Case("mix", "f32", "", scenes.mix, 3, kernels=("mix",))
 
     for rows, live, kernels in (1, 1, ("matvec",)), (45, 41, ("expert_tiles", "matmul_tiled")):
-        case = partial(Case, "matmul_id", rows=rows, live=live, full=True)
+        case = partial(Case, "matmul_id", rows=rows, live=live)
         yield case("q8_0", f"ffn-{rows}", partial(scenes.experts, dtype="q8_0"), kernels=kernels * 2)
         build = partial(scenes.experts, dtype="q4_0", interleaved=True)
         yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
         yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
     build = partial(scenes.one_expert_each, dtype="q8_0", routed=False)
-    yield Case("matmul_id", "q8_0", "in-turn-narrow", build, 130, 129, full=True)
+    yield Case("matmul_id", "q8_0", "in-turn-narrow", build, 130, 129)
     for form in WEIGHT_FORMATS:
         build = partial(scenes.one_expert_each, dtype=form.name, routed=True)
-        yield Case("matmul_id", form.name, "", build, 2, kernels=("expert_tiles", "matmul_tiled"), full=True)
+        yield Case("matmul_id", form.name, "", build, 2, kernels=("expert_tiles", "matmul_tiled"))
 
 
 def recurrent_cases() -> Iterator[Case]:
     for label, start, rows in RUNS:
-        case = partial(Case, dtype="f32", rows=rows, live=max(rows - 3, min(rows, 4)), full=label == "short-run")
+        case = partial(Case, dtype="f32", rows=rows, live=max(rows - 3, min(rows, 4)))
         yield case("causal_conv", label=label, build=partial(scenes.causal_conv, start=start, gated=False))
         yield case("causal_conv", label=f"gated-{label}", build=partial(scenes.causal_conv, start=start, gated=True))
         yield case("gated_delta", label=label, build=partial(scenes.gated_delta, start=start, head=20))
         for ratio, halves in (4, 2), (128, 1):
             build = partial(scenes.compress, start=start, ratio=ratio, halves=halves)
             yield case("compress", label=f"{ratio}-{label}", build=build)
-    yield Case("gated_delta", "f32", "wide", partial(scenes.gated_delta, start=3, head=128), 9, full=True)
+    yield Case("gated_delta", "f32", "wide", partial(scenes.gated_delta, start=3, head=128), 9)
 
 
 def deepseek_cases() -> Iterator[Case]:
@@ -103,7 +104,14 @@ def deepseek_cases() -> Iterator[Case]:
         "hc_comb", "f32", "sharp", partial(connection, ops="comb", spread=100), 3, tolerance=1e-4, kernels=("hc_comb",)
     )
     yield Case("hc_comb", "f32", "fused", partial(connection, ops="all"), 3, kernels=("hc_pre", "hc_post"))
-    yield Case("hc_comb", "f32", "spelled-out", partial(connection, ops="spelled-out"), full=True)
+    yield Case("hc_comb", "f32", "spelled-out", partial(connection, ops="spelled-out"))
 
 
-LAYER_CASES = [*window_cases(), *quantised_cache_cases(), *expert_cases(), *recurrent_cases(), *deepseek_cases()]
+# One case of each op is in the default run, which has to stay short on software adapters.
+DEFAULT = (
+    *("copy-f32", "columns-f32-4-times", "locate-i32-blocks", "route-f32-sqrt_softplus-bias", "mix-f32"),
+    *("causal_conv-f32-later-run", "gated_delta-f32-later-run", "compress-f32-4-later-run"),
+    *("index_score-f32", "top_k-i32-few", "hc_comb-f32-fused"),
+)
+FAMILIES = window_cases, quantised_cache_cases, expert_cases, recurrent_cases, deepseek_cases
+LAYER_CASES = [replace(case, full=case.name not in DEFAULT) for family in FAMILIES for case in family()]

@@ -34,7 +34,7 @@ async def gpu_speed(executor: Executor) -> Speed:
         program = probe_program(caps)
         await executor.load(program, BytesSource(b""))
         rates = dict.fromkeys(program.entries, 0.0)
-        for entry in [*rates] * 2:  # twice, as the first runs wake the clocks
+        for entry in [*rates] * 3:  # the best of three, as the first runs wake the clocks
             rates[entry] = max(rates[entry], await _rate(cast(GpuExecutor, executor), entry))
         _known[caps] = Speed(2 * rates["floats"], 4 * rates.get("bytes", 0) > WORTH_ROUNDING * rates["floats"])
     return _known[caps]
@@ -63,7 +63,7 @@ def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
         return 32
     if speed.flops > 1e13 and caps.max_binding_bytes >= 1 << 30:
         return min(2048, max(512, 1 << (context - 1).bit_length()))  # enough tiles to fill an H100
-    return 128 if 0 < speed.flops < 1e12 else 512  # a slow device takes few, so that a cancel gets through
+    return 512
 
 
 def split_prefill(program: Program, header: Header, speed: Speed, rows: int, context: int) -> list[str]:
