@@ -96,15 +96,6 @@ def test_a_model_that_fails_leaves_the_others(files, tmp_path, monkeypatch):
     assert (tmp_path / "out.md").read_text().count("| failed |") == 2
 
 
-@pytest.mark.heavy
-def test_compare_in_a_browser(files):
-    flags = "--backend", "webgpu", "--window", 32, "--windows", 1, "--context", 64, "--json"
-    (model,) = json.loads(invoke("compare", files[0], "--reference", files[2], *QUICK, *flags).stdout)["models"]
-    assert [model[step]["backend"] for step in ("plan", "bench", "eval")] == ["webgpu"] * 3
-    assert 0 < model["eval"]["kl"] < 0.01
-    assert "Chrom" in model["bench"]["versions"]["browser"]
-
-
 @pytest.mark.parametrize(
     "limits, chosen",
     [

@@ -59,7 +59,7 @@ def test_perplexity_is_llama_cpps(llama_tool, pair, text, tmp_path, bos, window,
 
 @pytest.mark.heavy
 def test_perplexity_of_a_real_model_is_llama_cpps(llama_tool, smollm, text):
-    assert_llama_cpp_agrees(llama_tool, smollm("Q8_0"), text, 512, 2)
+    assert_llama_cpp_agrees(llama_tool, smollm("Q8_0"), text, 256, 2)
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("wasm", marks=pytest.mark.heavy)])

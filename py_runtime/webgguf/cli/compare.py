@@ -136,7 +136,7 @@ def compare(
     }
     document = comparison.start(paths, settings, document)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for _ in comparison.fill(document, paths, evaluation):
             publish()
@@ -144,6 +144,7 @@ def compare(
         print("Interrupted; these are the results so far.", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
     finally:
+        signal.signal(signal.SIGTERM, usual)
         show(comparison.conclude(document, thresholds), as_json)
         publish()
     if failed := [model for model in document["models"] if model["error"]]:
