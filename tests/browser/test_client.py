@@ -156,3 +156,10 @@ def test_firefox_with_shader_f16(playwright: Playwright, site: Site, tiny: Tiny)
         page = open_blank(firefox.new_page(), site)
         assert load(page, "/files/tiny.gguf", backend="webgpu", precision="f16")["precision"] == "f16"
         assert_answers_as_numpy_does(page, tiny)
+
+
+def test_a_cached_download_is_split_between_webgpu_and_wasm(client: Page, tiny: Tiny) -> None:
+    info = load(client, "/files/tiny.gguf", backend="webgpu", gpuLayers=1, kvType="f32")
+    assert (info["gpuLayers"], info["precision"]) == (1, "f32")
+    assert len(client.evaluate("() => webgguf.cachedModels()")) == 1
+    assert_answers_as_numpy_does(client, tiny)

@@ -26,7 +26,8 @@ export async function openDevice(defaultLimits: boolean): Promise<{ device: GPUD
     requiredLimits: { maxBufferSize, maxStorageBufferBindingSize, maxComputeWorkgroupStorageSize },
   };
   const device = await adapter.requestDevice(defaultLimits ? {} : best);
-  return { device, caps: describe(device, adapter.info) };
+  const caps = describe(device, adapter.info);
+  return { device, caps: defaultLimits ? { ...caps, packed_dot: false } : caps };
 }
 
 /** Reads the device and not the adapter, so that no shader gets a feature that was not granted. */
