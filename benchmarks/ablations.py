@@ -23,7 +23,7 @@ from webgguf.models import build_entries
 from webgguf.program import Program
 from webgguf.step import Row
 
-POSITION, COPY_ELEMENTS = 64, 1 << 28
+POSITION, COPY_BYTES = 64, 1 << 30
 
 
 async def seconds(executor: WgpuExecutor, entry: str) -> float:
@@ -33,7 +33,8 @@ async def seconds(executor: WgpuExecutor, entry: str) -> float:
 async def copy_bandwidth(executor: WgpuExecutor) -> float:
     """Bytes read and written a second."""
     graph = Graph(1)
-    source, target = (Tensor(name, "f32", (COPY_ELEMENTS,), "state") for name in ("source", "target"))
+    elements = min(COPY_BYTES, executor.caps.max_binding_bytes) // 4
+    source, target = (Tensor(name, "f32", (elements,), "state") for name in ("source", "target"))
     graph.copy(target.whole(), source.whole())
     program = compile_program({"copy": graph}, executor.caps)
     await executor.load(program, BytesSource(b""))

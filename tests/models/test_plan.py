@@ -16,12 +16,12 @@ from tests.support.variants import variant
 from webgguf.backends import vulkan_memory
 from webgguf.backends.adapters import choose_adapter
 from webgguf.engine.layout import Machine, Settings
-from webgguf.engine.plan import Memory, Planner
+from webgguf.engine.plan import Memory, Planner, gaps
 from webgguf.models import ARCHITECTURES
 from webgguf.program import Caps
 from webgguf.tools import device_memory, planning
 
-GPU = Machine(Caps("vulkan", f16=True, max_binding_bytes=1 << 31))
+GPU = Machine(Caps("webgpu", f16=True, max_binding_bytes=1 << 31))
 GIB = 1 << 30
 
 
@@ -77,6 +77,15 @@ def test_what_is_advised_fits_and_a_step_more_does_not(smollm):
     shared = Planner(header, GPU, Memory(whole, unified=True))
     assert shared.gpu_layers(settings) == 0
     assert shared.needs(settings).weights_bytes < 1.01 * header.file_size
+
+
+@pytest.mark.parametrize(
+    ("layer", "layers", "taken"), [((4.5, 80, 80, 2.25, 13.5, 6.75), 28, 7168), ((25.5, 8, 8, 17, 102, 51), 36, 7680)]
+)
+def test_the_gaps_are_those_of_wgpus_allocator(layer, layers, taken):
+    """In MiB: a layer's buffers, and how far wgpu 0.33 on lavapipe grew the address space for all of them."""
+    sizes = [int(size * 2**20) for size in layer] * layers
+    assert sum(sizes) + gaps(sizes) == taken << 20
 
 
 def test_load_says_what_to_change_and_auto_changes_it(monkeypatch):

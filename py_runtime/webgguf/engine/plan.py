@@ -20,7 +20,8 @@ ANY_HOST = Caps("cpu", language="core", f16=True, max_binding_bytes=1 << 40)  # 
 # What a process holds beside the buffers. benchmarks/plan.py measures these.
 PROCESS_BYTES = 68 << 20
 BYTES_A_TOKEN = 420  # of the vocabulary, with its merge
-DRIVER_BYTES = 200 << 20  # on a GPU: the context, the shaders, and what is left of the last block that was allocated
+DRIVER_BYTES = 128 << 20  # on a GPU: the context and the shaders
+BLOCK_BYTES = 128 << 20  # wgpu carves smaller buffers out of blocks of this size
 BROWSER_BYTES = 200 << 20  # Pyodide and the page
 
 
@@ -69,9 +70,11 @@ class Planner:
         for buffer in (buffer for program in programs for buffer in program.buffers):
             kind = "weights" if buffer.role == "weights" else "kv" if buffer.name in layout.state else "scratch"
             sizes[kind] += buffer.size
-        return Needs(
-            sizes["weights"], sizes["kv"], sizes["scratch"], overhead(self.header, self.machine.device, unified)
-        )
+        caps = self.machine.device
+        rest = overhead(self.header, caps, unified)
+        if caps.language == "wgsl" and caps.backend != "webgpu" and not (caps.software or layout.on_host):
+            rest += gaps([buffer.size for buffer in layout.program.buffers])
+        return Needs(sizes["weights"], sizes["kv"], sizes["scratch"], rest)
 
     def holds(self, needs: Needs) -> bool:
         return self.room(needs) >= 0
@@ -148,6 +151,18 @@ def overhead(header: Header, caps: Caps, unified: bool) -> int:
     host = PROCESS_BYTES + BYTES_A_TOKEN * header.tensors["token_embd.weight"].shape[0]
     host += BROWSER_BYTES * (caps.backend in ("webgpu", "wasm"))
     return DRIVER_BYTES * (caps.language == "wgsl") + host * unified
+
+
+def gaps(sizes: list[int]) -> int:
+    """What is left unused of wgpu's blocks. Buffers come largest first, and each takes the newest block with room."""
+    free: list[int] = []
+    for size in sorted((size for size in sizes if size <= BLOCK_BYTES), reverse=True):
+        block = next((index for index in reversed(range(len(free))) if free[index] >= size), None)
+        if block is None:
+            free.append(BLOCK_BYTES - size)
+        else:
+            free[block] -= size
+    return sum(free)
 
 
 def mib(size: int) -> str:

@@ -50,13 +50,7 @@ def check_model(header: Header) -> None:
 
 
 def layer_count(header: Header) -> int:
-    """Less any draft blocks."""
-    file = Checkpoint(header)
-    count = file.count("block_count")
-    drafts = file.count("nextn_predict_layers", 0, least=0, most=count - 1)
-    return count - drafts * (
-        header.architecture != "deepseek4" or file.has(f"blk.{count - drafts}.nextn.eh_proj.weight")
-    )
+    return Checkpoint(header).layer_count()
 
 
 def build_entries(

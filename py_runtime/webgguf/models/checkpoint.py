@@ -11,6 +11,7 @@ from webgguf.gguf.header import Header
 from webgguf.graph.ir import Tensor, Value, constant
 
 T = TypeVar("T", bool, int, float, str)
+MAX_DRAFTS = 64
 ROW_RUN = 16  # experts and interleaved heads start at multiples of this row, which keeps every layout aligned
 
 
@@ -43,6 +44,16 @@ class Checkpoint:
         if not isinstance(value, int | float) or not (0 < value < math.inf or (or_zero and value == 0)):
             raise self.bad_key(key, f"must be positive, not {value!r:.40}")
         return float(value)
+
+    def layer_count(self) -> int:
+        """Less the draft blocks at the end, which are for speculative decoding, and whose tensors are ignored."""
+        count = self.count("block_count")
+        drafts = self.count("nextn_predict_layers", 0, least=0, most=min(count - 1, MAX_DRAFTS))
+        # Some DeepSeek-V4 files have the key without the blocks.
+        if self.header.architecture == "deepseek4" and not self.has(f"blk.{count - drafts}.nextn.eh_proj.weight"):
+            return count
+        self.ignore(*(f"blk.{layer}." for layer in range(count - drafts, count)))
+        return count - drafts
 
     def bad_key(self, key: str, problem: str) -> FormatError:
         return FormatError(f"{self.header.name}: {self.header.architecture}.{key} {problem}")

@@ -25,8 +25,6 @@ def forward(net: Layers) -> Value:
     for key, value in required.items():
         if (found := file.option(key, value)) != value:
             raise UnsupportedError(f"deepseek4.{key} is {found}, and only {value} is supported")
-    drafts = file.count("nextn_predict_layers", 0, least=0, most=net.count - 1)
-    net.skip_draft_layers(drafts * file.has(f"blk.{net.count - drafts}.nextn.eh_proj.weight"))
 
     epsilon = file.positive("hyper_connection.epsilon")
     iterations = file.count("hyper_connection.sinkhorn_iterations", most=MAX_ITERATIONS)

@@ -21,7 +21,7 @@ class Layers:
         self.state = state
         self.batch = batch
         self.consecutive = consecutive  # the rows are one run of one sequence
-        self.count = file.count("block_count")
+        self.count = file.layer_count()
         self.width = file.count("embedding_length")
         self.vocabulary = file.shape("token_embd.weight")[0]
         self.epsilon = file.positive("attention.layer_norm_rms_epsilon")
@@ -47,12 +47,6 @@ class Layers:
         if heads % kv_heads:
             raise FormatError(f"attention.head_count_kv ({kv_heads}) does not divide attention.head_count ({heads})")
         return heads, kv_heads
-
-    def skip_draft_layers(self, count: int) -> None:
-        """The last blocks may be for speculative decoding."""
-        self.count -= count
-        for layer in range(self.count, self.count + min(count, len(self.file.header.tensors))):
-            self.file.ignore(f"blk.{layer}.")
 
     def located(self, ring: int = 0, ratio: int = 0) -> Value:
         if (ring, ratio) not in self._located:

@@ -9,7 +9,6 @@ MAX_STATE_WIDTH = 256
 
 def forward(net: Layers) -> Value:
     file = net.file
-    net.skip_draft_layers(file.count("nextn_predict_layers", 0, least=0, most=net.count - 1))
     rope = read_rope(file, net.head, adjacent=False)
     interval = file.count("full_attention_interval", 4)
     x = net.embed()
