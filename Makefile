@@ -21,6 +21,8 @@ assets: $(VENV)/.has-assets  ## rebuild the page, the worker's copy of the packa
 	$(VENV)/bin/python web/build.py
 	$(VENV)/bin/python native_backends/build.py
 
+# Tests spend more time in lavapipe's compiler than in what it makes, and without its optimiser it takes a third as long.
+test: export GALLIVM_PERF := nopt
 test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
 		$(VENV)/bin/pytest -n 2 --dist loadfile -m "not heavy" $(ARGS)

@@ -11,6 +11,8 @@ from webgguf.conformance.harness import compile_case
 from webgguf.conformance.trials import TRIALS, run_trial
 from webgguf.program import Caps
 
+NATIVE = [trial for trial in TRIALS if trial.variant != "matrix"]  # wgpu offers no matrix units
+
 
 @pytest.fixture(scope="module")
 def executor():
@@ -20,7 +22,7 @@ def executor():
 
 
 @pytest.mark.parametrize(
-    "trial", [pytest.param(trial, id=trial.name, marks=[pytest.mark.heavy] * trial.full) for trial in TRIALS]
+    "trial", [pytest.param(trial, id=trial.name, marks=[pytest.mark.heavy] * trial.full) for trial in NATIVE]
 )
 def test_vulkan_agrees_with_numpy(trial, executor):
     result = asyncio.run(run_trial(trial, executor))
