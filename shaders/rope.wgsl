@@ -25,10 +25,20 @@ const PAIRS = {{ pairs }}u;
 var<workgroup> weighted: array<vec4f, QUADS>;
 var<workgroup> squares: array<f32, QUADS>;
 
-// The phase is a fraction of a turn in 32 bits, which wraps exactly: sin and cos are accurate only within ±π.
-fn angle(pair: u32, position: u32) -> f32 {
-  let turns = fract(turns_at(pair){{ " / factors_at(pair)" if factors }});
-  return f32(bitcast<i32>(u32(turns * 0x1p32f) * position)) * (6.283185307179586 * 0x1p-32);
+// A fraction of a turn in 32 bits, which wraps exactly.
+fn phase(pair: u32, position: u32) -> u32 {
+  return u32(fract(turns_at(pair){{ " / factors_at(pair)" if factors }}) * 0x1p32f) * position;
+}
+
+// WGSL's own `sin` may be off by 2^-11, and on some adapters is: enough to change which experts a token gets.
+fn sine(phases: vec4u) -> vec4f {
+  let folded = select(phases, 0x80000000 - phases, phases + 0x40000000 >= vec4u(0x80000000));  // to within a quarter turn
+  let x = vec4f(bitcast<vec4i>(folded)) * (6.283185307179586 * 0x1p-32);
+  var sum = vec4f(1);
+  # for n in (10, 8, 6, 4, 2)
+  sum = 1 - sum * (x * x) * {{ 1 / (n * (n + 1)) }};
+  # endfor
+  return x * sum;
 }
 
 fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) -> vec4f {
@@ -40,14 +50,14 @@ fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) ->
   let pair = element % PAIRS;
   let partner = (element + PAIRS) % (2 * PAIRS);
   # endif
-  let angles = vec4f({% for i in "xyzw" %}angle(pair.{{ i }}, position), {% endfor %});
+  let phases = vec4u({% for i in "xyzw" %}phase(pair.{{ i }}, position), {% endfor %});
   let mine = own * weights;
   weighted[quad] = mine;
   squares[quad] = dot(own, own);
   workgroupBarrier();
 
   let theirs = vec4f({% for i in "xyzw" %}weighted[(partner.{{ i }} + {{ start }}) / 4][(partner.{{ i }} + {{ start }}) % 4], {% endfor %});
-  let turned = mine * cos(angles) + select(theirs, -theirs, element {{ ">" if backwards else "<" }} partner) * sin(angles);
+  let turned = mine * sine(phases + 0x40000000) + select(theirs, -theirs, element {{ ">" if backwards else "<" }} partner) * sine(phases);
   var scale = 1.0;
   # if x_norm or k_norm
   if normed {

@@ -13,6 +13,7 @@ import webgguf
 from tests.core.browsers import use_browser
 from tests.models.test_architectures import IDS, MODELS, assert_agrees
 from tests.models.test_smollm import MAX_MEAN_KL, reference
+from tests.support.edit_gguf import edited
 from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import tiny_gguf
@@ -124,17 +125,17 @@ def test_planned_memory_is_within_the_file_and_the_cache_and_15_percent(smollm):
 
 
 @HEAVY
-def test_wasm_refuses_what_cannot_fit_and_then_runs_what_it_advised(smollm):
+def test_wasm_refuses_what_cannot_fit_and_then_runs_what_it_advised(smollm, tmp_path):
     """That also puts addresses past 2 GiB to work."""
+    file = edited(smollm("Q4_0"), tmp_path / "long.gguf", {"llama.context_length": 1 << 21})
     stages = []
     with (
-        pytest.warns(match="trained on"),
         pytest.raises(webgguf.DeviceError, match=r"MiB of weights, 5,6\d\d MiB of cache.*has 4,064 MiB") as refusal,
     ):
-        webgguf.load(smollm("Q4_0"), "wasm", context=256_000, progress=lambda stage, *_: stages.append(stage))
+        webgguf.load(file, "wasm", context=256_000, progress=lambda stage, *_: stages.append(stage))
     assert "Loading weights" not in stages
     advised = int(str(refusal.value).split("a context of ")[1].split()[0].replace(",", ""))
-    with pytest.warns(match="trained on"), webgguf.load(smollm("Q4_0"), "wasm", context=advised) as model:
+    with webgguf.load(file, "wasm", context=advised) as model:
         assert model.info.device_bytes > 4000 << 20
         pieces = model.chat([{"role": "user", "content": "Capital of France?"}], temperature=0, max_tokens=20)
         assert "Paris" in "".join(piece.text for piece in pieces)

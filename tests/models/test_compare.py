@@ -28,6 +28,11 @@ def invoke(*args):
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
+def hear_interrupts():
+    """A background job inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     full, folder = variant("llama").file, tmp_path_factory.mktemp("types")
@@ -68,7 +73,9 @@ def test_an_interrupted_comparison_keeps_its_results_and_carries_on(files, tmp_p
     saved = tmp_path / "saved.json"
     flags = [*files[:2], "--reference", files[2], *QUICK, "--backend", "cpu", "--windows", "1", "--json", "-o", saved]
     command = [sys.executable, "-m", "webgguf", "compare", *flags, "--max-kl", "0.01"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=hear_interrupts
+    ) as process:
         assert "Q4_0.gguf: plan\n" in process.stderr
         assert json.loads(saved.read_text())["models"][0]["eval"]  # as a kill would leave it
         process.send_signal(signal.SIGINT)
