@@ -21,7 +21,7 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor
 from webgguf.models import build_entries
 from webgguf.program import Program
-from webgguf.step import Row
+from webgguf.step import Row, Sampling
 
 POSITION, COPY_BYTES = 64, 1 << 30
 
@@ -64,6 +64,7 @@ async def main(path: Path) -> None:
         program.entries["decode"] = lower_to_wgsl(prune(fuse(nodes, rules)), target)
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION, 1), np.int32).tobytes())
+        executor.write(program.ports["settings"], 0, Sampling().pack())
         time = await seconds(executor, "decode")
         results.append((time, np.frombuffer(await executor.read(program.ports["logits"], 0, 1024), np.float32)))
         np.testing.assert_allclose(results[-1][1], results[0][1], atol=0.01 * results[0][1].std(), equal_nan=False)
