@@ -13,7 +13,7 @@ from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
 from webgguf.api.options import checked
 from webgguf.engine import EngineLike, start_engine
-from webgguf.engine.layout import GpuLayers, trained_context
+from webgguf.engine.layout import MAX_CONTEXT, GpuLayers, trained_context
 from webgguf.engine.plan import Memory
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -27,7 +27,6 @@ BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "sycl",
 BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
 KV_TYPES = ("auto", "f16", "f32", "q8_0")
-MAX_CONTEXT = 1 << 21
 MAX_THREADS = 256
 
 Location = str | os.PathLike[str]

@@ -36,6 +36,10 @@ class Rewriter:
         private = value.tensor.role == "scratch" and self.readers[value.tensor] == 1
         return node if private and node and node.op in ops and "residual" not in node.inputs else None
 
+    def previous(self) -> Node | None:
+        """The node before the one that a rule is being shown."""
+        return next(islice(reversed(self.kept), 1, None), None)
+
     def absorb(self, *nodes: Node) -> None:
         for node in nodes:
             del self.kept[node]
@@ -87,10 +91,8 @@ def fuse_add(graph: Rewriter, node: Node) -> None:
 
 def fuse_siblings(graph: Rewriter, node: Node) -> None:
     """Neighbouring products of one input become parts of one node."""
-    if node.op != "project" or len(graph.kept) < 2:
+    if node.op != "project" or not (before := graph.previous()):
         return
-    recent = reversed(graph.kept)
-    _, before = next(recent), next(recent)
     if before.op != "project" or "residual" in before.inputs | node.inputs or is_stacked(before) != is_stacked(node):
         return
     if any(before.inputs.get(name) != node.inputs.get(name) for name in ("x", "ids")):
@@ -152,9 +154,10 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
 
 def fuse_branch(graph: Rewriter, node: Node) -> None:
     """Every workgroup repeats the norm, which pays only for one token on a GPU. So it is not among the `RULES`."""
-    if node.op != "project" or is_stacked(node) or node.operands.keys() & {"residual", "y3"} or len(graph.kept) < 2:
+    before = graph.previous()
+    if node.op != "project" or is_stacked(node) or node.operands.keys() & {"residual", "y3"} or not before:
         return
-    before, x = next(islice(reversed(graph.kept), 1, None)), node.inputs["x"]
+    x = node.inputs["x"]
     if before.op != "norm" or "residual" not in before.inputs or before.outputs["y"] != x or x.width % SLICE:
         return
     if before.inputs["weight"].width == x.width and before.attrs["epsilon"] == node.attrs.get("epsilon"):
@@ -165,12 +168,12 @@ def fuse_branch(graph: Rewriter, node: Node) -> None:
 
 def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
     """Nothing waits for `hc_comb` until the branch is done, so it can run beside `hc_pre`."""
-    if node.op == "hc_pre":
-        before = next(islice(reversed(graph.kept), 1, None), node)
-        if before.op == "hc_comb" and before.inputs.items() <= node.inputs.items():
-            graph.absorb(before)
-            node.attrs |= before.attrs
-            node.outputs["shares"] = before.outputs["y"]
+    if node.op != "hc_pre" or not (before := graph.previous()):
+        return
+    if before.op == "hc_comb" and before.inputs.items() <= node.inputs.items():
+        graph.absorb(before)
+        node.attrs |= before.attrs
+        node.outputs["shares"] = before.outputs["y"]
 
 
 RULES = (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, fuse_sinkhorn)

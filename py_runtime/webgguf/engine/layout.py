@@ -13,6 +13,7 @@ from webgguf.models import build_entries, layer_count
 from webgguf.program import Caps, Program
 
 DEFAULT_CONTEXT = 4096
+MAX_CONTEXT = 1 << 21
 SCORE_ROWS = 32
 
 GpuLayers = int | Literal["auto"] | None

@@ -4,14 +4,13 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache
 
-from webgguf.engine.layout import Layout, Machine, Settings, lay_out, trained_context
+from webgguf.engine.layout import MAX_CONTEXT, Layout, Machine, Settings, lay_out, trained_context
 from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
 from webgguf.program import Caps, Program
 
 CONTEXT_STEP = 256
-LONGEST_CONTEXT = 1 << 21
 GPU_SHARE = 0.9  # of a GPU's own free memory that a model may take; the rest is headroom
 UNIFIED_SHARE = 0.75  # of memory that the system and its programs live in too
 
@@ -91,8 +90,8 @@ class Planner:
 
     def max_context(self, settings: Settings) -> int:
         """0 if not even a short one fits."""
-        longest = trained_context(self.header) or LONGEST_CONTEXT
-        contexts = [*range(CONTEXT_STEP, min(longest, LONGEST_CONTEXT), CONTEXT_STEP), min(longest, LONGEST_CONTEXT)]
+        longest = min(trained_context(self.header) or MAX_CONTEXT, MAX_CONTEXT)
+        contexts = [*range(CONTEXT_STEP, longest, CONTEXT_STEP), longest]
         if self.fits(replace(settings, context=contexts[-1])):
             return contexts[-1]
         fitting = bisect_left(contexts, True, key=lambda context: not self.fits(replace(settings, context=context)))
