@@ -1,6 +1,7 @@
 """The device records that say what a step works on, so that one recording serves every step."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,3 +41,17 @@ class Sampling:
         seed_high, seed_low = divmod(self.seed % 2**64, 2**32)
         limits = self.temperature, min(self.top_k, 2**31), self.top_p, self.min_p, self.repetition_penalty
         return SAMPLING_RECORD.pack(*limits, seed_low, seed_high, self.stop_at_end)
+
+
+MOST_ALTERNATIVES = 20  # that `logprobs` lists, as in OpenAI's API
+
+
+@dataclass(frozen=True)
+class Steering:
+    """What only some answers ask for. It changes the logits before `Sampling` sees them, or reports on them."""
+
+    grammar: str = ""  # as text/grammar.py spells it
+    bias: Sequence[tuple[int, float]] = ()  # a token, and what is added to its logit
+    presence_penalty: float = 0.0  # taken once from each token that the answer has
+    frequency_penalty: float = 0.0  # and this, for each time that it has it
+    logprobs: int | None = None  # how many alternatives to give with each token's own

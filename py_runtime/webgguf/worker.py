@@ -18,7 +18,7 @@ from webgguf.api.model import Model
 from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
-from webgguf.engine import EngineLike, Sampling, start_engine
+from webgguf.engine import EngineLike, Sampling, Steering, start_engine
 from webgguf.engine.plan import Memory
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
@@ -76,9 +76,6 @@ class Methods:
     _model: Model
     _engine: EngineLike
     _executor: BrowserExecutor
-
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()  # two answers at once would evict each other from the cache at every step
 
     # For web/client: text in, text out.
 
@@ -145,21 +142,21 @@ class Methods:
     async def speed(self, call: Call) -> None:
         call.reply("item", await gpu_speed(self._executor))
 
-    async def generate(self, call: Call, prompt: list[int], limit: int, sampling: dict[str, Any]) -> None:
-        await self._stream(call, self._engine.generate(prompt, limit, Sampling(**sampling)))
+    async def generate(self, call: Call, prompt: list[int], limit: int, sampling: Any, steering: Any) -> None:
+        steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering))
+        await self._stream(call, steps)
 
     async def logits(self, call: Call, ids: list[int], stepwise: bool, skip: int) -> None:
         await self._stream(call, self._engine.logits(ids, stepwise, skip))
 
     async def measure(self, call: Call, **arguments: int) -> None:
-        async with self._turn:
-            call.reply("item", await self._engine.measure(**arguments))
+        call.reply("item", await self._engine.measure(**arguments))
 
     async def profile(self, call: Call, **arguments: int) -> None:
         call.reply("item", await self._engine.profile(**arguments))
 
     async def _stream(self, call: Call, items: AsyncGenerator[Any, None]) -> None:
-        async with self._turn, aclosing(items):
+        async with aclosing(items):
             async for item in items:
                 call.reply("item", item)
 

@@ -11,6 +11,8 @@ export interface LoadOptions {
   kvType?: "auto" | "f16" | "f32" | "q8_0";
   /** How many layers go on the GPU, with the rest on WASM. The default is all. */
   gpuLayers?: number | "auto";
+  /** How many answers share each step, each with its own context. More wait their turn. The default is 1. */
+  parallel?: number;
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -35,6 +37,12 @@ export interface GenerateOptions {
   topP?: number;
   minP?: number;
   repetitionPenalty?: number;
+  presencePenalty?: number;
+  frequencyPenalty?: number;
+  /** What to add to the logits of these token ids, from -100 to 100. */
+  logitBias?: Record<number, number>;
+  /** Give each token's log-probability, with this many alternatives, up to 20. */
+  logprobs?: number;
   seed?: number;
   stop?: string[];
   signal?: AbortSignal;
@@ -60,6 +68,15 @@ export interface Piece {
   usage: Usage | null;
   /** Something that the user should be told: the context filled, or old turns were dropped. */
   notice: string | null;
+  /** One for each of `tokens`, if they were asked for. */
+  logprobs: Logprob[];
+}
+
+export interface Logprob {
+  token: number;
+  logprob: number;
+  /** The likeliest tokens, best first. */
+  top: [token: number, logprob: number][];
 }
 
 export interface Usage {
@@ -81,4 +98,5 @@ export interface Info {
   /** Why "auto" chose this back end; empty if it was asked for by name. */
   reason: string;
   gpuLayers: number;
+  parallel: number;
 }

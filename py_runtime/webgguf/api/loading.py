@@ -13,7 +13,7 @@ from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
 from webgguf.api.options import checked
 from webgguf.engine import EngineLike, start_engine
-from webgguf.engine.layout import MAX_CONTEXT, GpuLayers, trained_context
+from webgguf.engine.layout import MAX_CONTEXT, MAX_PARALLEL, GpuLayers, trained_context
 from webgguf.engine.plan import Memory
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -44,14 +44,18 @@ def load(
     progress: Progress | None = None,
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
+    parallel: int = 1,
 ) -> Model:
-    """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less."""
+    """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
+
+    `parallel` answers can share each step, and each has a context of its own.
+    """
     _check_settings(backend, context, precision, device, threads)
-    _check_layout(kv_type, gpu_layers)
+    layout = _checked_layout(kv_type, gpu_layers, parallel)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
-    return runner.wait(_load(source, backend, context, precision, device, threads, progress, kv_type, gpu_layers))
+    return runner.wait(_load(source, backend, context, precision, device, threads, progress, layout))
 
 
 async def aload(
@@ -65,15 +69,14 @@ async def aload(
     progress: Progress | None = None,
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
+    parallel: int = 1,
 ) -> Model:
     _check_settings(backend, context, precision, device, threads)
-    _check_layout(kv_type, gpu_layers)
+    layout = _checked_layout(kv_type, gpu_layers, parallel)
     progress = progress or notebook_progress()
     if not runner.IN_BROWSER:
         source = await asyncio.to_thread(_local_path, source, progress)
-    return await runner.await_(
-        _load(source, backend, context, precision, device, threads, progress, kv_type, gpu_layers)
-    )
+    return await runner.await_(_load(source, backend, context, precision, device, threads, progress, layout))
 
 
 def load_tokenizer(source: Location) -> Tokenizer:
@@ -98,11 +101,13 @@ def _check_settings(backend: str, context: int | None, precision: str, device: i
         raise Error("a browser chooses its own adapter, so its back ends take no device")
 
 
-def _check_layout(kv_type: str, gpu_layers: GpuLayers) -> None:
+def _checked_layout(kv_type: str, gpu_layers: GpuLayers, parallel: int) -> dict[str, Any]:
     if kv_type not in KV_TYPES:
         raise Error(f"unknown cache type {kv_type!r}; choose from {', '.join(KV_TYPES)}")
     if gpu_layers not in (None, "auto"):
         checked("gpu_layers", gpu_layers, 0, 1 << 20, whole=True)
+    parallel = checked("parallel", parallel, 1, MAX_PARALLEL, whole=True)
+    return {"kv_type": kv_type, "gpu_layers": gpu_layers, "parallel": parallel}
 
 
 def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
@@ -129,8 +134,7 @@ async def _load(
     device: int | None,
     threads: int | None,
     progress: Progress | None,
-    kv_type: str,
-    gpu_layers: GpuLayers,
+    layout: dict[str, Any],
 ) -> Model:
     source = await _open(location, progress)
     header = await read_header(source)
@@ -142,7 +146,6 @@ async def _load(
 
     engine: EngineLike
     start = partial(start_engine, context=context, precision=precision, progress=progress)
-    layout: dict[str, Any] = {"kv_type": kv_type, "gpu_layers": gpu_layers}
     if runner.IN_BROWSER:
         from webgguf.backends import browser
 

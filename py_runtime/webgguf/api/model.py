@@ -4,13 +4,13 @@ import time
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from webgguf.api import runner
 from webgguf.api.display import card
 from webgguf.api.options import Options, Request, checked, make_request
-from webgguf.engine import EngineLike
+from webgguf.engine import EngineLike, Logprob
 from webgguf.errors import ContextError, Error
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.stream import TextStream
@@ -35,13 +35,14 @@ class Usage:
 
 @dataclass(frozen=True)
 class Piece:
-    """Some whole text, and the tokens made since the last piece. Only the last piece has the other fields."""
+    """Some whole text, and the tokens made since the last piece. Only the last piece has the three fields after."""
 
     text: str
     tokens: list[int]
     finish_reason: str | None = None  # "stop" or "length"
     usage: Usage | None = None
     notice: str | None = None  # something to tell the user: the context filled, or old turns were left out
+    logprobs: list[Logprob] = field(default_factory=list)  # one for each of `tokens`, if they were asked for
 
 
 class Model:
@@ -159,29 +160,31 @@ class Model:
         stream = TextStream(self.tokenizer, request.stop, begins_text)
         started = first = latest = time.perf_counter()
         made, cached, stopped = 0, 0, False
-        text, unsent = "", []
-        async with aclosing(self._open_engine.generate(prompt, request.max_tokens, request.sampling)) as steps:
+        text, unsent, scores = "", [], []
+        steps = self._open_engine.generate(prompt, request.max_tokens, request.sampling, request.steering)
+        async with aclosing(steps):
             async for step in steps:
                 latest = time.perf_counter()
                 first, cached = first if made else latest, step.cached
-                for token in step.tokens:
+                for index, token in enumerate(step.tokens):
                     if stopped := token in self.tokenizer.end_ids:
                         break
                     made += 1
                     unsent.append(token)
+                    scores += step.logprobs[index : index + 1]
                     text = stream.push(token)
                     if stopped := stream.stopped:
                         break
                     if text:
-                        yield Piece(text, unsent)
-                        text, unsent = "", []
+                        yield Piece(text, unsent, logprobs=scores)
+                        text, unsent, scores = "", [], []
                 if stopped:
                     break
         if not stopped and made < request.max_tokens:
             full = f"The answer was cut off: the context of {self.info.context:,} tokens is full."
             notice = f"{notice} {full}" if notice else full
         usage = Usage(len(prompt), cached, made, first - started, latest - first)
-        yield Piece(text + stream.flush(), unsent, "stop" if stopped else "length", usage, notice)
+        yield Piece(text + stream.flush(), unsent, "stop" if stopped else "length", usage, notice, scores)
 
     async def _logits(self, ids: Iterable[int], stepwise: bool = False) -> "NDArray[np.float32]":
         import numpy as np

@@ -2,13 +2,13 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from webgguf.errors import Error
-from webgguf.step import Sampling
+from webgguf.step import MOST_ALTERNATIVES, Sampling, Steering
 
 DEFAULTS = {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 MAX_TOKENS = 1 << 24
@@ -25,6 +25,10 @@ class Options(TypedDict, total=False):
     repetition_penalty: float | None
     seed: int | None
     stop: str | Sequence[str] | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
+    logprobs: int | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Request:
     max_tokens: int
     sampling: Sampling
     stop: Sequence[str]
+    steering: Steering | None
 
 
 def checked(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
@@ -58,4 +63,23 @@ def make_request(options: Options) -> Request:
     if not isinstance(stop, str | list | tuple):
         raise Error(f"stop must be a string or a list of strings, not {stop!r:.40}")
     max_tokens = checked("max_tokens", given.get("max_tokens", MAX_TOKENS), 0, math.inf, whole=True)
-    return Request(min(max_tokens, MAX_TOKENS), sampling, stop)
+    return Request(min(max_tokens, MAX_TOKENS), sampling, stop, _steering(given))
+
+
+def _steering(given: dict[str, Any]) -> Steering | None:
+    bias, logprobs = given.get("logit_bias", {}), given.get("logprobs")
+    if not isinstance(bias, Mapping):
+        raise Error(f"logit_bias must map token ids to numbers, not be {bias!r:.40}")
+    steering = Steering(
+        bias=tuple((_token_id(key), checked("a logit_bias", value, -100, 100)) for key, value in bias.items()),
+        presence_penalty=checked("presence_penalty", given.get("presence_penalty", 0), -2, 2),
+        frequency_penalty=checked("frequency_penalty", given.get("frequency_penalty", 0), -2, 2),
+        logprobs=None if logprobs is None else checked("logprobs", logprobs, 0, MOST_ALTERNATIVES, whole=True),
+    )
+    return None if steering == Steering() else steering
+
+
+def _token_id(key: object) -> int:
+    """JSON's keys are strings."""
+    digits = isinstance(key, str) and key.isdecimal() and len(key) < 10
+    return int(checked("a token id in logit_bias", int(str(key)) if digits else key, 0, math.inf, whole=True))

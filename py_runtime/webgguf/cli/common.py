@@ -8,6 +8,7 @@ import typer
 
 from webgguf.api.loading import BACKENDS, KV_TYPES, PRECISIONS, load
 from webgguf.api.model import Model
+from webgguf.engine.layout import MAX_PARALLEL
 from webgguf.tools.progress import terminal_progress
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -42,6 +43,9 @@ GpuLayers = Annotated[
     typer.Option(callback=layers, help="How many go on the GPU, or auto. The CPU takes the rest. Default: all."),
 ]
 Threads = Annotated[int | None, typer.Option(min=1, help="For cpu and wasm (default: all cores) and hexagon (4).")]
+Parallel = Annotated[
+    int, typer.Option(min=1, max=MAX_PARALLEL, help="Sequences that share each step, each with its own context.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -54,6 +58,7 @@ def open_model(
     threads: int | None,
     kv_type: str = "auto",
     gpu_layers: str | None = None,
+    parallel: int = 1,
 ) -> Model:
     on_gpu: Any = int(gpu_layers) if gpu_layers and gpu_layers.isdecimal() else gpu_layers
     with terminal_progress() as progress:
@@ -67,6 +72,7 @@ def open_model(
             progress=progress,
             kv_type=kv_type,
             gpu_layers=on_gpu,
+            parallel=parallel,
         )
 
 

@@ -1,8 +1,8 @@
 """Compiles a model for an executor and generates token ids with it."""
 
 from webgguf.engine.generation import Engine
-from webgguf.engine.protocol import EngineLike, Info, Step
+from webgguf.engine.protocol import EngineLike, Info, Logprob, Step
 from webgguf.engine.start import start_engine
-from webgguf.step import Sampling
+from webgguf.step import Sampling, Steering
 
-__all__ = ["Engine", "EngineLike", "Info", "Sampling", "Step", "start_engine"]
+__all__ = ["Engine", "EngineLike", "Info", "Logprob", "Sampling", "Steering", "Step", "start_engine"]

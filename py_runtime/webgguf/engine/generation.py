@@ -14,7 +14,7 @@ from webgguf.engine.protocol import Info, Step
 from webgguf.engine.sequence import Sequence
 from webgguf.errors import Error
 from webgguf.program import Executor, GpuExecutor, Program
-from webgguf.step import NOT_FINITE, Row, Sampling
+from webgguf.step import NOT_FINITE, Row, Sampling, Steering
 
 LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
 MAX_LEAD_STEPS = 32
@@ -49,7 +49,9 @@ class Engine:
         self._lock = asyncio.Lock()
         self._closed = False
 
-    async def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
+    async def generate(
+        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+    ) -> AsyncGenerator[Step, None]:
         tokens = list(prompt)
         end = min(len(prompt) + limit, self.info.context)
         reads: deque[Awaitable[bytes]] = deque()

@@ -14,6 +14,7 @@ from webgguf.program import Caps, Program
 
 DEFAULT_CONTEXT = 4096
 MAX_CONTEXT = 1 << 21
+MAX_PARALLEL = 64
 SCORE_ROWS = 32
 
 GpuLayers = int | Literal["auto"] | None

@@ -1,10 +1,10 @@
 """An engine as `Model` sees it: token ids in, token ids out. It may live in this process or in a browser."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from webgguf.step import Sampling
+from webgguf.step import Sampling, Steering
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,40 @@ class Info:
     dispatches_per_token: int
     reason: str = ""  # why `auto` chose this back end
     gpu_layers: int = 0
+    parallel: int = 1  # how many answers share a step
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """By the model's own logits, before any grammar, bias, penalty or temperature."""
+
+    token: int
+    logprob: float
+    top: list[tuple[int, float]]  # the likeliest tokens, best first
 
 
 @dataclass(frozen=True)
 class Step:
     tokens: list[int]
     cached: int  # how many of the prompt's tokens were in the cache already
+    logprobs: list[Logprob] = field(default_factory=list)  # one a token, if they were asked for
+
+
+class Matcher(Protocol):
+    """An answer's place in its grammar."""
+
+    def mask(self) -> bytes:
+        """A bit a token, in whole 32-bit words, set for those that may come next."""
+
+    def accept(self, token: int) -> None: ...
 
 
 class EngineLike(Protocol):
     info: Info
 
-    def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
+    def generate(
+        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+    ) -> AsyncGenerator[Step, None]:
         """At most `limit` new tokens, ending after an end token or when the context is full."""
 
     def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:

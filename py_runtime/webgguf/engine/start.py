@@ -30,6 +30,7 @@ async def start_engine(
     *,
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
+    parallel: int = 1,
     open_host: Callable[[], Awaitable[Executor]] | None = None,
     memory: Memory | None = None,
 ) -> Engine:
@@ -47,7 +48,7 @@ async def start_engine(
             opened.append(await open_host())
         machine = Machine(caps, await gpu_speed(executor), opened[1].caps if opened[1:] else None)
         planner = Planner(header, machine, memory)
-        settings = Settings(context or default_context(header), precision, kv_type)
+        settings = Settings(context or default_context(header), precision, kv_type, sequences=parallel)
         if machine.host:
             settings = replace(settings, gpu_layers=_gpu_layers(planner, settings, gpu_layers))
 
@@ -70,7 +71,7 @@ async def start_engine(
         raise
     limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.prefill)
     on_gpu = min(layers, settings.gpu_layers or layers) * (executor.caps.language == "wgsl")
-    return Engine(executor, layout.program, _info(executor.caps, layout, settings.context, vocabulary, on_gpu), limits)
+    return Engine(executor, layout.program, _info(executor.caps, layout, settings, vocabulary, on_gpu), limits)
 
 
 def _gpu_layers(planner: Planner, settings: Settings, wanted: GpuLayers) -> int | None:
@@ -88,8 +89,7 @@ def _check_fit(planner: Planner, settings: Settings, layout: Layout) -> None:
             warnings.warn(judge.explain(settings, needs), stacklevel=1)
 
 
-def _info(caps: Caps, layout: Layout, context: int, vocabulary: int, gpu_layers: int) -> Info:
+def _info(caps: Caps, layout: Layout, settings: Settings, vocabulary: int, gpu_layers: int) -> Info:
     size, dispatches = sum(buffer.size for buffer in layout.program.buffers), len(layout.program.entries["decode"])
-    return Info(
-        caps.backend, caps.adapter, layout.cache, context, vocabulary, size, dispatches, caps.reason, gpu_layers
-    )
+    sizes = settings.context, vocabulary, size, dispatches
+    return Info(caps.backend, caps.adapter, layout.cache, *sizes, caps.reason, gpu_layers, settings.sequences)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from webgguf.backends.wire import program_json
-from webgguf.engine import EngineLike, Info, Sampling, Step
+from webgguf.engine import EngineLike, Info, Logprob, Sampling, Steering, Step
 from webgguf.engine.layout import Machine
 from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
@@ -59,11 +59,14 @@ class RemoteEngine:
         self._channel = channel
         self.info = info
 
-    async def generate(self, prompt: list[int], limit: int, sampling: Sampling) -> AsyncGenerator[Step, None]:
-        call = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling)
+    async def generate(
+        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+    ) -> AsyncGenerator[Step, None]:
+        call = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
         async with aclosing(call.items()) as steps:
             async for step in steps:
-                yield Step(**step)
+                scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
+                yield Step(step["tokens"], step["cached"], scores)
 
     async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise, skip=skip).items()) as chunks:
