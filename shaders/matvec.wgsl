@@ -10,29 +10,7 @@ const LANES = {{ lanes }}u;
 const THREADS = {{ threads }}u;
 var<workgroup> staged: array<vec4f, 9 * LANES>;  // 9 quads a slice keeps lanes on different banks
 var<workgroup> squares: array<f32, THREADS>;
-# if caps.subgroup_min < lanes
-var<workgroup> partial: array<vec4f, THREADS>;
-# endif
-
-// Gives every thread its team's total. `together` threads share a subgroup; any more meet in shared memory.
-fn team_sum(own: vec4f, thread: u32, together: u32) -> vec4f {
-  var sum = own;
-  # if caps.subgroup_min
-  #   for distance in (1, 2, 4, 8, 16, 32, 64) if distance < lanes
-  if together > {{ distance }} { sum += subgroupShuffleXor(sum, {{ distance }}u); }
-  #   endfor
-  # endif
-  # if caps.subgroup_min < lanes
-  if together < LANES {
-    partial[thread] = sum;
-    workgroupBarrier();
-    sum = vec4f();
-    for (var lane = 0u; lane < LANES; lane += together) { sum += partial[thread / LANES * LANES + lane]; }
-    workgroupBarrier();
-  }
-  # endif
-  return sum;
-}
+# include "team.wgsl"
 # endblock
 
 # block product

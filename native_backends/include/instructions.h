@@ -29,6 +29,8 @@
   X(hc_pre, HcPre)           \
   X(hc_comb, HcComb)         \
   X(hc_post, HcPost)         \
+  X(steer, Steer)            \
+  X(logprobs, Logprobs)      \
   X(sample, Sample)          \
   X(advance, Advance)
 
@@ -45,7 +47,7 @@ typedef struct { View matrix; uint32_t block, field_count, fields[]; } Interleav
 typedef struct { View table, index, y; uint32_t cyclic; } GetRows;
 typedef struct { View source, index, target; uint32_t saturate; } SetRows;
 typedef struct { View target; float value; } Fill;
-typedef struct { View source, target; } Copy;
+typedef struct { View source, batch, target; uint32_t context; } Copy;
 typedef struct { View x, y; uint32_t start, count; } Columns;
 typedef struct { View a, b, y; uint32_t function; float limit; } Map;
 typedef struct { View x, weight, residual, y; float epsilon; } Norm;
@@ -78,6 +80,8 @@ typedef struct { View scores, batch, y; uint32_t context, ratio; } TopK;
 typedef struct { View x, m, scale, base, shares, y; float epsilon; uint32_t iterations; } HcPre;
 typedef struct { View m, scale, base, y; float epsilon; uint32_t iterations; } HcComb;
 typedef struct { View branch, x, shares, y; } HcPost;
+typedef struct { View logits, batch, banned, bias, penalties, counts, y; uint32_t context; } Steer;
+typedef struct { View logits, token, y; } Logprobs;
 typedef struct { View batch, history, settings, logits, token; } Sample;
 typedef struct { View token, settings, batch, history; uint32_t end_count; int32_t end_ids[]; } Advance;
 
@@ -114,6 +118,43 @@ INLINE void *row_of(const Worker *worker, const View *view, size_t row) {
 
 INLINE void *cell_of(const Worker *worker, const View *cache, size_t head, size_t cell) {
   return element(worker, cache, head * cache->strides[1] + cell * cache->strides[2]);
+}
+
+INLINE Row located(Row row, const Locate *op) {
+  uint32_t sequence = row.cell / op->context;
+  if (op->ring) {
+    row.cell = sequence * op->ring + row.position % op->ring;
+  } else {
+    bool ends_block = (row.position + 1) % op->ratio == 0;
+    row.cell = ends_block ? sequence * (op->context / op->ratio) + row.position / op->ratio : UINT32_MAX;
+    row.position -= row.position % op->ratio;
+  }
+  return row;
+}
+
+// The operands of `steer` for one row.
+typedef struct {
+  const float *logits, *bias;
+  const uint32_t *banned;
+  int32_t *counts;
+  float presence, frequency;
+  uint32_t token;
+} Steering;
+
+INLINE Steering steering_of(const Worker *worker, const Steer *op, size_t index) {
+  const Row *row = (const Row *)row_of(worker, &op->batch, index);
+  uint32_t own = row->cell / op->context;
+  const float *penalties = (const float *)row_of(worker, &op->penalties, own);
+  Steering steering = {(const float *)row_of(worker, &op->logits, index), (const float *)row_of(worker, &op->bias, own),
+                       (const uint32_t *)row_of(worker, &op->banned, own), (int32_t *)row_of(worker, &op->counts, own),
+                       penalties[0], penalties[1], (uint32_t)row->token};
+  return steering;
+}
+
+INLINE float steered(Steering row, uint32_t id) {
+  if (id == row.token) row.counts[id]++;
+  float penalty = row.counts[id] > 0 ? row.presence + row.frequency * (float)row.counts[id] : 0;
+  return row.banned[id / 32] >> id % 32 & 1 ? -__builtin_inff() : row.logits[id] + row.bias[id] - penalty;
 }
 
 INLINE uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }

@@ -10,6 +10,7 @@
 #include "ops/rope.h"
 #include "ops/rows.h"
 #include "ops/sample.h"
+#include "ops/steer.h"
 #include "ops/weights.h"
 
 #define X(name, Struct) OP_##name,

@@ -7,4 +7,5 @@
 #include "kernels/rope.h"
 #include "kernels/rows.h"
 #include "kernels/sample.h"
+#include "kernels/steer.h"
 #include "kernels/weights.h"

@@ -46,7 +46,10 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
     case OP_set_rows:
       return {{"set_rows", rows, OP(SetRows)->source.shape[0] * OP(SetRows)->source.shape[1], SUB_GROUP}};
     case OP_fill: return {each_element("fill", 1, elements_of(&OP(Fill)->target))};
-    case OP_copy: return {each_element("copy", 1, pairs_of_bytes(&OP(Copy)->source))};
+    case OP_copy: {
+      const View &target = OP(Copy)->target;
+      return {each_element("copy", target.shape[1], bytes_of(target.type, width_of(&target)) / 2)};
+    }
     case OP_columns: return {each_element("columns", rows, width_of(&OP(Columns)->y))};
     case OP_map: return {each_element("map", rows, width_of(&OP(Map)->y))};
     case OP_norm: return {{"norm", rows, width_of(&OP(Norm)->x) / width_of(&OP(Norm)->weight), WORK_GROUP}};
@@ -69,6 +72,8 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
     case OP_hc_pre: return {each_element("hc_pre", rows, width_of(&OP(HcPre)->y))};
     case OP_hc_comb: return {{"hc_comb", rows, 1, SUB_GROUP}};
     case OP_hc_post: return {each_element("hc_post", rows, width_of(&OP(HcPost)->branch))};
+    case OP_steer: return {each_element("steer", rows, width_of(&OP(Steer)->y))};
+    case OP_logprobs: return {{"logprobs", rows, 1, WORK_GROUP}};
     case OP_sample: return {{"sample", rows, 1, WORK_GROUP}};
     case OP_advance: return {each_element("advance", 1, rows)};
   }

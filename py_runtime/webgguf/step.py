@@ -46,6 +46,15 @@ class Sampling:
 MOST_ALTERNATIVES = 20  # that `logprobs` lists, as in OpenAI's API
 
 
+def mask_words(vocabulary: int) -> int:
+    return -(-vocabulary // 32)
+
+
+def logprobs_width(vocabulary: int) -> int:
+    """A row of `logprobs` is the token's own, and then the id and log-probability of each alternative."""
+    return 1 + 2 * min(MOST_ALTERNATIVES, vocabulary)
+
+
 @dataclass(frozen=True)
 class Steering:
     """What only some answers ask for. It changes the logits before `Sampling` sees them, or reports on them."""

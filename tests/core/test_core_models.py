@@ -108,10 +108,10 @@ def test_endless_work_blocks_neither_the_event_loop_nor_closing(tiny):
     async def run():
         executor = cpu.CpuExecutor(2)
         engine = await start_engine(header, FileSource(tiny), executor)
-        executor.write(engine._ports["batch"], 0, struct.pack("<4i", *Row(1, 0, 0)))
+        executor.write(engine._slots.program.ports["batch"], 0, struct.pack("<4i", *Row(1, 0, 0)))
         executor.submit("prefill", 1, 2**32 - 1)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(executor.read(engine._ports["batch"], 0, 4), 0.05)
+            await asyncio.wait_for(executor.read(engine._slots.program.ports["batch"], 0, 4), 0.05)
         engine.close()
 
     header = header_of(tiny)

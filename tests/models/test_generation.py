@@ -206,7 +206,7 @@ def test_a_closed_model_says_so_even_in_mid_answer(model, tiny_llama):
 
 def test_generating_allocates_nothing_on_the_device(tiny_llama, monkeypatch):
     with webgguf.load(tiny_llama, "vulkan", CONTEXT, "f32") as model:
-        device = type(model._engine._executor.device)
+        device = type(model._engine._slots.device.device)
         assert issubclass(device, wgpu.GPUDevice)
         for name in dir(device):
             if name.startswith(("create_", "_create_")):
@@ -218,7 +218,7 @@ def test_a_lost_device_is_said_and_the_model_loads_again(tiny_llama):
     with webgguf.load(tiny_llama, "vulkan", CONTEXT, "f32") as model:
         answer = model.complete("hi", temperature=0)
         next(answer)
-        runner.call(lambda: lib.wgpuDeviceDestroy(model._engine._executor.device._internal))
+        runner.call(lambda: lib.wgpuDeviceDestroy(model._engine._slots.device.device._internal))
         with pytest.raises(webgguf.DeviceError, match="lost"):
             list(answer)
     with webgguf.load(tiny_llama, "vulkan", CONTEXT, "f32") as model:

@@ -33,7 +33,7 @@ def planned(file, backend, **settings):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_plan_is_what_the_c_core_allocates(name):
     with webgguf.load(variant(name).file, "cpu", 2000, threads=2) as model:
-        allocated = sum(buffer.nbytes for buffer in model._engine._executor._team._buffers)
+        allocated = sum(buffer.nbytes for buffer in model._engine._slots.device._team._buffers)
     assert planned(variant(name).file, "cpu", context=2000).device_bytes == allocated
 
 
@@ -41,7 +41,7 @@ def test_the_plan_is_what_the_c_core_allocates(name):
 def test_the_plan_is_what_a_gpu_allocates(name, monkeypatch):
     monkeypatch.setattr("webgguf.backends.wgpu_native.WgpuExecutor._recording", lambda *_: None)  # compiles no shader
     with webgguf.load(variant(name).file, "vulkan", 2000) as model:
-        allocated = sum(buffer.size for buffer in model._engine._executor._buffers.values())
+        allocated = sum(buffer.size for buffer in model._engine._slots.device._buffers.values())
     assert planned(variant(name).file, "vulkan", context=2000).device_bytes == allocated
 
 

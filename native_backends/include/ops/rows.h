@@ -58,11 +58,14 @@ static void set_rows(const Worker *worker, const SetRows *op) {
 }
 
 static void copy(const Worker *worker, const Copy *op) {
-  size_t total = elements_of(&op->source);
-  FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
-    size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
-    __builtin_memcpy(element(worker, &op->target, first), element(worker, &op->source, first),
-                     bytes_of(op->source.type, count));
+  size_t sequence = ((Row *)row_of(worker, &op->batch, 0))->cell / op->context, length = width_of(&op->target);
+  uint32_t runs = groups_of(FILL_RUN, length);
+  FOR_SHARE(item, op->target.shape[1] * runs, worker) {
+    size_t done = (size_t)(item % runs) * FILL_RUN, bytes = bytes_of(op->target.type, least(FILL_RUN, length - done));
+    size_t first = (size_t)(item / runs) * op->target.strides[1] + sequence * length + done;
+    void *to = element(worker, &op->target, first);
+    if (present(&op->source)) __builtin_memcpy(to, element(worker, &op->source, first), bytes);
+    else __builtin_memset(to, 0, bytes);
   }
 }
 
@@ -76,16 +79,7 @@ static void columns(const Worker *worker, const Columns *op) {
 
 static void locate(const Worker *worker, const Locate *op) {
   FOR_SHARE(index, worker->rows, worker) {
-    Row row = *(Row *)row_of(worker, &op->batch, index);
-    uint32_t sequence = row.cell / op->context;
-    if (op->ring) {
-      row.cell = sequence * op->ring + row.position % op->ring;
-    } else {
-      bool ends_block = (row.position + 1) % op->ratio == 0;
-      row.cell = ends_block ? sequence * (op->context / op->ratio) + row.position / op->ratio : UINT32_MAX;
-      row.position -= row.position % op->ratio;
-    }
-    *(Row *)row_of(worker, &op->y, index) = row;
+    *(Row *)row_of(worker, &op->y, index) = located(*(Row *)row_of(worker, &op->batch, index), op);
   }
 }
 

@@ -16,8 +16,10 @@ KERNEL(fill, Fill) {
 
 // A work-item owns two bytes.
 KERNEL(copy, Copy) {
-  uint16_t *to = (uint16_t *)element(worker, &op->target, 0), *from = (uint16_t *)element(worker, &op->source, 0);
-  if (grid_column() < pairs_of_bytes(&op->source)) to[grid_column()] = from[grid_column()];
+  size_t sequence = line<Row>(worker, op->batch, 0)->cell / op->context, i = grid_column();
+  if (2 * i >= bytes_of(op->target.type, width_of(&op->target))) return;
+  uint16_t *to = (uint16_t *)cell_of(worker, &op->target, grid_row(), sequence);
+  to[i] = present(&op->source) ? ((uint16_t *)cell_of(worker, &op->source, grid_row(), sequence))[i] : 0;
 }
 
 // By a whole sub-group. Comparing bits lets a NaN win, and so reach the scale.
@@ -84,15 +86,6 @@ KERNEL(mix, Mix) {
 
 // A work-item owns a row.
 KERNEL(locate, Locate) {
-  if (grid_column() >= worker->rows) return;
-  Row row = *line<Row>(worker, op->batch, grid_column());
-  uint32_t sequence = row.cell / op->context;
-  if (op->ring) {
-    row.cell = sequence * op->ring + row.position % op->ring;
-  } else {
-    bool ends_block = (row.position + 1) % op->ratio == 0;
-    row.cell = ends_block ? sequence * (op->context / op->ratio) + row.position / op->ratio : UINT32_MAX;
-    row.position -= row.position % op->ratio;
-  }
-  *line<Row>(worker, op->y, grid_column()) = row;
+  size_t index = grid_column();
+  if (index < worker->rows) *line<Row>(worker, op->y, index) = located(*line<Row>(worker, op->batch, index), op);
 }

@@ -1,6 +1,7 @@
 """Graphs in, a Program out: fuse, plan the memory, lower."""
 
 from dataclasses import replace
+from functools import partial
 
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core import CoreLowerer
@@ -13,10 +14,11 @@ from webgguf.graph.ir import Node
 from webgguf.program import Caps, Program
 
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
+STEPPING = ("decode", "forward_many")  # the entries that take one token of each sequence
 
 
 def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, sizes_only: bool = False) -> Program:
-    """On a GPU, an entry named `decode` gains a twin, `decode_deep`, whose attention is split along the context."""
+    """On a GPU, each of `STEPPING` gains a twin, such as `decode_deep`, with attention split along the context."""
 
     def optimized(graph: Graph) -> list[Node]:
         # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
@@ -35,8 +37,9 @@ def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, si
         memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
         for name, graph in graphs.items():
             nodes = optimized(graph)
-            program.entries[name] = [*lower_to_wgsl(nodes, Target(memory, shaders, graph.rows))]
-            if name == "decode" and not caps.software:
-                program.entries["decode_deep"] = [*lower_to_wgsl(nodes, Target(memory, shaders, graph.rows, deep=True))]
+            target = partial(Target, memory, shaders, graph.rows, stepping=name in STEPPING)
+            program.entries[name] = [*lower_to_wgsl(nodes, target())]
+            if name in STEPPING and not caps.software:
+                program.entries[f"{name}_deep"] = [*lower_to_wgsl(nodes, target(deep=True))]
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program

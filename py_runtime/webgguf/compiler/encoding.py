@@ -19,7 +19,7 @@ LAYOUTS = {
     "get_rows": ("table index y", "cyclic"),
     "set_rows": ("source index target", "saturate"),
     "fill": ("target", "value"),
-    "copy": ("source target", ""),
+    "copy": ("source batch target", "context"),
     "columns": ("x y", "start count"),
     "map": ("a b y", "function limit"),
     "norm": ("x weight residual y", "epsilon"),
@@ -41,6 +41,8 @@ LAYOUTS = {
     "hc_pre": ("x m scale base shares y", "epsilon iterations"),
     "hc_comb": ("m scale base y", "epsilon iterations"),
     "hc_post": ("branch x shares y", ""),
+    "steer": ("logits batch banned bias penalties counts y", "context"),
+    "logprobs": ("logits token y", ""),
     "sample": ("batch history settings logits token", ""),
     "advance": ("token settings batch history", "end_ids"),
 }

@@ -10,6 +10,9 @@ MATVEC_THREADS = 256
 MATVEC_LANES = 32  # threads that share a row; twice as many if rows are long and few
 MATVEC_MIN_GROUPS = 256  # that fill the device
 MATVEC_MANY_ROWS = 12288  # from here on, a team takes four rows in place of two
+# The shape of matvec_few is reasoned from the default 16 KiB of shared memory, and has not been timed.
+FEW_THREADS, FEW_LANES, FEW_TOKENS = 128, 16, 4
+FEW_MANY_ROWS = 4096  # from here on, four rows a team still make 128 workgroups
 TILE_TOKENS = 64
 NARROW_TOKENS = 128  # from here on, activations may be rounded to fewer bits
 INT8_TILE = 64, 128  # weight rows and tokens; 128 by 64 and 128 by 128 were 6% and 14% slower
@@ -35,12 +38,16 @@ def next_power_of_two(n: int) -> int:
 
 
 def choose_tiling(
-    caps: Caps, tokens: int, width: int, outputs: int, matrices: int, routed: bool, quantized: bool
+    caps: Caps, tokens: int, width: int, outputs: int, matrices: int, routed: bool, quantized: bool, stepping: bool
 ) -> Tiling:
     """`matrices` is 2 when each output takes a row of a gate and a row of an up matrix, and otherwise 1."""
     if caps.software:
         rows, tokens = 4 // matrices, min(tokens, 4)
         return Tiling("matmul_serial", 32 * rows, tokens, {"threads": 32, "rows": rows})
+    if stepping and tokens > 1:
+        rows = (4 if outputs * matrices >= FEW_MANY_ROWS else 2) // matrices
+        shape = {"threads": FEW_THREADS, "lanes": FEW_LANES, "rows": rows}
+        return Tiling("matvec_few", FEW_THREADS // FEW_LANES * rows, FEW_TOKENS, shape)
     if quantized and tokens >= NARROW_TOKENS and not routed:
         if caps.matrix_units and caps.max_shared_bytes >= MATRIX_SHARED_BYTES:
             return Tiling("matmul_matrix", 128 // matrices, 128, {"threads": 256}, "f16")

@@ -16,8 +16,9 @@ RUNS = (("rows", None, 4), ("first-run", 0, 40), ("later-run", 6, 140), ("short-
 
 
 def window_cases() -> Iterator[Case]:
-    yield Case("copy", "f32", "", partial(scenes.copy, dtype="f32", shape=(3, 700, 68)), tolerance=0)
-    build = partial(scenes.copy, dtype="f32", shape=(3, 150, 32))
+    yield Case("copy", "f32", "", partial(scenes.copy, dtype="f32", shape=(2, 3, 70_000)), tolerance=0)
+    yield Case("copy", "f32", "cleared", partial(scenes.copy, dtype="f32", shape=(1, 3, 50), cleared=True), tolerance=0)
+    build = partial(scenes.copy, dtype="f32", shape=(3, 3, 1600))
     yield Case("copy", "f32", "sharded", build, tolerance=0, binding_limit=40_000, kernels=("copy",) * 2)
     for times in 1, 4:
         yield Case("columns", "f32", f"{times}-times", partial(scenes.columns, times=times), 3, tolerance=0)
@@ -48,7 +49,8 @@ def quantised_cache_cases() -> Iterator[Case]:
         write, clear = (partial(scene, dtype="q8_0", shape=shape) for scene in (write_cache, clear_cache))
         yield case("set_rows", label=label, build=write, rows=5, tolerance=1 / 127, binding_limit=limit)
         yield case("fill", label=label, build=clear, tolerance=0, binding_limit=limit)
-    yield case("copy", label="", build=partial(scenes.copy, dtype="q8_0", shape=shape), tolerance=0)
+    for label, sequences in ("", 3), ("lone", 1):
+        yield case("copy", label=label, build=partial(scenes.copy, dtype="q8_0", shape=(3, sequences, 96)), tolerance=0)
     for label, consecutive in ("", False), ("tiled", True):
         build = partial(attention, dtype="q8_0", shape=(4, 2, 96), positions=60 + np.arange(9), consecutive=consecutive)
         yield case("attention", label=label, build=build, rows=9)
@@ -71,7 +73,10 @@ def expert_cases() -> Iterator[Case]:
         build = partial(scenes.experts, dtype="q4_0", interleaved=True)
         yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
         yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
+    stepping = partial(Case, "matmul_id", "q8_0", rows=7, live=6, entry="forward_many")
+    yield stepping("ffn-few", partial(scenes.experts, dtype="q8_0"), kernels=("expert_tiles", "matvec_few") * 2)
     build = partial(scenes.one_expert_each, dtype="q8_0", routed=False)
+    yield stepping("in-turn-few", build, kernels=("matvec_few",))
     yield Case("matmul_id", "q8_0", "in-turn-narrow", build, 130, 129)
     for form in WEIGHT_FORMATS:
         build = partial(scenes.one_expert_each, dtype=form.name, routed=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from webgguf.conformance.harness import SENTINEL, Setup
+from webgguf.conformance.harness import Setup
 from webgguf.conformance.scenes import cache
 from webgguf.conformance.unfuse import spell_out
 from webgguf.graph.ir import Value
@@ -28,8 +28,10 @@ def steps(s: Setup, ring: int, start: int | None) -> Value:
     return located(s, start + np.arange(s.rows), 1, ring)
 
 
-def copy(s: Setup, dtype: str, shape: tuple[int, int, int]) -> None:
-    s.graph.copy(s.state(np.full(shape, SENTINEL), dtype), cache(s, dtype, *shape))
+def copy(s: Setup, dtype: str, shape: tuple[int, int, int], cleared: bool = False) -> None:
+    """`shape` is heads, sequences and elements. The sequence is the second, if there is one."""
+    target, source = cache(s, dtype, *shape), None if cleared else cache(s, dtype, *shape)
+    s.graph.copy(target, source, s.batch([5], min(1, shape[1] - 1) * CONTEXT), CONTEXT)
 
 
 def columns(s: Setup, times: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from webgguf.backends.reference import Array
 from webgguf.conformance.harness import SENTINEL, Setup
 from webgguf.graph.ir import Value
-from webgguf.step import TOKEN, Sampling
+from webgguf.step import TOKEN, Sampling, mask_words
 
 OVERFLOWS = [65504, 65519, 65520, -1e9, math.inf, -math.inf, math.nan]
 SUBNORMALS = [2**-14, 2**-15, -3 * 2**-25, 2**-25]
@@ -183,6 +183,23 @@ def sample(s: Setup, vocabulary: int = 5003, awkward: bool = False, **sampling: 
     settings = settings_of(s, [Sampling(**sampling, seed=row * 2**31 + 5) for row in range(s.rows)])
     batch = s.batch(np.arange(s.rows) * 17, 3)
     s.keep(s.graph.sample(s.state(logits, row_axis=0), batch, s.state(history, "i32"), settings))
+
+
+def steer(s: Setup, vocabulary: int = 5003, context: int = 100) -> None:
+    batch = s.batch([4, 0, 99], np.array([3, 0, 2]) * context, tokens=[7, 0, vocabulary - 1])
+    banned = s.state(s.rng.integers(-(2**31), 2**31, (4, mask_words(vocabulary))), "i32")
+    bias, penalties = s.state(s.rng.standard_normal((4, vocabulary))), s.state(s.rng.uniform(-2, 2, (4, 2)))
+    counts = s.rng.integers(0, 4, (4, vocabulary))
+    counts[3, 7] = -1  # as for a prompt's last token
+    s.keep(s.graph.steer(s.activations(vocabulary), batch, banned, bias, penalties, s.state(counts, "i32"), context))
+
+
+def logprobs(s: Setup, vocabulary: int) -> None:
+    logits = s.rng.standard_normal((s.rows, vocabulary)) * 3
+    logits[0], logits[1] = np.round(logits[0]), logits[1] - 200  # ties, and what exp alone would lose
+    logits[2, ::256] += 20  # the best all belong to one thread
+    token = s.state([[0], [5], [vocabulary - 1]], "i32", row_axis=0)
+    s.keep(s.graph.logprobs(s.state(logits, row_axis=0), token))
 
 
 def advance(s: Setup) -> None:

@@ -63,7 +63,7 @@ class Offloaded:
                     data = await self._host.read(self._front.ports[tensor.name], 0, size)
                     self._gpu.write(self._back.ports[tensor.name], 0, data)
         self._gpu.submit(entry, rows)
-        if whole == "decode":
+        if whole in ("decode", "steer"):
             advanced = await self._gpu.read(self._back.ports["batch"], 0, rows * ROW_BYTES)
             self._host.write(self._front.ports["batch"], 0, advanced)
 

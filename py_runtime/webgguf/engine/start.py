@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from webgguf.engine import layout as layouts
-from webgguf.engine.generation import Engine, Limits
+from webgguf.engine.generation import Engine
 from webgguf.engine.layout import GpuLayers, Layout, Machine, Settings, default_context, lay_out
 from webgguf.engine.offload import Offloaded
 from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.protocol import Info
+from webgguf.engine.slots import Limits, Slots
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.header import Header
@@ -71,7 +72,8 @@ async def start_engine(
         raise
     limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.prefill)
     on_gpu = min(layers, settings.gpu_layers or layers) * (executor.caps.language == "wgsl")
-    return Engine(executor, layout.program, _info(executor.caps, layout, settings, vocabulary, on_gpu), limits)
+    slots = Slots(executor, layout.program, _info(executor.caps, layout, settings, vocabulary, on_gpu), limits)
+    return Engine(slots)
 
 
 def _gpu_layers(planner: Planner, settings: Settings, wanted: GpuLayers) -> int | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from webgguf.graph.ir import Node, Tensor, Value
-from webgguf.step import CELL
+from webgguf.step import CELL, logprobs_width
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
 Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "sigmoid_mul"]
@@ -37,9 +37,10 @@ class Graph:
         """Sets every element of a contiguous view."""
         self.nodes.append(Node("fill", {}, {"target": target}, {"value": value}))
 
-    def copy(self, target: Value, source: Value) -> None:
-        """All of one state tensor into another of its shape and type."""
-        self.nodes.append(Node("copy", {"source": source}, {"target": target}))
+    def copy(self, target: Value, source: Operand, batch: Value, context: int) -> None:
+        """The first row's sequence, between whole tensors seen as (heads, sequences, elements). No source is zeros."""
+        inputs = _given({"source": source, "batch": batch})
+        self.nodes.append(Node("copy", inputs, {"target": target}, {"context": context}))
 
     def columns(self, x: Value, start: int, count: int, times: int = 1) -> Value:
         """`count` columns from `start` on, `times` over."""
@@ -227,6 +228,23 @@ class Graph:
         return self._compute("hc_post", x.width, {"branch": branch, "x": x, "shares": shares})
 
     # The end of a step.
+
+    def steer(
+        self, logits: Value, batch: Value, banned: Value, bias: Value, penalties: Value, counts: Value, context: int
+    ) -> Value:
+        """Counts each row's token. Logits then gain their bias and lose the penalties, or are -inf if banned.
+
+        The last four operands have a row for each sequence: a bit a token; a number a token; the penalties for
+        presence and for frequency; and how often each token has come.
+        """
+        inputs = {"logits": logits, "batch": batch, "banned": banned, "bias": bias, "penalties": penalties}
+        result = self._compute("steer", logits.width, inputs, context=context)
+        self.nodes[-1].outputs["counts"] = counts
+        return result
+
+    def logprobs(self, logits: Value, token: Value) -> Value:
+        """The log-softmax at `token`, and then the best tokens with theirs; on a tie, the lower id comes first."""
+        return self._compute("logprobs", logprobs_width(logits.width), {"logits": logits, "token": token})
 
     def sample(self, logits: Value, batch: Value, history: Value, settings: Value) -> Value:
         """One token a row. The repetition penalty is applied to `logits` in place."""

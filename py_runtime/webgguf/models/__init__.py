@@ -9,9 +9,10 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
 from webgguf.models import deepseek4, gemma3, gemma4, lfm2, llama, phi3, qwen2, qwen3, qwen3moe, qwen35, smollm3
 from webgguf.models.checkpoint import Checkpoint
+from webgguf.models.ending import Ending
 from webgguf.models.layers import Layers
 from webgguf.models.state import State
-from webgguf.step import SAMPLING_RECORD, Row
+from webgguf.step import Row
 
 ARCHITECTURES: dict[str, Callable[[Layers], Value]] = {
     "deepseek4": deepseek4.forward,
@@ -64,34 +65,28 @@ def build_entries(
 ) -> Entries:
     """`prefill` only fills the cache, `score` also keeps each row's logits, and `decode` makes the next token.
 
-    State that forgets also gets `checkpoint` and `restore`.
+    `forward_many` makes logits for a row of each sequence, and `steer` and `logprobs` go on from there. State that
+    forgets also gets `checkpoint` and `restore`. Those two and `reset` act on the sequence of the batch's first row.
     """
     forward, file = forward_pass(header), Checkpoint(header)
     state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
-    batch = _batch(state.rows)
+    batch = _batch(max(state.rows, sequences))
 
-    def run(graph: Graph) -> Value:
-        return forward(Layers(graph, file, state, batch.first_rows(graph.rows), consecutive=graph.rows > 1))
+    def run(graph: Graph, consecutive: bool) -> Value:
+        return forward(Layers(graph, file, state, batch.first_rows(graph.rows), consecutive))
 
-    prefill, score, decode, reset = Graph(prefill_rows), Graph(score_rows), Graph(1), Graph(1)
-    logits = Tensor("logits", "f32", (score_rows, run(prefill).width), "state")
+    graphs = {"prefill": Graph(prefill_rows), "score": Graph(score_rows), "decode": Graph(1)}
+    logits = Tensor("logits", "f32", (max(score_rows, sequences), run(graphs["prefill"], True).width), "state")
     file.require_all_used()
-    score.keep(run(score), logits)
-
-    history = Tensor("history", "i32", (context + 1,), "state").whole()
-    settings = Tensor("settings", "i32", (1, SAMPLING_RECORD.size // 4), "state").whole(row_axis=0)
-    token = decode.sample(decode.keep(run(decode), logits), batch.first_rows(1), history, settings)
-    decode.advance(token, batch.first_rows(1), history, settings, end_ids)
-
-    for tensor in state.tensors.values():
-        reset.fill(tensor, 0.0)
-    graphs = {"prefill": prefill, "score": score, "decode": decode, "reset": reset}
-    for ring, saved in state.saved.items():
-        graphs.setdefault("checkpoint", Graph(1)).copy(saved, ring)
-        graphs.setdefault("restore", Graph(1)).copy(ring, saved)
-    return Entries(
-        graphs, state.rewind, frozenset([*state.tensors, *(copy.tensor.name for copy in state.saved.values())])
-    )
+    graphs["score"].keep(run(graphs["score"], True), logits)
+    ending = Ending(batch, logits, context, sequences, end_ids)
+    ending.pick(graphs["decode"], graphs["decode"].keep(run(graphs["decode"], False), logits))
+    if sequences > 1:
+        many = graphs["forward_many"] = Graph(sequences)
+        many.keep(run(many, False), logits)
+    graphs |= ending.entries() | state.entries(batch.first_rows(1))
+    names = [*state.tensors, *(copy.tensor.name for copy in state.saved.values())]
+    return Entries(graphs, state.rewind, frozenset(names))
 
 
 def _batch(rows: int) -> Value:

@@ -1,9 +1,13 @@
 """What a model keeps from one step to the next, shared by all its entries."""
 
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.formats import FORMATS
+from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
 
 
@@ -17,6 +21,7 @@ class State:
         self.rows = rows  # in the largest batch
         self.tensors: dict[str, Value] = {}
         self.saved: dict[Value, Value] = {}
+        self._heads: dict[Value, int] = {}  # of the caches, in which each head has a run for each sequence
         self.rewind = context  # how many tokens can be taken back without the saved copies
 
     def ring_for(self, window: int) -> int:
@@ -29,10 +34,30 @@ class State:
         if head % FORMATS[self.dtype].block:
             raise UnsupportedError(f"a {self.dtype} cache needs heads that are a multiple of 32 wide, not {head}")
         cache = self._tensor(name, self.dtype, heads, self.sequences * (ring or max(1, self.context // ratio)), head)
+        self._heads[cache] = heads
         return self._forgetful(cache, rewind=self.rows) if ring else cache
 
     def recurrent(self, name: str, cells: int, *shape: int) -> Value:
         return self._forgetful(self._tensor(name, "f32", self.sequences * cells, *shape), rewind=0)
+
+    def entries(self, batch: Value) -> dict[str, Graph]:
+        graphs: dict[str, Graph] = defaultdict(lambda: Graph(1))
+
+        def copy(entry: str, like: Value, target: Value, source: Value | None) -> None:
+            heads = self._heads.get(like, 1)
+            run = prod(like.shape) // heads // self.sequences
+            view = partial(Value, shape=(heads, self.sequences, run), strides=(self.sequences * run, run, 1))
+            graphs[entry].copy(view(target.tensor), source and view(source.tensor), batch, self.context)
+
+        for tensor in self.tensors.values():
+            if self.sequences == 1:
+                graphs["reset"].fill(tensor, 0.0)
+            else:
+                copy("reset", tensor, tensor, None)
+        for ring, saved in self.saved.items():
+            copy("checkpoint", ring, saved, ring)
+            copy("restore", ring, ring, saved)
+        return dict(graphs)
 
     def _tensor(self, name: str, dtype: str, *shape: int) -> Value:
         return self.tensors.setdefault(name, Tensor(name, dtype, shape, "state").whole())

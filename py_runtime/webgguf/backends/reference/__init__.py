@@ -9,7 +9,8 @@ __all__ = ["OPS", "Array"]
 
 _OPS: list[Callable[..., None]] = [
     *(dense.get_rows, dense.set_rows, dense.fill, dense.copy, dense.columns, dense.map_, dense.norm, dense.matmul),
-    *(dense.rope, dense.locate, dense.attention, sampling.sample, sampling.advance),
+    *(dense.rope, dense.locate, dense.attention),
+    *(sampling.steer, sampling.logprobs, sampling.sample, sampling.advance),
     *(experts.route, experts.matmul_id, experts.mix),
     *(recurrent.causal_conv, recurrent.gated_delta, recurrent.compress),
     *(deepseek.index_score, deepseek.top_k, deepseek.hc_pre, deepseek.hc_comb, deepseek.hc_post),

@@ -54,8 +54,9 @@ def fill(target: Array, value: float) -> None:
     target[...] = np.float32(value)
 
 
-def copy(source: Array, target: Array) -> None:
-    target[...] = source
+def copy(batch: Array, target: Array, context: int, source: Array | None = None) -> None:
+    sequence = batch[0, CELL] // context
+    target[:, sequence] = 0 if source is None else source[:, sequence]
 
 
 def columns(x: Array, y: Array, start: int, count: int) -> None:

@@ -6,6 +6,24 @@ from webgguf.backends.reference.dense import Array
 from webgguf.step import DONE, NOT_FINITE, PENALTY_WINDOW, SAMPLING_RECORD, Row
 
 
+def steer(
+    logits: Array, batch: Array, banned: Array, bias: Array, penalties: Array, counts: Array, y: Array, context: int
+) -> None:
+    for index, row in enumerate(Row(*fields) for fields in batch.tolist()):
+        own = row.cell // context
+        counts[own, row.token] += 1
+        presence, frequency = penalties[own]
+        bits = np.unpackbits(banned[own].view(np.uint8), count=y.shape[1], bitorder="little")
+        penalty = presence * (counts[own] > 0) + frequency * counts[own]
+        y[index] = np.where(bits, -np.inf, logits[index] + bias[own] - penalty)
+
+
+def logprobs(logits: Array, token: Array, y: Array) -> None:
+    scores = logits - np.logaddexp.reduce(logits, axis=1, dtype=np.float64, keepdims=True)
+    best = np.argsort(-logits, axis=1, kind="stable")[:, : y.shape[1] // 2]
+    y[:, :1], y[:, 1::2], y[:, 2::2] = np.take_along_axis(scores, token, 1), best, np.take_along_axis(scores, best, 1)
+
+
 def sample(batch: Array, history: Array, settings: Array, logits: Array, token: Array) -> None:
     for index, row in enumerate(Row(*fields) for fields in batch.tolist()):
         temperature, top_k, top_p, min_p, penalty, *seed, _ = SAMPLING_RECORD.unpack(settings[index].tobytes())

@@ -54,7 +54,8 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
         stack = Stack(lookup, products, node.inputs["x"].width == width, *shard[0][1:]) if stacked else None
         spans = [(members, 0, weights[members[0]].shape[1]) for members, _, _ in shard] if stacked else shard
         outputs = products * sum(rows for *_, rows in spans)
-        tiling = choose_tiling(target.caps, target.rows, width, outputs, len(results[0]), routed, quantized)
+        sizes = width, outputs, len(results[0])
+        tiling = choose_tiling(target.caps, target.rows, *sizes, routed, quantized, target.stepping)
         placed, groups = [], 0
         for members, first, rows in spans:
             matrices, biases = [stored.pop(0) for _ in members], [vectors.get(f"bias{i}") for i in members]
@@ -70,8 +71,8 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             grid = groups, min(experts, pairs) + pairs // tiling.tokens, 0
             if "tiles" not in buffers:
                 buffers["tiles"] = target.scratch("tiles", grid[1], 1 + tiling.tokens)
-                sizes = {"experts": experts, "products": products, "tiles": grid[1], "tokens": tiling.tokens}
-                yield target.kernel("expert_tiles", buffers, (1, 1, 1), **sizes)
+                counts = {"experts": experts, "products": products, "tiles": grid[1], "tokens": tiling.tokens}
+                yield target.kernel("expert_tiles", buffers, (1, 1, 1), **counts)
         yield target.kernel(
             tiling.kernel,
             buffers,

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from math import prod
 
-from webgguf.compiler.memory import ALIGNMENT, Rows
+from webgguf.compiler.memory import Rows
 from webgguf.compiler.tiling import SLICE, ceil_div
 from webgguf.compiler.wgsl.target import THREADS, Target, View
 from webgguf.gguf.formats import FORMATS
@@ -41,11 +41,18 @@ def fill(target: Target, node: Node) -> Iterator[Dispatch]:
 
 
 def copy(target: Target, node: Node) -> Iterator[Dispatch]:
-    sources, destinations = (target.memory.shards(node.operands[name].tensor) for name in ("source", "target"))
-    for (_, source), (_, destination) in zip(sources, destinations, strict=True):
-        groups = ceil_div(target.memory.program.buffers[source].size, ALIGNMENT * THREADS)
-        buffers = {"source": source, "destination": destination}
-        yield target.kernel("copy", buffers, (min(groups, STRIDING_GROUPS), 1, 0), threads=THREADS)
+    view, (buffers, _) = node.outputs["target"], target.bind(node, skip=("source", "target"))
+    heads, sequences, elements = view.shape
+    pairs = FORMATS[view.dtype].bytes_for(elements) // 2
+    for index, (shard, buffers["destination"]) in enumerate(target.memory.shards(view.tensor)):
+        if source := node.inputs.get("source"):
+            buffers["source"] = target.memory.shards(source.tensor)[index][1]
+        runs = heads * shard.length // view.tensor.shape[0]
+        # A lone sequence's runs touch, and two that shared a word would race for it.
+        runs, run = (1, pairs * runs) if sequences == 1 else (runs, pairs)
+        grid = min(ceil_div(run, 2 * THREADS), ceil_div(STRIDING_GROUPS, runs)), runs, 0
+        params = {"run": run, "sequences": sequences, "cleared": not source, **node.attrs}
+        yield target.kernel("copy", buffers, grid, threads=THREADS, **params)
 
 
 def set_rows(target: Target, node: Node) -> Iterator[Dispatch]:

@@ -28,13 +28,17 @@ class View(NamedTuple):
 
 
 class Target:
-    """One entry in the making, for up to `rows` tokens. A `deep` one splits attention along the context."""
+    """One entry in the making, for up to `rows` tokens. A `deep` one splits attention along the context.
 
-    def __init__(self, memory: Memory, shaders: Shaders, rows: int, deep: bool = False) -> None:
+    A `stepping` one has a row for each sequence, and often far fewer are live than it has room for.
+    """
+
+    def __init__(self, memory: Memory, shaders: Shaders, rows: int, stepping: bool = False, deep: bool = False) -> None:
         self.memory = memory
         self.kernel = shaders.dispatch
         self.caps = shaders.caps
         self.rows = rows
+        self.stepping = stepping
         self.deep = deep
 
     def bind(self, node: Node, skip: tuple[str, ...] = ()) -> tuple[dict[str, int], dict[str, Stored]]:

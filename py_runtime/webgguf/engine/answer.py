@@ -1,0 +1,35 @@
+"""One request for tokens, between the loop that makes them and the caller that reads them."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from webgguf.engine.protocol import Logprob, Matcher, Step
+from webgguf.step import Sampling, Steering
+
+MOST_UNREAD = 8  # steps; an answer whose reader is this far behind rests, and may lose its slot
+
+
+@dataclass(eq=False)
+class Answer:
+    tokens: list[int]  # the prompt, and then what was made
+    prompt_length: int
+    end: int  # the length at which it stops
+    sampling: Sampling
+    steering: Steering | None
+    matcher: Matcher | None
+    cached: int | None = None  # how many of the prompt's tokens its first slot had
+    finished: bool = False
+    unread: "asyncio.Queue[Step | Exception | None]" = field(default_factory=asyncio.Queue)
+
+    @property
+    def wanted(self) -> bool:
+        return not self.finished and self.unread.qsize() < MOST_UNREAD
+
+    def extend(self, tokens: list[int], logprobs: list[Logprob]) -> None:
+        self.tokens += tokens
+        self.unread.put_nowait(Step(tokens, self.cached or 0, logprobs))
+
+    def finish(self, error: Exception | None = None) -> None:
+        if not self.finished:
+            self.finished = True
+            self.unread.put_nowait(error)

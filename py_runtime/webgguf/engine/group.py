@@ -1,0 +1,130 @@
+"""Answers that share their decode steps. It queues steps on the device, and reads tokens back behind them."""
+
+import time
+from array import array
+from collections import deque
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+from webgguf.engine.answer import Answer
+from webgguf.engine.protocol import Logprob
+from webgguf.engine.slots import DEEP_POSITION, Slot, Slots
+from webgguf.errors import Error
+from webgguf.step import NOT_FINITE, logprobs_width
+
+LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
+MAX_LEAD_STEPS = 32
+SUBMITS_IN_LEAD = 4
+
+Member = tuple[Slot, Answer]
+
+
+class Readback(NamedTuple):
+    tokens: Awaitable[bytes]  # of each step in turn, one a member
+    logprobs: Awaitable[bytes] | None = None
+
+
+class Group:
+    """Its members are fixed: row `i` of the batch is member `i`. To change them, drain it and make another."""
+
+    def __init__(self, slots: Slots, members: list[Member]) -> None:
+        self.members = members
+        self._slots = slots
+        self._positions = [len(answer.tokens) - 1 for _, answer in members]  # of the first step
+        self._most = min(answer.end - len(answer.tokens) for _, answer in members)
+        self._alone = len(members) == 1 and not members[0][1].steering
+        self._scored = any(answer.steering and answer.steering.logprobs is not None for _, answer in members)
+        self._queued = self._made = 0  # steps
+        self._started = 0.0
+        self._reads: deque[Readback] = deque()
+        slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
+        slots.write_rows([slot.row(answer.tokens[-1], len(answer.tokens) - 1) for slot, answer in members])
+
+    async def advance(self) -> None:
+        """Tops up the queue, and hands over the tokens of its oldest submit."""
+        lead = self._lead()
+        batch = max(1, lead // SUBMITS_IN_LEAD) if self._alone else 1
+        while self._queued < self._most and self._queued - self._made + batch <= lead:
+            steps = min(batch, self._most - self._queued)
+            self._reads.append(self._queue_alone(steps) if self._alone else self._queue_step())
+            self._queued += steps
+            for (slot, _), position in zip(self.members, self._positions, strict=True):
+                slot.sequence.reached(position + self._queued)
+        await self._receive()
+
+    async def drain(self) -> None:
+        try:
+            while self._reads and not all(answer.finished for _, answer in self.members):
+                await self._receive()
+        except BaseException:  # the device is now ahead of the answers, so each must be seated afresh
+            for slot, _ in self.members:
+                slot.owner = None
+            raise
+
+    def _lead(self) -> int:
+        """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
+        masked = any(answer.matcher for _, answer in self.members)  # a mask needs the token before it
+        if self._made == 0 or masked or self._slots.device.caps.language == "numpy":
+            return 1
+        rate = (self._made - 1) / max(time.perf_counter() - self._started, 1e-6)
+        return min(MAX_LEAD_STEPS, 2 + min(self._made, int(rate * LEAD_SECONDS)))
+
+    def _queue_alone(self, steps: int) -> Readback:
+        """The entry follows from the position alone, so that rounding does not depend on how steps were batched."""
+        slots, position = self._slots, self._positions[0] + self._queued
+        shallow = min(steps, max(0, DEEP_POSITION - position))
+        for first, repeat in ((position, shallow), (position + shallow, steps - shallow)):
+            if repeat:
+                slots.device.submit(slots.entry_at("decode", first), 1, repeat)
+        return Readback(slots.read("history", 4 * (self.members[0][0].first_cell + position + 1), 4 * steps))
+
+    def _queue_step(self) -> Readback:
+        slots, rows = self._slots, len(self.members)
+        forward = "forward" if rows == 1 else "forward_many"
+        slots.device.submit(slots.entry_at(forward, max(self._positions) + self._queued), rows)
+        for slot, answer in self.members:  # while the device works
+            if answer.matcher:
+                try:
+                    slots.allow(slot, answer.matcher.mask())
+                except Error as error:
+                    answer.finish(error)
+        slots.device.submit("steer", rows)
+        tokens = slots.read("tokens", 0, 4 * rows)
+        if not self._scored:
+            return Readback(tokens)
+        slots.device.submit("logprobs", rows)
+        return Readback(tokens, slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary)))
+
+    async def _receive(self) -> None:
+        read, rows = self._reads.popleft(), len(self.members)
+        tokens = array("i", await read.tokens).tolist()
+        scores = array("f", await read.logprobs if read.logprobs else b"").tolist()
+        self._made += len(tokens) // rows
+        self._started = self._started or time.perf_counter()
+        width = len(scores) // rows
+        for row, (slot, answer) in enumerate(self.members):
+            try:
+                if not answer.finished:
+                    self._accept(slot, answer, tokens[row::rows], scores[row * width : (row + 1) * width])
+            except Error as error:
+                answer.finish(error)
+
+    def _accept(self, slot: Slot, answer: Answer, tokens: list[int], scores: list[float]) -> None:
+        """Gives the answer its tokens up to the first end token."""
+        ends = self._slots.limits.end_ids if answer.sampling.stop_at_end else frozenset()
+        last = next((i for i, token in enumerate(tokens) if token in ends or token == NOT_FINITE), len(tokens) - 1)
+        if tokens[last] == NOT_FINITE:
+            self._slots.forget(slot)
+            raise Error("the model's logits are NaN or infinite; its weights may be damaged")
+        logprobs = []
+        if answer.steering and answer.steering.logprobs is not None:
+            top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))
+            logprobs = [Logprob(tokens[0], scores[0], top[: answer.steering.logprobs])]
+        slot.sequence.tokens += [answer.tokens[-1], *tokens[:last]]
+        answer.extend(tokens[: last + 1], logprobs)
+        if tokens[last] in ends:  # the steps that are still queued change nothing
+            slot.sequence.reach = max(slot.prompt_reach, len(answer.tokens) - 1)
+        if tokens[last] in ends or len(answer.tokens) == answer.end:
+            answer.finish()
+        elif answer.matcher:
+            answer.matcher.accept(tokens[0])

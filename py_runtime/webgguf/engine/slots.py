@@ -1,0 +1,149 @@
+"""The device's state as slots of one sequence each, and how tokens get into them."""
+
+import struct
+from array import array
+from collections.abc import Awaitable, Iterator
+from dataclasses import dataclass
+
+from webgguf.engine.answer import Answer
+from webgguf.engine.protocol import Info
+from webgguf.engine.sequence import Sequence, common_prefix
+from webgguf.errors import Error
+from webgguf.program import Executor, Program
+from webgguf.step import Row, Steering, mask_words
+
+DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
+CHECKPOINT_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
+INVERTED = bytes(range(255, -1, -1))
+
+
+@dataclass(frozen=True)
+class Limits:
+    prefill_rows: int
+    score_rows: int
+    end_ids: frozenset[int]
+    rewind: int
+    prefill: tuple[str, ...]  # the entries that make it up
+
+
+@dataclass(eq=False)
+class Slot:
+    index: int
+    first_cell: int
+    sequence: Sequence
+    owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
+    intake: Iterator[None] | None = None  # the rest of an Answer's prefill
+    prompt_reach: int = 0  # the sequence's reach before any step of decode
+    steered: bool = False  # its steering on the device is not all zeros
+    last_taken: int = 0
+
+    @property
+    def answer(self) -> Answer | None:
+        return self.owner if isinstance(self.owner, Answer) and not self.owner.finished else None
+
+    def row(self, token: int, position: int) -> Row:
+        return Row(token, position, self.first_cell + position)
+
+
+class Slots:
+    """Every method only queues work. Those that write `batch` must wait until a `Group` has drained."""
+
+    def __init__(self, executor: Executor, program: Program, info: Info, limits: Limits) -> None:
+        self.program = program
+        self.info = info
+        self.limits = limits
+        self.all = [Slot(i, i * info.context, Sequence(limits.rewind)) for i in range(info.parallel)]
+        self._executor = executor
+        self._closed = False
+
+    @property
+    def device(self) -> Executor:
+        if self._closed:
+            raise Error("the model is closed")
+        return self._executor
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._executor.close()
+
+    def take(self, owner: object, tokens: list[int]) -> Slot:
+        """The slot that is least missed. A few shared tokens are no reason to evict a long conversation."""
+
+        def merit(slot: Slot) -> tuple[bool, bool, int, int]:
+            shared = common_prefix(slot.sequence.tokens, tokens)
+            fitting = 2 * shared >= min(len(tokens), len(slot.sequence.tokens))
+            return not slot.answer, not (slot.answer and slot.answer.wanted), shared * fitting, -slot.last_taken
+
+        slot = max(self.all, key=merit)
+        slot.owner, slot.intake, slot.last_taken = owner, None, 1 + max(each.last_taken for each in self.all)
+        return slot
+
+    def forget(self, slot: Slot) -> None:
+        """For a slot whose state may be nonsense."""
+        slot.owner, slot.intake, slot.sequence = None, None, Sequence(self.limits.rewind)
+
+    def cut(self, slot: Slot, tokens: list[int]) -> int:
+        """Keeps what the slot has of these tokens, and says how many that is."""
+        if entry := slot.sequence.cut_to(tokens):
+            self._submit_for(slot, entry)
+        return len(slot.sequence.tokens)
+
+    def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[None]:
+        """Takes in the rest of the tokens that it was cut to, and pauses between chunks."""
+        early = len(tokens) - CHECKPOINT_MARGIN
+        saves = "checkpoint" in self.program.entries and early > len(slot.sequence.tokens)
+        for end in [early] * saves + [len(tokens)]:
+            for first in range(len(slot.sequence.tokens), end, self.limits.prefill_rows):
+                rows = tokens[first : min(end, first + self.limits.prefill_rows)]
+                self.write_run(slot, rows, first)
+                for entry in self.limits.prefill:
+                    self.device.submit(entry, len(rows))
+                slot.sequence.extend(rows)
+                if first + len(rows) < len(tokens):
+                    yield
+            if end < len(tokens):
+                self._submit_for(slot, "checkpoint")
+                slot.sequence.save()
+        slot.prompt_reach = slot.sequence.reach
+
+    def equip(self, slot: Slot, answer: Answer) -> None:
+        """Writes what the end of a step needs to know of an answer."""
+        self.write("history", 4 * slot.first_cell, array("i", answer.tokens).tobytes())
+        if not answer.steering and not slot.steered:
+            return
+        steering, zeros = answer.steering or Steering(), bytes(4 * self.info.vocabulary)
+        bias, counts = array("f", zeros), array("i", zeros)
+        for token, amount in steering.bias:
+            bias[token] += amount
+        for token in answer.tokens[answer.prompt_length :]:
+            counts[token] += 1
+        counts[answer.tokens[-1]] -= 1  # each step counts its own input
+        penalties = struct.pack("<2f", steering.presence_penalty, steering.frequency_penalty)
+        records = {"bias": bias.tobytes(), "counts": counts.tobytes(), "penalties": penalties}
+        for port, data in (records | {"banned": zeros[: 4 * mask_words(self.info.vocabulary)]}).items():
+            self.write(port, slot.index * len(data), data)
+        slot.steered = bool(answer.steering)
+
+    def allow(self, slot: Slot, mask: bytes) -> None:
+        self.write("banned", slot.index * len(mask), mask.translate(INVERTED))
+
+    def entry_at(self, entry: str, position: int) -> str:
+        deep = f"{entry}_deep"
+        return deep if position >= DEEP_POSITION and deep in self.program.entries else entry
+
+    def write_run(self, slot: Slot, tokens: list[int], first: int) -> None:
+        self.write_rows([slot.row(token, position) for position, token in enumerate(tokens, first)])
+
+    def write_rows(self, rows: list[Row]) -> None:
+        self.write("batch", 0, array("i", [field for row in rows for field in row]).tobytes())
+
+    def write(self, port: str, offset: int, data: bytes) -> None:
+        self.device.write(self.program.ports[port], offset, data)
+
+    def read(self, port: str, offset: int, size: int) -> Awaitable[bytes]:
+        return self.device.read(self.program.ports[port], offset, size)
+
+    def _submit_for(self, slot: Slot, entry: str) -> None:
+        self.write_run(slot, [0], 0)
+        self.device.submit(entry)
