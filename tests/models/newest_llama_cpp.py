@@ -11,6 +11,7 @@ import pytest
 from tests.support.llama_cpp import CASES, assert_llama_cpp_agrees, build_reader
 from tests.support.published import published_deepseek4
 from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint
+from tests.support.tool_calls import assert_reads_what_it_writes, assert_writes_what_it_reads
 from webgguf.tools.convert import convert
 
 ROOT = Path(__file__).parents[2]
@@ -86,3 +87,21 @@ def test_we_write_the_tensors_of_its_converter(converted, variant):
         # NumPy's exp and torch's may differ in the last place.
         np.testing.assert_allclose(data, expected, rtol=1e-6 if name.endswith("ssm_a") else 0, err_msg=name)
     assert not ours
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("google-gemma-4-31B-it", {"thinking": "Hm.", "enable_thinking": True}),
+        ("mistralai-Mistral-Nemo-Instruct-2407", {}),
+        ("Mistral-Small-3.2-24B-Instruct-2506", {}),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", {"text": "Let me look."}),
+        ("meta-llama-Llama-3.1-8B-Instruct", {"several": False}),
+        ("Qwen3-Coder", {"text": "Let me look."}),
+        ("LFM2-8B-A1B", None),
+        ("LFM2.5-Instruct", None),
+    ],
+)
+def test_tool_calls_of_the_templates_that_it_carries(name, settings):
+    template = (SOURCE / f"models/templates/{name}.jinja").read_text("utf-8")
+    assert_writes_what_it_reads(template) if settings is None else assert_reads_what_it_writes(template, **settings)

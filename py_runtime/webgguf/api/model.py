@@ -1,5 +1,6 @@
 """A loaded model: text in, pieces of text out."""
 
+import sys
 import time
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
@@ -13,8 +14,11 @@ from webgguf.api.options import Options, Request, checked, make_request
 from webgguf.engine import EngineLike, Logprob
 from webgguf.errors import ContextError, Error
 from webgguf.text.prompt import ChatFormat
+from webgguf.text.reply import Parts, Reply
 from webgguf.text.stream import TextStream
+from webgguf.text.styles import thinking_style
 from webgguf.text.tokenizer import Tokenizer
+from webgguf.text.tools import ToolCall, Tools
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 Messages = Sequence[Mapping[str, Any]]
 ANSWER_SHARE = 4  # truncation keeps a quarter of the context for the answer
+PROMPT_END = 32  # tokens, enough to show whether the template has opened the thinking
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,12 @@ class Piece:
 
     text: str
     tokens: list[int]
-    finish_reason: str | None = None  # "stop" or "length"
+    finish_reason: str | None = None  # "stop", "length" or "tool_calls"
     usage: Usage | None = None
     notice: str | None = None  # something to tell the user: the context filled, or old turns were left out
     logprobs: list[Logprob] = field(default_factory=list)  # one for each of `tokens`, if they were asked for
+    thinking: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)  # each is whole
 
 
 class Model:
@@ -62,10 +69,18 @@ class Model:
         *,
         truncate: bool = False,
         variables: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        split_thinking: bool = False,
         **options: Unpack[Options],
     ) -> Generator[Piece, None, None]:
-        """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template."""
-        return runner.iterate(self._chat(messages, truncate, variables or {}, make_request(options)))
+        """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
+
+        The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
+        """
+        offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
+        return runner.iterate(self._chat(messages, truncate, variables or {}, options, offer))
 
     def achat(
         self,
@@ -73,9 +88,14 @@ class Model:
         *,
         truncate: bool = False,
         variables: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        split_thinking: bool = False,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Piece, None]:
-        return runner.aiterate(self._chat(messages, truncate, variables or {}, make_request(options)))
+        offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
+        return runner.aiterate(self._chat(messages, truncate, variables or {}, options, offer))
 
     def complete(self, prompt: str, **options: Unpack[Options]) -> Generator[Piece, None, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
@@ -119,45 +139,67 @@ class Model:
             raise Error("the model is closed")
         return self._engine
 
-    def _chat(
-        self, messages: Messages, truncate: bool, variables: Mapping[str, Any], request: Request
-    ) -> AsyncGenerator[Piece, None]:
-        prompt = self._chat_format.encode(messages, **variables)
-        room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
-        if not truncate or len(prompt) <= room:
-            return self._answer(self._fitting(prompt), request, begins_text=True)
+    def _offer(self, tools: object, choice: object, several: bool, split_thinking: bool) -> Tools | None:
+        """None if the answer is to be left as the model writes it."""
+        if tools is None and choice is None and not split_thinking:
+            return None
+        return Tools(self._name, self._chat_format.template, [] if tools is None else tools, choice, several)
 
+    def _chat(
+        self,
+        messages: Messages,
+        truncate: bool,
+        variables: Mapping[str, Any],
+        options: Options,
+        tools: Tools | None,
+        most: int = sys.maxsize,
+    ) -> AsyncGenerator[Piece, None]:
+        """`most` is how many tokens of a prompt that is too long are worth counting."""
+        request, notice = make_request(options), None
+        prompt = self._chat_format.encode(messages, tools, most, **variables)
+        room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
         # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.
         turns = [index for index, message in enumerate(messages) if message["role"] == "user"]
-        notice = None
 
         def from_turn(turn: int) -> list[int]:
-            return self._chat_format.encode([*messages[: turns[0]], *messages[turn:]], **variables)
+            return self._chat_format.encode([*messages[: turns[0]], *messages[turn:]], tools, most, **variables)
 
-        if len(turns) > 1:
+        if truncate and len(prompt) > room and len(turns) > 1:
             kept = turns[bisect_left(turns, True, 1, len(turns) - 1, key=lambda turn: len(from_turn(turn)) <= room)]
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
-        return self._answer(self._fitting(prompt), request, notice, begins_text=True)
+        prompt, reply = self._fitting(prompt, most), None
+        if tools:
+            if tools.required:
+                raise Error("a tool_choice that forces a call is not supported")
+            ending = self.tokenizer.decode(prompt[-PROMPT_END:], special=True)
+            reply = Reply(thinking_style(self._chat_format.template), ending, tools)
+        return self._answer(prompt, request, notice, begins_text=True, reply=reply)
 
-    def _complete(self, prompt: str, request: Request) -> AsyncGenerator[Piece, None]:
-        ids = self.tokenizer.encode(prompt, special=True, bos=self.tokenizer.add_bos)
-        return self._answer(self._fitting(ids), request)
+    def _complete(self, prompt: str, request: Request, most: int = sys.maxsize) -> AsyncGenerator[Piece, None]:
+        ids = self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos)
+        return self._answer(self._fitting(ids, most), request)
 
-    def _fitting(self, prompt: list[int]) -> list[int]:
+    def _fitting(self, prompt: list[int], most: int) -> list[int]:
         if not prompt:
             raise Error("the prompt is empty")
         if len(prompt) >= self.info.context:
+            length = f"more than {most:,}" if len(prompt) > most else f"{len(prompt):,}"
             raise ContextError(
-                f"the prompt has {len(prompt):,} tokens, which leaves no room in a context of {self.info.context:,}; "
+                f"the prompt has {length} tokens, which leaves no room in a context of {self.info.context:,}; "
                 "shorten it, or load the model with a larger context"
             )
         return prompt
 
     async def _answer(
-        self, prompt: list[int], request: Request, notice: str | None = None, begins_text: bool = False
+        self,
+        prompt: list[int],
+        request: Request,
+        notice: str | None = None,
+        begins_text: bool = False,
+        reply: Reply | None = None,
     ) -> AsyncGenerator[Piece, None]:
-        stream = TextStream(self.tokenizer, request.stop, begins_text)
+        stream = TextStream(self.tokenizer, request.stop, begins_text, reply.markers if reply else ())
         started = first = latest = time.perf_counter()
         made, cached, stopped = 0, 0, False
         text, unsent, scores = "", [], []
@@ -175,16 +217,22 @@ class Model:
                     text = stream.push(token)
                     if stopped := stream.stopped:
                         break
-                    if text:
-                        yield Piece(text, unsent, logprobs=scores)
-                        text, unsent, scores = "", [], []
+                    parts, text = reply.push(text) if reply else Parts(text), ""
+                    if parts:
+                        yield Piece(tokens=unsent, logprobs=scores, **vars(parts))
+                        unsent, scores = [], []
+                    if stopped := bool(reply and reply.finished):
+                        break
                 if stopped:
                     break
         if not stopped and made < request.max_tokens:
             full = f"The answer was cut off: the context of {self.info.context:,} tokens is full."
             notice = f"{notice} {full}" if notice else full
         usage = Usage(len(prompt), cached, made, first - started, latest - first)
-        yield Piece(text + stream.flush(), unsent, "stop" if stopped else "length", usage, notice, scores)
+        text += stream.flush()
+        parts = reply.push(text, last=True) if reply else Parts(text)
+        reason = "length" if not stopped else "tool_calls" if reply and reply.called else "stop"
+        yield Piece(parts.text, unsent, reason, usage, notice, scores, parts.thinking, parts.tool_calls)
 
     async def _logits(self, ids: Iterable[int], stepwise: bool = False) -> "NDArray[np.float32]":
         import numpy as np

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any, Self
@@ -11,10 +12,12 @@ from webgguf.gguf.header import Header
 from webgguf.text.spellings import Spellings
 from webgguf.text.template import plain_data, plain_messages, render_chat
 from webgguf.text.tokenizer import Tokenizer
+from webgguf.text.tools import Tools
 from webgguf.text.vocabulary import Vocabulary
 
 # A closed set, because some templates build a control token out of the role.
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_SET_BY_CHAT = {"template", "messages"}
 # Rare ideographs: they have no case and are printable, so they pass through a template's filters unchanged.
 _FIRST_STAND_IN = 0x20000
 
@@ -22,7 +25,7 @@ _FIRST_STAND_IN = 0x20000
 class ChatFormat:
     def __init__(self, name: str, template: str, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
         self._name = name
-        self._template = template
+        self.template = template
         self._vocabulary = vocabulary
         self._tokenizer = tokenizer
 
@@ -30,22 +33,39 @@ class ChatFormat:
     def from_header(cls, header: Header, tokenizer: Tokenizer) -> Self:
         return cls(header.name, header.get("tokenizer.chat_template", str, ""), tokenizer._vocabulary, tokenizer)
 
-    def encode(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
-        """The prompt for the next answer. `variables` go to the template."""
-        if not self._template:
+    def encode(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Tools | None = None,
+        most: int = sys.maxsize,
+        /,
+        **variables: Any,
+    ) -> list[int]:
+        """The prompt for the next answer, given up once it has more than `most` ids. `variables` go to the template."""
+        if not self.template:
             raise Error(f"{self._name} has no chat template; use raw completion (`complete`, or `run --raw`)")
         conversation = [_checked(message, index) for index, message in enumerate(plain_messages(messages))]
         if not conversation:
             raise Error("messages is empty; a chat needs at least one")
+        if taken := _SET_BY_CHAT & variables.keys():
+            raise Error(f"{min(taken)!r} cannot be one of the template's variables")
+        if tools:
+            conversation = tools.adapted(conversation)
+            variables |= {"tools": tools.offered} if tools.offered else {}
         vocabulary, variables = self._vocabulary, plain_data(variables)
         roles = {"bos_token": vocabulary.bos_id, "eos_token": vocabulary.eos_id}
         spelled = {name: vocabulary.tokens[token] for name, token in roles.items() if token is not None}
 
-        disguise = _Disguise(vocabulary.control, [self._template, spelled, conversation, variables])
-        text = render_chat(self._template, disguise.hide(conversation), **(spelled | disguise.hide(variables)))
+        disguise = _Disguise(vocabulary.control, [self.template, spelled, conversation, variables])
+        hidden = disguise.hide(conversation)
+        text = render_chat(
+            self.template, tools.written(hidden) if tools else hidden, **(spelled | disguise.hide(variables))
+        )
         ids: list[int] = []
         for part in vocabulary.cut_special(text, control=True):
-            ids += self._tokenizer.encode(disguise.reveal(part)) if isinstance(part, str) else [part]
+            ids += self._tokenizer._encode_up_to(disguise.reveal(part), most) if isinstance(part, str) else [part]
+            if len(ids) > most:
+                break
         if self._tokenizer.add_bos and vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
             ids.insert(0, vocabulary.bos_id)
         return ids

@@ -72,6 +72,15 @@ class Tokenizer:
         """What the token adds to an answer, which may end inside a character. Control tokens add nothing."""
         return self._bytes(token, special=False)
 
+    def _encode_up_to(self, text: str, most: int, special: bool = False, bos: bool = False) -> list[int]:
+        """The ids of the text, or of a start of it that has more than `most`. The time follows `most`, not the text."""
+        size = 4 * (most + 1)
+        while isinstance(text, str) and size < len(text):
+            if len(ids := self.encode(text[:size], special, bos)) > most:
+                return ids
+            size *= 2
+        return self.encode(text, special, bos)
+
     @property
     def _prefix(self) -> str:
         """What encoding puts before a text, and decoding takes away."""

@@ -1,0 +1,57 @@
+"""A `Model` with a real tokenizer and template, whose engine says what a test tells it to, a byte at a time."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from gguf import TokenType
+from gguf.vocab import bytes_to_unicode
+
+from tests.support.gguf_bytes import gguf_file, header_of
+from webgguf import Model
+from webgguf.engine.protocol import Info, Step
+from webgguf.text.prompt import ChatFormat
+from webgguf.text.tokenizer import Tokenizer
+
+END = "<|im_end|>"
+
+
+class Puppet:
+    def __init__(self, template: str, control: Sequence[str] = (), parallel: int = 1, context: int = 8192) -> None:
+        plain, control = [*bytes_to_unicode().values(), "ab"], [END, "<|im_start|>", *control]
+        keys = {
+            "tokenizer.ggml.model": "gpt2",
+            "tokenizer.ggml.pre": "qwen2",
+            "tokenizer.ggml.tokens": plain + control,
+            "tokenizer.ggml.token_type": [TokenType.NORMAL.value] * len(plain)
+            + [TokenType.CONTROL.value] * len(control),
+            "tokenizer.ggml.merges": ["a b"],
+            "tokenizer.ggml.bos_token_id": len(plain) + 1,
+            "tokenizer.ggml.eos_token_id": len(plain),
+            "tokenizer.chat_template": template,
+        }
+        header = replace(header_of(gguf_file()), metadata=keys, name="puppet.gguf")
+        self._tokenizer = Tokenizer.from_header(header)
+        self.info = Info("puppet", "none", "f32", context, len(self._tokenizer), 0, 0, parallel=parallel)
+        self.model = Model(header.name, self, self._tokenizer, ChatFormat.from_header(header, self._tokenizer))
+        self.script: Callable[[str], Iterable[str | None]] = lambda prompt: [END]  # it waits a moment at each None
+        self.prompt, self.prompt_ids = "", []  # the latest
+        self.inside = self.most_inside = 0
+
+    def says(self, text: str) -> Model:
+        self.script = lambda prompt: [text + END]
+        return self.model
+
+    async def generate(self, prompt, limit, sampling, steering=None):
+        self.prompt, self.prompt_ids = self._tokenizer.decode(prompt, special=True), prompt
+        self.inside += 1
+        self.most_inside = max(self.most_inside, self.inside)
+        try:
+            for text in self.script(self.prompt):
+                await asyncio.sleep(0.002 if text is None else 0)
+                if tokens := self._tokenizer.encode(text or "", special=True)[:limit]:
+                    yield Step(tokens, 0)
+                if not (limit := limit - len(tokens)):
+                    return
+        finally:
+            self.inside -= 1
