@@ -13,6 +13,7 @@ from typing import Any, cast
 from js import Blob
 from pyodide.ffi import to_js
 
+from webgguf.api import openai
 from webgguf.api.loading import aload
 from webgguf.api.model import Model
 from webgguf.backends import browser
@@ -107,6 +108,9 @@ class Methods:
 
     async def complete(self, call: Call, **arguments: Any) -> None:
         await self._stream(call, self._model.acomplete(**arguments))
+
+    async def chat_completion(self, call: Call, body: Any) -> None:
+        await self._stream(call, openai.chat_completion(self._model, body).documents())
 
     # For tools/headless.py: the executor, and an engine on top of it.
 

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 from gguf import GGUFReader
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from playwright.sync_api import Page, Playwright
 from tokenizers import Tokenizer
 
@@ -163,3 +164,36 @@ def test_a_cached_download_is_split_between_webgpu_and_wasm(client: Page, tiny: 
     assert (info["gpuLayers"], info["precision"]) == (1, "f32")
     assert len(client.evaluate("() => webgguf.cachedModels()")) == 1
     assert_answers_as_numpy_does(client, tiny)
+
+
+def test_tools_and_openais_api(client: Page, site: Site, shared_dir: Path) -> None:
+    template = (shared_dir / "cases/templates/Qwen-Qwen3-0.6B.jinja").read_text("utf-8")
+    script = ["<think>", "Hm.", "</think>", "<tool_call>", '{"name": "f", "arguments": {"a_b": 1}}', "</tool_call>"]
+    scripted_gguf(site.folder / "agent.gguf", script, template=template, endless=True)
+    load(client, "/files/agent.gguf", backend="wasm", context=1 << 16, cache=False)
+    got = client.evaluate("""async () => {
+      const messages = [{ role: "user", content: "Hi" }];
+      const tools = [{ type: "function", function: { name: "f" } }];
+      const create = (body, options) => model.chat.completions.create({ messages, ...body }, options);
+      const [caller, once] = [new AbortController(), { tools, parallel_tool_calls: false }];
+      const aborted = await create({ stream: true }, { signal: caller.signal });
+      caller.abort();
+      const stopped = await create({ stream: true });
+      for await (const _ of stopped) stopped.controller.abort();
+      for await (const _ of await create({ stream: true })) break;
+      return {
+        pieces: await collect(model.chat(messages, { tools, parallelToolCalls: false })),
+        whole: await create(once),
+        chunks: await collect(await create({ ...once, stream: true, stream_options: { include_usage: true } })),
+        failures: [await failure(collect(aborted)), await failure(create({ stream: true, audio: {} }))],
+      };
+    }""")
+    assert [piece["thinking"] for piece in got["pieces"]] == ["Hm.", "", ""]
+    assert got["pieces"][1]["toolCalls"][0]["function"] == {"name": "f", "arguments": {"a_b": 1}}
+    whole = ChatCompletion.model_validate(got["whole"], strict=True).choices[0]
+    chunks = [ChatCompletionChunk.model_validate(chunk, strict=True) for chunk in got["chunks"]]
+    for message in whole.message, chunks[1].choices[0].delta:
+        assert message.tool_calls[0].function.to_dict() == {"name": "f", "arguments": '{"a_b": 1}'}
+    assert (whole.message.reasoning_content, whole.finish_reason) == ("Hm.", "tool_calls")
+    assert chunks[-1].usage.completion_tokens == len(script)
+    assert [failure.partition(":")[0] for failure in got["failures"]] == ["AbortError", "UnsupportedError"]

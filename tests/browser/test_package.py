@@ -24,6 +24,13 @@ for await (const piece of model.chat([{ role: "user", content: "Hi" }], { maxTok
 }
 model.close();
 """
+AS_OPENAI = f"""
+import type OpenAI from {json.dumps(str(ROOT / "web/node_modules/openai/index.mjs"))};
+import {{ load }} from "webgguf";
+const {{ completions }} = (await load("model.gguf")).chat;
+const whole: OpenAI.ChatCompletion = await completions.create({{ messages: [{{ role: "user", content: "Hi" }}] }});
+const chunks: AsyncIterable<OpenAI.ChatCompletionChunk> = await completions.create({{ messages: [], stream: true }});
+"""
 # Neither WASM nor a GPU may be touched by the main thread.
 GUARD = "delete window.WebAssembly; delete Navigator.prototype.gpu;"
 
@@ -71,6 +78,8 @@ def vite(app: Path, *arguments: str) -> Iterator[str]:
 def test_its_types_accept_good_code_and_refuse_bad(app: Path) -> None:
     (app / "bad.ts").write_text('import { load } from "webgguf";\n// @ts-expect-error\nload("m", { context: "big" });')
     options = "--strict", "--noEmit", "--target", "es2022", "--module", "preserve"
+    (app / "openai.ts").write_text(AS_OPENAI)
+    run(app, "npx", "tsc", *options, "--skipLibCheck", "openai.ts")
     run(app, "npx", "tsc", *options, "main.ts", "bad.ts")
 
 

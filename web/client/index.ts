@@ -1,12 +1,15 @@
 /** The JavaScript API. Each model lives in a worker of its own. */
 
 import { WebggufError } from "../executor/errors";
+import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
+import type { ChatCompletions } from "./openai";
 import { start } from "./start";
 import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece } from "./types";
 
 export { type CachedModel, cachedModels, deleteCachedModel } from "../cache/entries";
+export type * from "./openai";
 export type * from "./types";
 export type { Model };
 export { WebggufError };
@@ -16,14 +19,21 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   return new Model(connection, info);
 }
 
+export interface Chat {
+  (messages: Message[], options?: ChatOptions): AsyncGenerator<Piece>;
+  /** OpenAI's API. */
+  readonly completions: ChatCompletions;
+}
+
 class Model {
+  readonly chat: Chat;
+
   constructor(
     private readonly connection: Connection,
     readonly info: Info,
-  ) {}
-
-  chat(messages: Message[], options: ChatOptions = {}): AsyncGenerator<Piece> {
-    return this.generate("chat", { messages }, options);
+  ) {
+    const chat = (messages: Message[], options: ChatOptions = {}) => this.generate("chat", { messages }, options);
+    this.chat = Object.assign(chat, { completions: chatCompletions(connection) });
   }
 
   complete(prompt: string, options: GenerateOptions = {}): AsyncGenerator<Piece> {

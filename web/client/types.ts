@@ -53,23 +53,50 @@ export interface ChatOptions extends GenerateOptions {
   truncate?: boolean;
   /** Extra variables for the chat template. */
   variables?: Record<string, unknown>;
+  /** Functions that the model may call. With these, thinking is kept apart too. */
+  tools?: Tool[];
+  toolChoice?: ToolChoice;
+  /** False ends the answer at its first call. */
+  parallelToolCalls?: boolean;
+  /** Give thinking in a piece's `thinking`, and not in its `text`. */
+  splitThinking?: boolean;
+}
+
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: object; strict?: boolean | null };
+}
+
+export type ToolChoice = "auto" | "none" | "required" | { type: "function"; function: { name: string } };
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: Record<string, unknown> };
 }
 
 export interface Message {
   role: string;
   content: string;
+  /** These reach the template, so they have its names. */
+  thinking?: string;
+  tool_calls?: ToolCall[];
+  tool_call_id?: string;
 }
 
 export interface Piece {
   text: string;
   tokens: number[];
   /** Set on the last piece, as `usage` is. */
-  finishReason: "stop" | "length" | null;
+  finishReason: "stop" | "length" | "tool_calls" | null;
   usage: Usage | null;
   /** Something that the user should be told: the context filled, or old turns were dropped. */
   notice: string | null;
   /** One for each of `tokens`, if they were asked for. */
   logprobs: Logprob[];
+  thinking: string;
+  /** Each is whole. */
+  toolCalls: ToolCall[];
 }
 
 export interface Logprob {

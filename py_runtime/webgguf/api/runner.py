@@ -7,13 +7,14 @@ threads, so there they run on the page's loop.
 import asyncio
 import sys
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 IN_BROWSER = sys.platform == "emscripten"
 
 
@@ -62,8 +63,18 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 
 
 async def aiterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-    while step := await await_(_next(items)):
-        yield step[0]
+    """When this has been closed or cancelled, `items` has let go of all that it held."""
+    busy = asyncio.Lock()  # a cancelled step may still be unwinding on the other loop
+
+    async def in_turn(work: Callable[[], Awaitable[R]]) -> R:
+        async with busy:
+            return await work()
+
+    try:
+        while step := await await_(in_turn(lambda: _next(items))):
+            yield step[0]
+    finally:
+        await await_(in_turn(items.aclose))
 
 
 async def _next(items: AsyncGenerator[T, None]) -> list[T]:

@@ -6,13 +6,13 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, compare, conform, evaluate, files, plan, sites, talk
+from webgguf.cli import bench, compare, conform, evaluate, files, plan, serve, sites, talk
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(sites.web, sites.notebook, sites.export),
-    *(talk.chat, talk.run),
+    *(talk.chat, talk.run, serve.serve),
     *(files.convert, files.inspect, plan.plan),
     conform.conform,
     *(bench.devices, bench.bench),

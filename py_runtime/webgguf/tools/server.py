@@ -1,5 +1,6 @@
 """The loopback server. It hands out the page and one model; everything else happens in the browser."""
 
+import errno
 import os
 import socket
 import webbrowser
@@ -100,20 +101,25 @@ def model_url(model: Path) -> str:
     return f"model/{quote(model.name)}"
 
 
-def listen(port: int | None) -> socket.socket:
+def listen(port: int | None, host: str = LOOPBACK) -> socket.socket:
     """Binds `port`, or any free one."""
     try:
-        return socket.create_server((LOOPBACK, port or 0))
+        family, *_, address = socket.getaddrinfo(host, 0, socket.AF_INET6 if ":" in host else socket.AF_INET)[0]
+        return socket.create_server((address[0], port or 0), family=family)
+    except (socket.gaierror, UnicodeError) as error:
+        raise Error(f"cannot listen on {host!r}: it is not a known host") from error
     except OverflowError as error:
         raise Error(f"{port} is not a port number") from error
     except OSError as error:
+        flag = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
         raise Error(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with --port"
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with {flag}"
         ) from error
 
 
 def origin_of(listener: socket.socket) -> str:
-    return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def create_server(app: ASGIApp) -> uvicorn.Server:

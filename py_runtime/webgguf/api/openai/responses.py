@@ -1,0 +1,150 @@
+"""Turns pieces into OpenAI's chunks, or into one whole response."""
+
+import json
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+from webgguf.api import runner
+from webgguf.api.model import Model, Piece, Usage
+from webgguf.engine import Logprob
+
+Document = dict[str, Any]
+LEAST_LOGPROB = -9999.0  # OpenAI's; JSON has no infinity
+
+
+def error_document(message: str, kind: str, code: str | None = None) -> Document:
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+class Completion(ABC):
+    """A checked request. Its answers are made one after another, so it never takes more than one of a model's slots."""
+
+    ID: str
+    WHOLE: str
+    CHUNK: str
+
+    def __init__(
+        self,
+        model: Model,
+        answers: list[AsyncGenerator[Piece, None]],
+        each_prompt: int,
+        logprobs: bool,
+        stream: bool,
+        stream_usage: bool,
+    ) -> None:
+        self._model = model
+        self._answers = answers
+        self._each_prompt = each_prompt
+        self._with_logprobs = logprobs
+        self._stream_usage = stream_usage
+        self.stream = stream
+
+    async def documents(self) -> AsyncGenerator[Document, None]:
+        """The chunks of a stream, or else the one response."""
+        head = {
+            "id": f"{self.ID}-{secrets.token_hex(12)}",
+            "object": self.CHUNK if self.stream else self.WHOLE,
+            "created": int(time.time()),
+            "model": self._model._name,
+        }
+        choices, usages = [], []
+        for index, answer in enumerate(self._answers):
+            so_far = Piece("", [])
+            async with aclosing(runner.aiterate(answer)) as pieces:
+                async for piece in pieces:
+                    if self.stream:
+                        choice = self._choice(index, piece, so_far)
+                        yield head | {"choices": [choice]} | ({"usage": None} if self._stream_usage else {})
+                    so_far = _joined(so_far, piece)
+            assert so_far.usage
+            usages.append(so_far.usage)
+            choices += [] if self.stream else [self._choice(index, so_far, Piece("", []))]
+        if not self.stream or self._stream_usage:
+            yield head | {"choices": choices, "usage": self._usage(usages)}
+
+    def _choice(self, index: int, piece: Piece, before: Piece) -> Document:
+        return {
+            "index": index,
+            **self._content(piece, before),
+            "logprobs": self._logprobs(piece.logprobs, before) if self._with_logprobs else None,
+            "finish_reason": piece.finish_reason,
+        }
+
+    @abstractmethod
+    def _content(self, piece: Piece, before: Piece) -> Document: ...
+
+    @abstractmethod
+    def _logprobs(self, logprobs: list[Logprob], before: Piece) -> Document: ...
+
+    def _usage(self, usages: list[Usage]) -> Document:
+        prompts = usages[:: self._each_prompt]
+        prompt, made = sum(usage.prompt_tokens for usage in prompts), sum(usage.completion_tokens for usage in usages)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": made,
+            "total_tokens": prompt + made,
+            "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
+        }
+
+    def _scored(self, token: int, logprob: float) -> Document:
+        tokenizer = self._model.tokenizer
+        # A model may have more logits than its tokenizer has tokens.
+        data = tokenizer._bytes(token, special=True) if token < len(tokenizer) else b""
+        return {"token": data.decode("utf-8", "replace"), "logprob": max(logprob, LEAST_LOGPROB), "bytes": list(data)}
+
+
+class ChatCompletion(Completion):
+    ID, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def _content(self, piece: Piece, before: Piece) -> Document:
+        message: Document = {} if before.tokens else {"role": "assistant"}
+        if piece.text or not before.tokens:
+            message["content"] = piece.text or (None if piece.tool_calls else "")
+        if piece.thinking:
+            message["reasoning_content"] = piece.thinking
+        for index, call in enumerate(piece.tool_calls, len(before.tool_calls)):
+            function = {**call["function"], "arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}
+            position = {"index": index} if self.stream else {}
+            message.setdefault("tool_calls", []).append({**position, **call, "function": function})
+        return {"delta": message} if self.stream else {"message": message | {"refusal": None}}
+
+    def _logprobs(self, logprobs: list[Logprob], before: Piece) -> Document:
+        content = [
+            self._scored(entry.token, entry.logprob) | {"top_logprobs": [self._scored(*other) for other in entry.top]}
+            for entry in logprobs
+        ]
+        return {"content": content, "refusal": None}
+
+
+class TextCompletion(Completion):
+    ID, WHOLE, CHUNK = "cmpl", "text_completion", "text_completion"
+
+    def _content(self, piece: Piece, before: Piece) -> Document:
+        return {"text": piece.text}
+
+    def _logprobs(self, logprobs: list[Logprob], before: Piece) -> Document:
+        chosen = [self._scored(entry.token, entry.logprob) for entry in logprobs]
+        others = [[self._scored(*other) for other in reversed(entry.top)] for entry in logprobs]
+        offsets = accumulate((len(entry["token"]) for entry in chosen), initial=len(before.text))
+        return {
+            "tokens": [entry["token"] for entry in chosen],
+            "token_logprobs": [entry["logprob"] for entry in chosen],
+            # Of tokens that print alike, the likeliest is kept.
+            "top_logprobs": [dict(reversed({one["token"]: one["logprob"] for one in top}.items())) for top in others],
+            "text_offset": list(offsets)[:-1],
+        }
+
+
+def _joined(before: Piece, piece: Piece) -> Piece:
+    """Uses up `before`, whose lists are extended in place."""
+    before.tokens.extend(piece.tokens)
+    before.logprobs.extend(piece.logprobs)
+    before.tool_calls.extend(piece.tool_calls)
+    texts: dict[str, Any] = {"text": before.text + piece.text, "thinking": before.thinking + piece.thinking}
+    return replace(before, finish_reason=piece.finish_reason, usage=piece.usage, **texts)

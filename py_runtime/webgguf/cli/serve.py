@@ -1,0 +1,57 @@
+"""The `serve` command."""
+
+import warnings
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from webgguf.cli.common import (
+    Backend,
+    Context,
+    Device,
+    GpuLayers,
+    KvType,
+    ModelName,
+    Parallel,
+    Precision,
+    Threads,
+    describe,
+    open_model,
+)
+from webgguf.errors import Error
+
+ApiKey = Annotated[str | None, typer.Option(envvar="WEBGGUF_API_KEY", help="What clients must send as a bearer token.")]
+
+
+def serve(
+    name: ModelName,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    api_key: ApiKey = None,
+    parallel: Parallel = 1,
+    queue: Annotated[int, typer.Option(min=0, help="Requests that may wait. More get a 429.")] = 32,
+    backend: Backend = "auto",
+    device: Device = None,
+    context: Context = None,
+    precision: Precision = "auto",
+    kv_type: KvType = "auto",
+    gpu_layers: GpuLayers = None,
+    threads: Threads = None,
+) -> None:
+    """Serve MODEL with OpenAI's API."""
+    from webgguf.api.server import create_app, is_loopback
+    from webgguf.tools.server import create_server, listen, origin_of
+
+    if api_key is not None and not api_key.strip():
+        raise Error("the API key is empty")
+    # The port comes first, so that one that is taken does not cost a load.
+    with listen(port, host) as listener:
+        loopback = is_loopback(listener.getsockname()[0])
+        if not (loopback or api_key):
+            warnings.warn(f"anyone who can reach {host} can use the model; consider --api-key", stacklevel=1)
+        with open_model(name, backend, device, context, precision, threads, kv_type, gpu_layers, parallel) as model:
+            typer.echo(describe(model), err=True)
+            print(f"Serving {model._name} at {origin_of(listener)}/v1 (Ctrl+C stops the server)", flush=True)
+            with suppress(KeyboardInterrupt):
+                create_server(create_app(model, api_key and api_key.strip(), queue, loopback)).run([listener])
