@@ -18,6 +18,23 @@ def show(model: Path, name: str, rates: dict[str, Any], peer: dict[str, Any] | N
     print("|", model.stem, "|", name, "|", " | ".join(cells), "|", rates["adapter"], "|", flush=True)
 
 
+def in_browser(model: Path, wllama: Path) -> None:
+    try:
+        with peers.browser_args(peers.F16_FLAG):
+            peer = peers.wllama(wllama, model, BROWSER_PROMPT, STEPS, 3, threads=2, gpu=True)
+    except peers.PageError as error:
+        peer = None
+        print(f"| {model.stem} | wllama, Chromium | {str(error).splitlines()[0]} | | |", flush=True)
+    else:
+        if not peer["f16"]:
+            raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
+        show(model, "wllama, Chromium", peer)
+    for flag in (peers.F16_FLAG, ""):
+        with peers.browser_args(flag):
+            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "webgpu")
+        show(model, f"webgguf, Chromium, {ours['precision']}", ours, peer)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
@@ -40,15 +57,7 @@ def main() -> None:
             ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 3, "--backend", "vulkan", "--depth", args.depth)
             show(model, f"webgguf at depth {args.depth:,}", ours, deep)
         if args.wllama:
-            with peers.browser_args(peers.F16_FLAG):
-                peer = peers.wllama(args.wllama, model, BROWSER_PROMPT, STEPS, 3, threads=2, gpu=True)
-            if not peer["f16"]:
-                raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
-            show(model, "wllama, Chromium", peer)
-            for flag in (peers.F16_FLAG, ""):
-                with peers.browser_args(flag):
-                    ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "webgpu")
-                show(model, f"webgguf, Chromium, {ours['precision']}", ours, peer)
+            in_browser(model, args.wllama)
 
 
 if __name__ == "__main__":

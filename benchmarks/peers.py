@@ -24,6 +24,10 @@ PAGE_SECONDS = 900
 F16_FLAG = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # Chromium hides shader-f16 on NVIDIA under Linux
 
 
+class PageError(SystemExit):
+    """A peer could not run this model in the browser."""
+
+
 def run_json(*command: object) -> Any:
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
     if done.returncode:
@@ -54,6 +58,18 @@ def llama_cpp(program: str, model: Path, prompt: int, steps: int, runs: int, *fl
     return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"]}
 
 
+def llama_cpp_batched(
+    program: str, model: Path, prompt: int, steps: int, runs: int, sequences: int, *flags: object
+) -> dict[str, Any]:
+    """Totals over the sequences, from llama-batched-bench. Its first run warms up, and its last line may be lost."""
+    sizes = "-npp", prompt, "-ntg", steps, "-npl", ",".join([str(sequences)] * (runs + 1))
+    command = program, "-m", model, "-c", sequences * (prompt + steps + 256), "-fa", "on", *sizes, *flags
+    output = subprocess.check_output([*map(str, command), "--output-format", "jsonl"], stderr=subprocess.DEVNULL)
+    tests = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")][1:]
+    rates = {"prefill": "speed_pp", "decode": "speed_tg"}
+    return {phase: statistics.median(test[key] for test in tests) for phase, key in rates.items()}
+
+
 def wllama(folder: Path, model: Path, prompt: int, steps: int, runs: int, threads: int, gpu: bool) -> dict[str, Any]:
     """`folder` holds the npm package's esm/index.js and esm/wasm/wllama.wasm."""
     settings = {"prompt": prompt, "steps": steps, "runs": runs, "threads": threads, "layers": 999 * gpu}
@@ -78,5 +94,5 @@ def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, An
     with server.running(app) as origin, closing(Chromium(f"{origin}/benchmarks/{page}?{search}")):
         result = results.get(timeout=PAGE_SECONDS)
     if "error" in result:
-        raise SystemExit(f"{page} failed: {result['error']}")
+        raise PageError(f"{page} failed: {result['error']}")
     return result

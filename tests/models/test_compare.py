@@ -17,7 +17,7 @@ import webgguf
 from tests.support.variants import variant
 from webgguf.api import runner
 from webgguf.cli import app
-from webgguf.quality import comparison
+from webgguf.quality import comparison, table
 from webgguf.tools.convert import convert
 
 SAVED = Path(__file__).with_name("comparison-v1.json")
@@ -49,6 +49,16 @@ def test_bench_at_several_depths(files):
     spread = report["first_token_spread_ms"]
     assert spread["min"] <= spread["median"] == report["first_token_ms"] <= spread["max"]
     assert report["versions"]["python"] == sys.version.split()[0]
+
+
+def test_compare_plans_and_times_several_requests(files):
+    done = invoke("compare", files[0], *QUICK, "--parallel", 3, "--backend", "cpu", "--windows", 1, "--json")
+    document = json.loads(done.stdout)
+    plan, bench = (document["models"][0][step] for step in ("plan", "bench"))
+    assert (plan["parallel"], bench["parallel"], plan["device_bytes"]) == (3, 3, bench["device_bytes"])
+    assert bench["request_decode_tps"]["min"] > 0
+    assert bench["first_token_ms"] <= bench["first_token_p95_ms"] <= bench["first_token_spread_ms"]["max"]
+    assert {"each tok/s", "p95 ms"} <= set(table.cells(document)[0])
 
 
 @pytest.mark.parametrize("name", ["llama", "lfm2", "gemma3"])

@@ -43,8 +43,12 @@ def pair():
 def assert_llama_cpp_agrees(llama_tool, model, text, window, windows):
     sizes = ["-c", str(window), "-b", str(window), "--chunks", str(windows), "-t", "1"]
     command = [llama_tool("llama-perplexity"), "-m", model, "-f", text, "--no-escape", "--no-warmup", *sizes]
-    log = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
-    value, error = map(float, re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)", log.stdout + log.stderr).groups())
+    for _ in range(10):  # llama.cpp logs from a thread that it does not wait for, so a run may lose its last lines
+        log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, errors="replace")
+        if estimate := re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)\n", log):
+            break
+    assert estimate, log
+    value, error = map(float, estimate.groups())
     (ours,) = evaluate(model, "--text", text, "--window", window, "--windows", windows)["models"]
     print(f"perplexity {ours['perplexity']:.4f}, and llama.cpp's {value}")
     assert ours["perplexity"] == pytest.approx(value, rel=0.01)

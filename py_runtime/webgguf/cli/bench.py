@@ -16,6 +16,7 @@ from webgguf.cli.common import (
     Json,
     KvType,
     ModelName,
+    Parallel,
     Precision,
     Threads,
     describe,
@@ -73,6 +74,7 @@ def bench(
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
     temperature: Annotated[float, typer.Option(min=0, help="Above 0, sample as a chat does.")] = 0.0,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel, on a GPU.")] = False,
+    parallel: Parallel = 1,
     backend: Backend = "auto",
     device: Device = None,
     threads: Threads = None,
@@ -92,7 +94,7 @@ def bench(
     started = time.perf_counter()
     with (
         PeakMemory() as memory,
-        open_model(str(path), backend, device, context, precision, threads, kv_type, gpu_layers) as loaded,
+        open_model(str(path), backend, device, context, precision, threads, kv_type, gpu_layers, parallel) as loaded,
     ):
         if EMULATED in loaded.info.adapter:
             raise Error(f"{loaded.info.adapter} has no speed to measure: an emulator's time says nothing of hardware")
@@ -114,12 +116,17 @@ def bench(
         return
     print(f"{printable(path.name)}: {describe(loaded)}")
     print(f"-p {prompt_tokens} -n {steps} at temperature {temperature:g}; median (least to most) of {runs} runs")
+    if parallel > 1:
+        print(f"{parallel} requests at once; prefill and decode are their totals")
     spread = "{median:,.1f} {unit} ({min:,.1f} to {max:,.1f})".format
     for speed in speeds:
         print(f"\ndepth        {speed['depth']:,}")
         for phase in ("prefill", "decode"):
             print(phase.ljust(12), spread(unit="tokens/s", **speed[f"{phase}_tps"]))
-        print("first token ", spread(unit="ms", **speed["first_token_spread_ms"]))
+        if parallel > 1:
+            print("each request", spread(unit="tokens/s", **speed["request_decode_tps"]))
+        tail = f"; 95th percentile {speed['first_token_p95_ms']:,.1f}" * (parallel > 1)
+        print("first token ", spread(unit="ms", **speed["first_token_spread_ms"]) + tail)
     print(f"\nload         {load_s:.1f} s")
     print(f"peak memory  {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
     print("versions    ", "; ".join(f"{name} {version}" for name, version in report["versions"].items()))

@@ -17,6 +17,7 @@ from webgguf.cli.common import (
     GpuLayers,
     Json,
     KvType,
+    Parallel,
     Precision,
     Threads,
     open_model,
@@ -68,6 +69,7 @@ def compare(
     steps: Annotated[int | None, typer.Option("-n", min=1, help="Tokens to decode. Default: 128.")] = None,
     depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
+    parallel: Parallel = 1,
     reference: shared.Reference = None,
     text: shared.Text = None,
     tasks: shared.Tasks = None,
@@ -121,7 +123,7 @@ def compare(
     check_measurable(thresholds, bool(reference), bool(tasks), bool(text))
     room = context or sys.maxsize  # the default sizes give way to a short context
     common = flags(backend=backend, device=device, threads=threads, context=context, precision=precision)
-    common += flags(kv_type=kv_type)
+    common += flags(kv_type=kv_type, parallel=parallel if parallel > 1 else None)
     sizes = ["-p", str(prompt_tokens or max(1, min(512, room - depth - 1)))]
     sizes += ["-n", str(steps or max(1, min(128, room - depth - 2)))]
     asking = shared.make_asking(temperature, repeats, seed, max_tokens, raw)

@@ -12,6 +12,7 @@ from webgguf.cli.common import (
     Json,
     KvType,
     ModelName,
+    Parallel,
     Precision,
     Threads,
     print_json,
@@ -30,7 +31,7 @@ BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it
 def plan(
     model: ModelName,
     context: Context = None,
-    parallel: Annotated[int, typer.Option(min=1, max=1024, help="Sequences, each with its own context.")] = 1,
+    parallel: Parallel = 1,
     memory: Annotated[str | None, typer.Option(help="Such as 8GiB. Default: what the device has free.")] = None,
     unified: Annotated[
         bool | None, typer.Option("--unified/--dedicated", help="Whether a GPU shares --memory with the system.")

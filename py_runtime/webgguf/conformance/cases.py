@@ -103,10 +103,11 @@ def matmul_cases() -> Iterator[Case]:
         yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
         full = full or form.name == "f32"
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
-        few: dict[str, Any] = {"rows": 7, "live": 6, "entry": "forward_many", "kernels": ("matvec_few",)}
-        yield plain(form.name, "few-tokens", 768, 37, **few, full=form.name != "q8_0")
         if form.block > 1:
             yield plain(form.name, "narrow", 512, 141, rows=140, live=133, full=True)
+    few: dict[str, Any] = {"rows": 7, "live": 6, "entry": "forward_many", "kernels": ("matvec_few",)}
+    for dtype in "q8_0", "q2_k", "mxfp4":  # Q2_K has a scale and a minimum for each half of a slice
+        yield plain(dtype, "few-tokens", 768, 37, **few, full=dtype != "q8_0")
     for dtype, rows in product(FLOATS, (1, 5)):
         yield plain(dtype, f"ragged-{rows}", 45, 9, rows=rows, full=True)
     yield plain("q4_0", "one-slice", 32, 3, full=True)
@@ -116,9 +117,8 @@ def matmul_cases() -> Iterator[Case]:
     yield plain("f16", "past-f16", 64, 8, scale=1e6, full=True)
 
     def fused(dtype: str, label: str, build: Callable[..., None], dispatches: int, **options: Any) -> Iterator[Case]:
-        for rows, kernel, entry in (1, "matvec", "run"), (6, "matmul_tiled", "run"), (5, "matvec_few", "forward_many"):
-            kernels = (kernel,) * dispatches
-            yield Case("matmul", dtype, f"{label}-{rows}", build, rows, entry=entry, kernels=kernels, **options)
+        for rows, kernel in (1, "matvec"), (6, "matmul_tiled"):
+            yield Case("matmul", dtype, f"{label}-{rows}", build, rows, kernels=(kernel,) * dispatches, **options)
 
     qkv, ffn = partial(scenes.qkv, dtypes=["q8_0"] * 3), partial(scenes.feed_forward, gate="q8_0", up="q8_0")
     yield from fused("q8_0", "qkv", qkv, 1, full=True)
@@ -133,8 +133,11 @@ def matmul_cases() -> Iterator[Case]:
     yield Case("matmul", "q4_k", "ffn-narrow", partial(ffn, gate="q4_k", down="q8_0"), 130, full=True)
     yield Case("matmul", "q8_0", "after-branch", scenes.after_branch, kernels=("matvec", "columns"), full=True)
     yield Case("matmul", "q8_0", "ffn-many-rows", partial(ffn, width=1024, hidden=4128), full=True)
-    yield Case("matmul", "q8_0", "ffn-many-rows-few", partial(ffn, hidden=4128), 3, entry="forward_many", full=True)
-    yield plain("q8_0", "many-rows-few", 64, 4099, rows=3, entry="forward_many", full=True)
+    stepping = partial(Case, "matmul", rows=5, entry="forward_many", full=True)
+    yield stepping("q4_0", "qkv-few", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]))
+    yield stepping("q8_0", "ffn-many-rows-few", partial(ffn, hidden=4128))
+    yield stepping("f32", "ffn-ragged-few", ragged)
+    yield stepping("q8_0", "many-rows-few", partial(scenes.matmul, dtype="q8_0", width=64, outputs=4099))
     yield Case("matmul", "q8_0", "ffn-unfused", ffn, 3, fused=False, full=True)
 
 
@@ -188,9 +191,7 @@ def sampling_cases() -> Iterator[Case]:
     yield Case("steer", "f32", "", scenes.steer, 3, tolerance=1e-6)
     for label, vocabulary in ("", 5003), ("small-vocabulary", 7):  # the ids among its results set the scale
         build = partial(scenes.logprobs, vocabulary=vocabulary)
-        yield Case(
-            "logprobs", "f32", label, build, 3, tolerance=1e-4 / vocabulary, full=bool(label)
-        )
+        yield Case("logprobs", "f32", label, build, 3, tolerance=1e-4 / vocabulary, full=bool(label))
     yield Case("advance", "i32", "", scenes.advance, 5, tolerance=0)
 
 

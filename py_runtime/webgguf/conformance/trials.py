@@ -61,14 +61,11 @@ def trials_of(case: Case) -> list[Trial]:
         return [Trial(case, dtype, full=case.full)]
     if case.rows >= NARROW_TOKENS:
         return [Trial(case, dtype, variant, case.full) for variant in ("int8", "matrix")]
-    if case.rows > 1:
+    if case.rows > 1 and case.entry == "run":
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
-    # The serial kernel is the same for one token as for many.
-    return [
-        Trial(case, dtype, "subgroups", case.full),
-        Trial(case, dtype, "shared", case.full),
-        Trial(case, dtype, "serial", True),
-    ]
+    teams = [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
+    # The serial kernel is the same for one token as for many, whatever their sequences.
+    return teams + [Trial(case, dtype, "serial", True)] * (case.rows == 1)
 
 
 TRIALS = [trial for case in CASES for trial in trials_of(case)]

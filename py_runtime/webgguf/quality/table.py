@@ -12,6 +12,7 @@ class Column:
     step: str  # plan, bench or eval
     style: str
     unit: int = 1
+    concurrent: bool = False  # it says nothing new of one request at a time
 
     def show(self, value: float | None) -> str:
         return "" if value is None else format(value / self.unit, self.style)
@@ -24,7 +25,9 @@ COLUMNS = {
     "peak_bytes": Column("peak MiB", "bench", ",.0f", MIB),
     "prefill_tps": Column("prefill tok/s", "bench", ",.0f"),
     "decode_tps": Column("decode tok/s", "bench", ",.1f"),
+    "request_decode_tps": Column("each tok/s", "bench", ",.1f", concurrent=True),
     "first_token_ms": Column("first token ms", "bench", ",.0f"),
+    "first_token_p95_ms": Column("p95 ms", "bench", ",.0f", concurrent=True),
     "perplexity": Column("perplexity", "eval", ",.3f"),
     "kl": Column("KL", "eval", ".4f"),
     "top1": Column("top-1", "eval", ".1%"),
@@ -37,6 +40,8 @@ COLUMNS = {
 
 def figure(model: dict[str, Any], key: str) -> float | None:
     measured = model[COLUMNS[key].step] or {}
+    if COLUMNS[key].concurrent and measured.get("parallel", 1) == 1:
+        return None
     if key == "peak_bytes" and measured:  # the C core's buffers are a part of the host's memory, and a card's are not
         return float(max(measured["peak_host_bytes"], measured["device_bytes"]))
     value: Any = measured.get(key)
@@ -84,6 +89,8 @@ def notes(document: dict[str, Any]) -> list[str]:
             "Speed: {backend} on {adapter}, {precision} cache; {prompt_tokens:,} tokens of prefill and {steps:,} of "
             "decode at depth {depth:,}; medians of {runs} runs.".format(**bench)
         )
+        if bench.get("parallel", 1) > 1:
+            lines.append(f"{bench['parallel']} requests ran at once; prefill and decode are their totals.")
         lines.append("Versions: " + "; ".join(f"{name} {version}" for name, version in bench["versions"].items()) + ".")
     return lines + method(settings)
 
