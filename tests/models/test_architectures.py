@@ -12,9 +12,9 @@ import webgguf
 from tests.support.edit_gguf import edited, tensor_of
 from tests.support.gguf_bytes import header_of
 from tests.support.oracles import stepwise_logits, transformers_logits, transformers_model
+from tests.support.posing import pose_as
 from tests.support.tiny import tiny_gguf
 from tests.support.variants import CONTEXT, VARIANTS, variant
-from webgguf.backends import adapters
 from webgguf.compiler import compile_program
 from webgguf.engine import layout
 from webgguf.gguf.formats import WEIGHT_FORMATS
@@ -38,11 +38,6 @@ def assert_agrees(file, checkpoint, backend, ids=IDS, precision="f32", tolerance
         np.testing.assert_allclose(model.logits(ids), expected, atol=tolerance)
         np.testing.assert_allclose(stepwise_logits(model, ids), expected, atol=tolerance)
         return model.info
-
-
-def pose_as(monkeypatch, **caps):
-    adapter = adapters.choose_adapter("vulkan", None)
-    monkeypatch.setattr(adapters, "list_adapters", lambda: [replace(adapter, caps=replace(adapter.caps, **caps))])
 
 
 @pytest.mark.parametrize("backend", ["numpy", "vulkan"])

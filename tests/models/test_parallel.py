@@ -11,6 +11,7 @@ import pytest
 
 import webgguf
 from tests.support.oracles import transformers_logits, transformers_model
+from tests.support.posing import pose_as
 from tests.support.variants import CONTEXT, variant
 from webgguf.api import runner
 from webgguf.engine import Sampling, Steering, layout
@@ -85,6 +86,16 @@ def test_an_answer_is_the_same_among_seven_others_that_come_and_go(name, backend
     assert [len(tokens) for tokens, _ in made[:13:3]] == [10, 16, 22, 28, 34]
     for prompt, (tokens, _) in zip(asked + later, made, strict=True):
         assert_greedy(oracle_logits(name, prompt, tokens), tokens)
+
+
+@heavy
+def test_the_kernels_for_hardware_step_shallow_and_deep_sequences_together(monkeypatch):
+    pose_as(monkeypatch, software=False, max_shared_bytes=16384)
+    asked = [*prompts(5, 20), random.Random(0).choices(range(3, 384), k=250)]
+    with webgguf.load(variant("qwen3moe").file, "vulkan", CONTEXT, "f32", parallel=6) as model:
+        made = together(*(answer(model._engine, prompt, 24) for prompt in asked))
+    for prompt, (tokens, _) in zip(asked, made, strict=True):
+        assert_greedy(oracle_logits("qwen3moe", prompt, tokens), tokens)
 
 
 @pytest.fixture
