@@ -53,6 +53,7 @@ def licenses() -> str:
     texts["Pyodide"] = (
         "Mozilla Public License 2.0, with CPython under the PSF License: https://github.com/pyodide/pyodide\n"
     )
+    texts["XGrammar"] = "Apache License 2.0: https://github.com/mlc-ai/xgrammar\n"
     return "\n".join(f"== {name} ==\n{text}" for name, text in texts.items())
 
 

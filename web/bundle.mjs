@@ -22,6 +22,14 @@ await build({
   },
 });
 await build({ ...common, entryPoints: ["demo/demo.css"] });
+await build({
+  ...common,
+  entryPoints: ["grammar/xgrammar.ts"],
+  // What its wrapper would find in Node, or on a notebook's page with RequireJS.
+  external: ["module", "url"],
+  define: { define: "undefined", exports: "undefined" },
+  logOverride: { "commonjs-variable-in-esm": "silent" },
+});
 
 // The hash makes the service worker differ whenever any file does, which is how a browser learns of a new version.
 const files = readdirSync(outdir, { recursive: true })

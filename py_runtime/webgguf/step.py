@@ -59,7 +59,7 @@ def logprobs_width(vocabulary: int) -> int:
 class Steering:
     """What only some answers ask for. It changes the logits before `Sampling` sees them, or reports on them."""
 
-    grammar: str = ""  # as text/grammar.py spells it
+    grammar: str = ""  # from text.grammar.compose
     bias: Sequence[tuple[int, float]] = ()  # a token, and what is added to its logit
     presence_penalty: float = 0.0  # taken once from each token that the answer has
     frequency_penalty: float = 0.0  # and this, for each time that it has it

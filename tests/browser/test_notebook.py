@@ -28,6 +28,7 @@ PLAIN_PYODIDE = """async ([wheel, backend]) => {
 import webgguf
 model = await webgguf.aload("/model.gguf", "${backend}")
 text = "".join(piece.text for piece in model.chat([{"role": "user", "content": "Hi"}]))
+text += "".join(piece.text for piece in model.complete("Hi", grammar='root ::= "!"'))
 f"{model.info.backend}: {text} ({webgguf.__file__})"`);
 }"""
 
@@ -107,5 +108,5 @@ def test_micropip_installs_the_wheel_in_a_plain_page(
     with plain_host(tmp_path) as origin:
         page.goto(origin)
         said = page.evaluate(PLAIN_PYODIDE, [wheel.name, backend])
-    assert said.startswith(f"{backend}: Hello there")
+    assert said.startswith(f"{backend}: Hello there!")
     assert said.endswith(f"__init__{suffix})")

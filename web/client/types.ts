@@ -45,6 +45,10 @@ export interface GenerateOptions {
   logprobs?: number;
   seed?: number;
   stop?: string[];
+  /** The answer is JSON that satisfies this schema. `{ type: "object" }` is any object. */
+  jsonSchema?: object;
+  /** The answer follows this GBNF grammar. */
+  grammar?: string;
   signal?: AbortSignal;
 }
 

@@ -7,6 +7,7 @@ import { type Executor, openExecutor } from "../executor/open";
 import { JoinedSource, openParts, partFiles } from "../executor/parts";
 import type { Progress } from "../executor/program";
 import { BlobSource, type Source } from "../executor/source";
+import type { Masker } from "../grammar/xgrammar";
 
 export const host = {
   async openSource(source: string | Blob | Blob[], cache: boolean, hub?: string): Promise<JoinedSource> {
@@ -22,6 +23,13 @@ export const host = {
   },
 
   openExecutor,
+
+  /** Any other Pyodide brings the file from the wheel, and gives its URL. */
+  async openMasker(url: string | undefined, ...vocabulary: Parameters<typeof Masker.open>): Promise<Masker> {
+    const file = url ?? new URL("./xgrammar.js", import.meta.url).href;
+    const module: { Masker: typeof Masker } = await import(/* @vite-ignore */ file);
+    return module.Masker.open(...vocabulary);
+  },
 
   loadProgram(
     executor: Executor,

@@ -155,7 +155,7 @@ class Model:
         most: int = sys.maxsize,
     ) -> AsyncGenerator[Piece, None]:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
-        request, notice = make_request(options), None
+        request, notice = make_request(options, begins_text=True), None
         prompt = self._chat_format.encode(messages, tools, most, **variables)
         room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
         # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.

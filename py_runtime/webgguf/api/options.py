@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from webgguf.errors import Error
 from webgguf.step import MOST_ALTERNATIVES, Sampling, Steering
+from webgguf.text.grammar import Gbnf, Json, Part, compose
 
 DEFAULTS = {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 MAX_TOKENS = 1 << 24
@@ -29,6 +30,8 @@ class Options(TypedDict, total=False):
     frequency_penalty: float | None
     logit_bias: Mapping[int, float] | Mapping[str, float] | None
     logprobs: int | None
+    json_schema: dict[str, Any] | None
+    grammar: str | None  # GBNF
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,16 @@ def checked(name: str, value: Any, low: float, high: float, whole: bool = False)
     return int(value) if whole else float(value)
 
 
-def make_request(options: Options) -> Request:
+def answer_form(options: Options) -> Part | None:
+    """What `json_schema` or `grammar` asks the answer to be."""
+    schema, grammar = options.get("json_schema"), options.get("grammar")
+    if schema is not None and grammar is not None:
+        raise Error("give json_schema or grammar, not both")
+    return Json(schema) if schema is not None else Gbnf(grammar) if grammar is not None else None
+
+
+def make_request(options: Options, begins_text: bool = False, form: Part | None = None) -> Request:
+    """`begins_text` is for a chat. `form` takes the place of `answer_form(options)`, which it may hold."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise Error(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
     given: dict[str, Any] = DEFAULTS | {name: value for name, value in options.items() if value is not None}
@@ -63,14 +75,17 @@ def make_request(options: Options) -> Request:
     if not isinstance(stop, str | list | tuple):
         raise Error(f"stop must be a string or a list of strings, not {stop!r:.40}")
     max_tokens = checked("max_tokens", given.get("max_tokens", MAX_TOKENS), 0, math.inf, whole=True)
-    return Request(min(max_tokens, MAX_TOKENS), sampling, stop, _steering(given))
+    form = answer_form(options) if form is None else form
+    grammar = "" if form is None else compose(form, begins_text)
+    return Request(min(max_tokens, MAX_TOKENS), sampling, stop, _steering(given, grammar))
 
 
-def _steering(given: dict[str, Any]) -> Steering | None:
+def _steering(given: dict[str, Any], grammar: str) -> Steering | None:
     bias, logprobs = given.get("logit_bias", {}), given.get("logprobs")
     if not isinstance(bias, Mapping):
         raise Error(f"logit_bias must map token ids to numbers, not be {bias!r:.40}")
     steering = Steering(
+        grammar=grammar,
         bias=tuple((_token_id(key), checked("a logit_bias", value, -100, 100)) for key, value in bias.items()),
         presence_penalty=checked("presence_penalty", given.get("presence_penalty", 0), -2, 2),
         frequency_penalty=checked("frequency_penalty", given.get("frequency_penalty", 0), -2, 2),

@@ -46,6 +46,14 @@ async def open_executor(backend: str, threads: int | None = None, *, default_lim
     return WebGpuExecutor(handle) if handle.caps.backend == "webgpu" else BrowserExecutor(handle)
 
 
+async def open_masker(tokens: list[bytes], end_ids: list[int]) -> Any:
+    """The `Masker` of web/grammar/xgrammar.ts."""
+    script = ASSETS / "xgrammar.js"  # our worker has no files, and fetches it
+    url = js.URL.createObjectURL(_as_file(script, "text/javascript")) if script.exists() else None
+    with _own_errors():
+        return await host.openMasker(url, to_js(b"".join(tokens)), to_js(list(map(len, tokens))), to_js(end_ids))
+
+
 def assumed_memory() -> int | None:
     """A browser tells only the system's memory, rounded, and only Chromium does. Its GPU is taken to share that."""
     gibibytes = getattr(js.navigator, "deviceMemory", None)

@@ -1,10 +1,11 @@
 """The commands that generate text: `chat` and `run`."""
 
+import json
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,9 +27,12 @@ from webgguf.cli.common import (
     printable,
 )
 from webgguf.errors import ContextError, DeviceError, Error
+from webgguf.quality.textfile import read_blocks
+from webgguf.text.grammar.rules import MAX_DEPTH
 from webgguf.tools.fetch import DEFAULT_MODEL
 
 MAX_PROMPT_BYTES = 16 << 20
+MAX_FORM_CHARACTERS = 2_000_000  # of a schema's or a grammar's file, with its indentation
 
 MaxTokens = Annotated[int | None, typer.Option("-n", "--max-tokens", min=0, help="Default: until the context is full.")]
 Temperature = Annotated[float | None, typer.Option(min=0, help="0 is greedy. Default: 0.7.")]
@@ -101,6 +105,8 @@ def run(
     repetition_penalty: Penalty = None,
     seed: Seed = None,
     stop: Annotated[list[str] | None, typer.Option(help="End before this text. May be repeated.")] = None,
+    json_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file that the answer must satisfy.")] = None,
+    grammar: Annotated[Path | None, typer.Option(help="A GBNF file that the answer must follow.")] = None,
     backend: Backend = "auto",
     device: Device = None,
     threads: Threads = None,
@@ -117,6 +123,8 @@ def run(
         raise typer.BadParameter("give a PROMPT, a --file, or text on standard input")
     options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
     options |= Options(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
+    options["json_schema"] = read_schema(json_schema) if json_schema else None
+    options["grammar"] = read_form(grammar) if grammar else None
     make_request(options)
     if file or prompt is None:
         text = read_prompt(file)
@@ -163,6 +171,26 @@ def read_prompt(file: Path | None) -> str:
     if "\0" in text:
         raise Error(f"{name} is not UTF-8 text: it holds NUL bytes; save it as UTF-8")
     return text
+
+
+def read_form(file: Path) -> str:
+    text = ""
+    for block in read_blocks(file):
+        if len(text := text + block) > MAX_FORM_CHARACTERS:
+            raise Error(f"{file.name} is over the limit of {MAX_FORM_CHARACTERS:,} characters")
+    return text
+
+
+def read_schema(file: Path) -> dict[str, Any]:
+    try:
+        schema = json.loads(read_form(file))
+    except ValueError as error:
+        raise Error(f"{file.name} is not JSON: {error}") from error
+    except RecursionError as error:
+        raise Error(f"{file.name} is nested past the limit of {MAX_DEPTH} levels") from error
+    if not isinstance(schema, dict):
+        raise Error(f"{file.name} must hold a JSON object, not {json.dumps(schema):.40}")
+    return schema
 
 
 def show(answer: Iterable[Piece], shown: list[Piece]) -> None:

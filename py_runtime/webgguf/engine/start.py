@@ -1,5 +1,6 @@
 """From a file's header and an executor to a running engine."""
 
+import sys
 import warnings
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -18,6 +19,7 @@ from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
 from webgguf.models import layer_count
 from webgguf.program import Caps, Executor
+from webgguf.text.grammar import Grammars
 from webgguf.text.vocabulary import Vocabulary
 
 
@@ -73,7 +75,15 @@ async def start_engine(
     limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.prefill)
     on_gpu = min(layers, settings.gpu_layers or layers) * (executor.caps.language == "wgsl")
     slots = Slots(executor, layout.program, _info(executor.caps, layout, settings, vocabulary, on_gpu), limits)
-    return Engine(slots)
+    return Engine(slots, _grammars(header).matcher)
+
+
+def _grammars(header: Header) -> Grammars:
+    if sys.platform == "emscripten":
+        from webgguf.backends.browser import open_masker
+
+        return Grammars(header, open_masker)
+    return Grammars(header)
 
 
 def _gpu_layers(planner: Planner, settings: Settings, wanted: GpuLayers) -> int | None:

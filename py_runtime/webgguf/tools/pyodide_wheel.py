@@ -13,7 +13,7 @@ from webgguf.tools.server import built_assets
 
 PACKAGE = Path(__file__).parent.parent
 DESKTOP_ONLY = ("cli", "quality", "tools", "__main__.py")
-HOST_FILES = ("host.js", "licenses.txt")
+HOST_FILES = ("host.js", "xgrammar.js", "licenses.txt")
 
 
 def write_wheels(folder: Path) -> list[Path]:
