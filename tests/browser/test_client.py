@@ -168,12 +168,12 @@ def test_a_cached_download_is_split_between_webgpu_and_wasm(client: Page, tiny: 
 
 def test_tools_and_openais_api(client: Page, site: Site, shared_dir: Path) -> None:
     template = (shared_dir / "cases/templates/Qwen-Qwen3-0.6B.jinja").read_text("utf-8")
-    script = ["<think>", "Hm.", "</think>", "<tool_call>", '{"name": "f", "arguments": {"a_b": 1}}', "</tool_call>"]
+    script = ["<think>", "Hm.", "</think>", "<tool_call>\n", '{"name": "f", "arguments": {"a_b": 1}}', "\n</tool_call>"]
     scripted_gguf(site.folder / "agent.gguf", script, template=template, endless=True)
     load(client, "/files/agent.gguf", backend="wasm", context=1 << 16, cache=False)
     got = client.evaluate("""async () => {
       const messages = [{ role: "user", content: "Hi" }];
-      const tools = [{ type: "function", function: { name: "f" } }];
+      const tools = [{ type: "function", function: { name: "f", parameters: { properties: { a_b: { const: 1 } } } } }];
       const create = (body, options) => model.chat.completions.create({ messages, ...body }, options);
       const [caller, once] = [new AbortController(), { tools, parallel_tool_calls: false }];
       const aborted = await create({ stream: true }, { signal: caller.signal });
@@ -183,7 +183,7 @@ def test_tools_and_openais_api(client: Page, site: Site, shared_dir: Path) -> No
       for await (const _ of await create({ stream: true })) break;
       return {
         pieces: await collect(model.chat(messages, { tools, parallelToolCalls: false })),
-        whole: await create(once),
+        whole: await create({ ...once, tool_choice: "required" }),
         chunks: await collect(await create({ ...once, stream: true, stream_options: { include_usage: true } })),
         failures: [await failure(collect(aborted)), await failure(create({ stream: true, audio: {} }))],
       };

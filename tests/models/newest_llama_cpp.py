@@ -11,7 +11,11 @@ import pytest
 from tests.support.llama_cpp import CASES, assert_llama_cpp_agrees, build_reader
 from tests.support.published import published_deepseek4
 from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint
-from tests.support.tool_calls import assert_reads_what_it_writes, assert_writes_what_it_reads
+from tests.support.tool_calls import (
+    assert_calls_can_be_forced,
+    assert_reads_what_it_writes,
+    assert_writes_what_it_reads,
+)
 from webgguf.tools.convert import convert
 
 ROOT = Path(__file__).parents[2]
@@ -104,4 +108,5 @@ def test_we_write_the_tensors_of_its_converter(converted, variant):
 )
 def test_tool_calls_of_the_templates_that_it_carries(name, settings):
     template = (SOURCE / f"models/templates/{name}.jinja").read_text("utf-8")
+    assert_calls_can_be_forced(template)
     assert_writes_what_it_reads(template) if settings is None else assert_reads_what_it_writes(template, **settings)

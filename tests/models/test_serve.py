@@ -9,12 +9,15 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from itertools import chain, repeat
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import openai
+import pydantic
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -158,6 +161,36 @@ def test_the_command_answers_as_the_api_does(tiny_llama):
             process.terminate()
 
 
+def test_steering_and_structured_output(tiny_llama):
+    class Answer(pydantic.BaseModel):
+        sure: bool
+        digit: int = pydantic.Field(ge=0, le=9)
+
+    with webgguf.load(tiny_llama, "numpy", parallel=2) as model, serving(model) as origin:
+        client, ids = client_of(origin), model.tokenizer.encode("Once", bos=model.tokenizer.add_bos)
+        chat = partial(client.chat.completions.create, model="", messages=QUESTION, seed=0)
+        assert (
+            client.chat.completions.parse(model="", messages=QUESTION, response_format=Answer).choices[0].message.parsed
+        )
+        assert chat(response_format={"type": "json_object"}, max_tokens=2).choices[0].message.content[0] == "{"
+        assert chat(extra_body={"grammar": 'root ::= "yes" | "no"'}).choices[0].message.content in ("yes", "no")
+
+        [letter] = model.tokenizer.encode("z")
+        biased = chat(logit_bias={letter: 100}, max_tokens=3, logprobs=True, top_logprobs=2).choices[0]
+        assert biased.message.content == "zzz"
+        assert [(one.token, one.bytes, len(one.top_logprobs)) for one in biased.logprobs.content] == [
+            ("z", [122], 2)
+        ] * 3
+        with pytest.raises(openai.BadRequestError, match="logit_bias has the token id"):
+            chat(logit_bias={10**6: 1}, stream=True)
+
+        scores = client.completions.create(model="", prompt="Once", temperature=0, max_tokens=2, logprobs=1)
+        scores, logits = scores.choices[0].logprobs, model.logits(ids)[-1]
+        assert scores.token_logprobs[0] == pytest.approx(logits.max() - np.logaddexp.reduce(logits), abs=1e-3)
+        assert scores.top_logprobs[0] == {scores.tokens[0]: pytest.approx(scores.token_logprobs[0])}
+        assert scores.text_offset == [0, len(scores.tokens[0])]
+
+
 def nested(depth):
     return '{"messages": ' + "[" * depth + "]" * depth + "}"
 
@@ -184,6 +217,7 @@ def nested(depth):
         (saying("Hi", response_format={"type": "yaml"}), "response_format must be"),
         (saying("word " * 800_000, stream=True), "more than 8,448 tokens, which leaves no room in a context of 8,192"),
         ({"messages": QUESTION * 9000}, "context of 8,192"),
+        (saying("Hi", json_schema=json.loads('{"items": ' * 70 + "{}" + "}" * 70), stream=True), "limit of 64 levels"),
         (nested(200), "limit of 128 levels"),
         (nested(200_000), "limit of 128 levels"),
     ],

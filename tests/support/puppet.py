@@ -1,6 +1,10 @@
-"""A `Model` with a real tokenizer and template, whose engine says what a test tells it to, a byte at a time."""
+"""A `Model` with a real tokenizer and template, whose engine says what a test tells it to, a byte at a time.
+
+Under a grammar it says as much of that as it may, and otherwise anything that it may.
+"""
 
 import asyncio
+import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -10,6 +14,7 @@ from gguf.vocab import bytes_to_unicode
 from tests.support.gguf_bytes import gguf_file, header_of
 from webgguf import Model
 from webgguf.engine.protocol import Info, Step
+from webgguf.text.grammar import Grammars
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.tokenizer import Tokenizer
 
@@ -32,6 +37,7 @@ class Puppet:
         }
         header = replace(header_of(gguf_file()), metadata=keys, name="puppet.gguf")
         self._tokenizer = Tokenizer.from_header(header)
+        self._grammars = Grammars(header)
         self.info = Info("puppet", "none", "f32", context, len(self._tokenizer), 0, 0, parallel=parallel)
         self.model = Model(header.name, self, self._tokenizer, ChatFormat.from_header(header, self._tokenizer))
         self.script: Callable[[str], Iterable[str | None]] = lambda prompt: [END]  # it waits a moment at each None
@@ -44,14 +50,30 @@ class Puppet:
 
     async def generate(self, prompt, limit, sampling, steering=None):
         self.prompt, self.prompt_ids = self._tokenizer.decode(prompt, special=True), prompt
+        chance = random.Random(sampling.seed)
         self.inside += 1
         self.most_inside = max(self.most_inside, self.inside)
+        matcher = await self._grammars.matcher(steering.grammar) if steering and steering.grammar else None
         try:
             for text in self.script(self.prompt):
                 await asyncio.sleep(0.002 if text is None else 0)
-                if tokens := self._tokenizer.encode(text or "", special=True)[:limit]:
+                tokens = self._tokenizer.encode(text or "", special=True)[:limit]
+                if tokens := list(self._allowed(tokens, matcher, chance)) if matcher else tokens:
                     yield Step(tokens, 0)
                 if not (limit := limit - len(tokens)):
                     return
         finally:
             self.inside -= 1
+
+    def _allowed(self, wanted, matcher, chance):
+        for token in wanted:
+            mask = int.from_bytes(matcher.mask(), "little")
+            choice = (
+                token if mask >> token & 1 else chance.choice([i for i in range(mask.bit_length()) if mask >> i & 1])
+            )
+            yield choice
+            if choice in self._tokenizer.end_ids:
+                return
+            matcher.accept(choice)
+            if choice != token:
+                return

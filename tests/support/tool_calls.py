@@ -1,7 +1,9 @@
 """Checks the reading of tool calls against what a published template itself writes for them."""
 
 import json
+import random
 
+import jsonschema
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from tests.support.puppet import END, Puppet
@@ -39,6 +41,31 @@ MARKERS = (
     *("<|eot_id|>", "<|tool_response>", "<｜end▁of▁sentence｜>", "<|tool_call|>", "<|/tool_call|>", "<|python_tag|>"),
 )
 ENDS = MARKERS[-6:-3]
+
+
+BOOKING = {
+    "type": "object",
+    "properties": {
+        "who": {"$ref": "#/$defs/Person"},
+        "note": {"type": "string", "description": "Anything."},
+        "code": {"type": "string", "pattern": "^[0-9]{3}$"},
+        "seat": {"type": "string", "enum": ["a", "ab"]},
+        "seats": {"type": "integer", "minimum": 1, "maximum": 9},
+        "again": {"$ref": "#/properties/seats"},
+    },
+    "required": ["code", "seats"],
+    "additionalProperties": False,
+    "$defs": {"Person": {"type": "object", "properties": {"vip": {"type": "boolean"}}, "required": ["vip"]}},
+}
+SCHEMAS = {
+    "book": BOOKING,
+    "book_all": BOOKING | {"required": []},
+    "clock": {"type": "object", "additionalProperties": False},
+}
+STRICT_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": schema, "strict": True}}
+    for name, schema in SCHEMAS.items()
+]
 
 
 def call(name, arguments):
@@ -84,3 +111,22 @@ def assert_writes_what_it_reads(template):
     list(puppet.model.chat([*QUESTION, turn], tools=TOOLS))
     said = puppet.prompt.removeprefix(prompt).partition("<|end|>")[0]
     assert heard(puppet.says(said).chat(QUESTION, tools=TOOLS)) == ("", "", calls, "tool_calls")
+
+
+def assert_calls_can_be_forced(template, seeds=range(4)):
+    """A model that babbles, and now and then writes a marker, still makes valid calls and nothing else."""
+    phrases = [*MARKERS, "\n</parameter>", "</｜DSML｜parameter>", "[/THINK]", "\n", '"', "é<", END]
+    named = {"type": "function", "function": {"name": "book"}}
+    for control in MARKERS, ENDS:
+        puppet, keys = Puppet(template, control), set()
+        for seed in seeds:
+            puppet.script = lambda prompt, seed=seed: random.Random(seed).choices(phrases, k=8000)
+            choice = "required" if seed % 2 else named
+            pieces = puppet.model.chat(QUESTION, tools=STRICT_TOOLS, tool_choice=choice, seed=seed)
+            _, text, calls, reason = heard(pieces)
+            assert (text, reason) == ("", "tool_calls")
+            assert seed % 2 or [name for name, _ in calls] == ["book"]
+            for name, arguments in calls:
+                jsonschema.validate(arguments, SCHEMAS[name])
+                keys |= arguments.keys()
+        assert keys > {*BOOKING["required"]}

@@ -11,7 +11,9 @@ from tests.support.tiny import CHATML
 from tests.support.tool_calls import (
     MARKERS,
     QUESTION,
+    STRICT_TOOLS,
     TOOLS,
+    assert_calls_can_be_forced,
     assert_reads_what_it_writes,
     assert_writes_what_it_reads,
     call,
@@ -19,7 +21,6 @@ from tests.support.tool_calls import (
 )
 from webgguf import Error, UnsupportedError
 from webgguf.text.reply import Reply
-from webgguf.text.styles import thinking_style
 from webgguf.text.tools import Tools
 
 QWEN2, QWEN3, QWEN35 = "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
@@ -52,6 +53,63 @@ def published(shared_dir):
 )
 def test_calls_are_read_as_their_template_writes_them(published, name, settings):
     assert_reads_what_it_writes(published(name), **settings)
+
+
+@pytest.mark.parametrize("name", [QWEN3, QWEN35, LLAMA, LFM, DEEPSEEK, None])
+def test_forced_calls_are_valid(published, name):
+    assert_calls_can_be_forced(published(name) if name else LIKE_PHI)
+
+
+@pytest.mark.parametrize("control", [(), MARKERS])
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        (
+            QWEN3,
+            "<think>Hm.</think>\n\n1 < 2\n<tool_call>\n"
+            '{"name": "book_all", "arguments": {"note": "</b>"}}\n</tool_call>',
+        ),
+        (
+            QWEN35,
+            "Hm.\n</think>\n\n1 < 2\n\n<tool_call>\n<function=book_all>\n"
+            "<parameter=note>\n</b>\n</parameter>\n</function>\n</tool_call>",
+        ),
+        (
+            DEEPSEEK,
+            '1 < 2\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name="book_all">\n'
+            '<｜DSML｜parameter name="note" string="true">'
+            "</b></｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+        ),
+    ],
+    ids=["json", "xml", "dsml"],
+)
+def test_strict_tools_hold_a_call_but_force_none(published, name, said, control):
+    puppet = Puppet(published(name), control)
+
+    def answer(text):
+        return heard(puppet.says(text).chat(QUESTION, tools=STRICT_TOOLS))[1:]
+
+    assert answer(said) == ("1 < 2", [("book_all", {"note": "</b>"})], "tool_calls")
+    assert answer(said.partition("2")[0] + "<tool") == ("1 < <tool", [], "stop")
+    assert "rm" not in answer(said.replace("book_all", "rm"))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "thought"), [(QWEN3, "<think>Hm.</think>\n\n"), (QWEN35, "Hm.\n</think>\n\n"), (LLAMA, "")]
+)
+def test_structured_output_comes_after_thinking_and_beside_tools(published, name, thought):
+    puppet, schema = Puppet(published(name)), {"type": "object", "properties": {"a": {"type": "integer"}}}
+
+    def answer(text, **more):
+        return heard(puppet.says(thought + text).chat(QUESTION, json_schema=schema, split_thinking=True, **more))
+
+    assert (
+        answer('{"a": 1}') == answer('{"a": 1}', tools=STRICT_TOOLS) == ("Hm." * bool(thought), '{"a": 1}', [], "stop")
+    )
+    assert "Hello" not in answer("Hello")[1]
+    if name != QWEN35:
+        said = CLOCK if thought else '{"name": "clock", "parameters": {}}'
+        assert answer(said, tools=STRICT_TOOLS)[2] == [("clock", {})]
 
 
 def test_calls_are_written_for_a_template_that_leaves_them_out():
@@ -114,7 +172,7 @@ def test_calls_as_models_stray_from_their_templates(published, name, said, text,
 )
 def test_how_an_answer_is_cut_changes_nothing(published, fragments):
     def sorted_out(texts):
-        reply = Reply(thinking_style(""), "", Tools("model", published(QWEN3), TOOLS, None, True))
+        reply = Reply(Tools("model", published(QWEN3), TOOLS, None, True), "")
         parts = [*map(reply.push, texts), reply.push("", last=True)]
         return "".join(p.thinking for p in parts), "".join(p.text for p in parts), sum(len(p.tool_calls) for p in parts)
 

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from webgguf.api import runner
 from webgguf.api.display import card
-from webgguf.api.options import Options, Request, checked, make_request
+from webgguf.api.options import Options, Request, answer_form, checked, make_request
 from webgguf.engine import EngineLike, Logprob
 from webgguf.errors import ContextError, Error
 from webgguf.text.prompt import ChatFormat
 from webgguf.text.reply import Parts, Reply
 from webgguf.text.stream import TextStream
-from webgguf.text.styles import thinking_style
 from webgguf.text.tokenizer import Tokenizer
 from webgguf.text.tools import ToolCall, Tools
 
@@ -155,7 +154,7 @@ class Model:
         most: int = sys.maxsize,
     ) -> AsyncGenerator[Piece, None]:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
-        request, notice = make_request(options, begins_text=True), None
+        request, notice = make_request(options, form=""), None  # a grammar is not worth making before the prompt fits
         prompt = self._chat_format.encode(messages, tools, most, **variables)
         room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
         # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.
@@ -168,12 +167,9 @@ class Model:
             kept = turns[bisect_left(turns, True, 1, len(turns) - 1, key=lambda turn: len(from_turn(turn)) <= room)]
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
-        prompt, reply = self._fitting(prompt, most), None
-        if tools:
-            if tools.required:
-                raise Error("a tool_choice that forces a call is not supported")
-            ending = self.tokenizer.decode(prompt[-PROMPT_END:], special=True)
-            reply = Reply(thinking_style(self._chat_format.template), ending, tools)
+        prompt = self._fitting(prompt, most)
+        reply = Reply(tools, self.tokenizer.decode(prompt[-PROMPT_END:], special=True)) if tools else None
+        request = make_request(options, True, reply.form(answer_form(options)) if reply else None)
         return self._answer(prompt, request, notice, begins_text=True, reply=reply)
 
     def _complete(self, prompt: str, request: Request, most: int = sys.maxsize) -> AsyncGenerator[Piece, None]:

@@ -121,6 +121,10 @@ class _Service:
             async with aclosing(completion.documents()) as documents:
                 async for document in documents:
                     outbox.put_nowait(document)
+        except Error as error:
+            if completion.begun and not isinstance(error, DeviceError):
+                raise HTTPException(500, str(error)) from error
+            raise
         finally:
             self._running -= 1
 
@@ -154,8 +158,7 @@ class _Endpoint:
 async def _deliver(outbox: _Outbox, scope: Scope, receive: Receive, send: Send) -> None:
     """The status waits for the first document, so that a failure before then is not a broken stream."""
     item = await outbox.get()
-    if isinstance(item, Exception) and not isinstance(item, Error | HTTPException):
-        raise item
+    _raise_if_bug(item)
     if not (outbox.stream and isinstance(item, dict)):
         await (_failure(item) if isinstance(item, Exception) else _json(item))(scope, receive, send)
         return
@@ -169,7 +172,14 @@ async def _deliver(outbox: _Outbox, scope: Scope, receive: Receive, send: Send) 
         while isinstance(item, dict):
             await event(json.dumps(item))
             item = await outbox.get()
-        await event("[DONE]" if item is None else json.dumps(openai.error_document(str(item), "server_error")), False)
+        await event("[DONE]" if item is None else bytes(_failure(item).body).decode(), more=False)
+    _raise_if_bug(item)
+
+
+def _raise_if_bug(item: object) -> None:
+    """So that uvicorn logs it."""
+    if isinstance(item, Exception) and not isinstance(item, Error | HTTPException):
+        raise item
 
 
 async def _body(request: Request) -> bytes:

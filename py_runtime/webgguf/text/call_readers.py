@@ -65,10 +65,8 @@ def read_json(cursor: Cursor, schemas: Schemas) -> list[Call]:
 
 
 def read_mistral(cursor: Cursor, schemas: Schemas) -> list[Call]:
-    """f[ARGS]{"a": 1}, or from older models a list in JSON."""
-    if head := cursor.accept(rf"({NAME})(?:\[CALL_ID\]\w*)?\[ARGS\]"):
-        return [(head[1], cursor.json())]
-    return read_json(cursor, schemas)
+    """f[ARGS]{"a": 1}, in which a model may put an id of its own."""
+    return [(cursor.expect(rf"({NAME})(?:\[CALL_ID\]\w*)?\[ARGS\]")[1], cursor.json())]
 
 
 def read_xml(cursor: Cursor, schemas: Schemas) -> list[Call]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from webgguf.text.grammar import Part, Repeat, Until
 from webgguf.text.spellings import Spellings
-from webgguf.text.styles import ThinkingStyle
+from webgguf.text.styles import thinking_style
 from webgguf.text.tools import ToolCall, Tools
 
 
@@ -21,9 +22,10 @@ class Parts:
 class Reply:
     """Holds back a call until it is whole, and what may yet be a marker or the white space before one."""
 
-    def __init__(self, thinking: ThinkingStyle, prompt_end: str, tools: Tools) -> None:
-        is_thinking = prompt_end.rstrip().endswith(thinking.opener)  # some templates open it themselves
-        self._thinking = thinking
+    def __init__(self, tools: Tools, prompt_end: str) -> None:
+        self._thinking = thinking_style(tools.template)
+        self._prompt_end = prompt_end.rstrip()
+        is_thinking = self._prompt_end.endswith(self._thinking.opener)  # some templates open it themselves
         self._tools = tools
         self._style = tools.style if tools.schemas else None
         # A state takes what it can from the held text, and says whether the next state should look at the rest.
@@ -42,6 +44,16 @@ class Reply:
     @property
     def finished(self) -> bool:
         return self.called and not self._tools.several
+
+    def form(self, content: Part | None) -> Part | None:
+        """The grammar of the whole answer, if it has one. It leaves the model free to think first."""
+        form, opener, closer = self._tools.form(content), self._thinking.opener, self._thinking.closer
+        if form is None or self._prompt_end.endswith(closer):
+            return form
+        thought = [Until(closer), Repeat("\n", 0, 2)]
+        if self._prompt_end.endswith(opener):
+            return [thought, form]
+        return [Repeat([opener, thought], 0, 1), form] if closer in self._tools.template else form
 
     def push(self, text: str, last: bool = False) -> Parts:
         parts = Parts()

@@ -5,8 +5,18 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from webgguf.text import call_readers as readers
-from webgguf.text.call_readers import GEMMA_QUOTE, Call, Reader
+from webgguf.text import call_forms as forms
+from webgguf.text.call_readers import (
+    GEMMA_QUOTE,
+    Call,
+    Reader,
+    read_dsml,
+    read_gemma,
+    read_json,
+    read_mistral,
+    read_python,
+    read_xml,
+)
 
 
 @dataclass(frozen=True)
@@ -21,8 +31,9 @@ class CallStyle:
     sign: str  # a pattern that is found in the family's templates
     opener: str  # with none, only the start of an answer can be a call
     closer: str
-    read: Reader
     starts: tuple[str, ...]  # what follows the opener begins with one of these
+    read: Reader
+    form: forms.Form
     inner: tuple[str, ...] = ()  # other markers, which may be control tokens too
     write: Callable[[list[Call]], str] | None = None  # for the family's templates that leave earlier calls out
 
@@ -47,39 +58,30 @@ def _write_lfm(calls: list[Call]) -> str:
     return f"<|tool_call_start|>[{', '.join(spelled(*call) for call in calls)}]<|tool_call_end|>"
 
 
+_TAGS, _JSON = ("<tool_call>", "</tool_call>"), ("{", "[")
 # The first whose sign is found wins.
+# fmt: off
 CALL_STYLES = (
-    CallStyle("Qwen3.5", "<parameter=", "<tool_call>", "</tool_call>", readers.read_xml, ("<function=",)),
-    CallStyle(
-        "Hermes",
-        r'(?s)<tool_call>.{0,200}"arguments\\?"',
-        *("<tool_call>", "</tool_call>", readers.read_json, ("{", "[")),
-        write=_write_hermes,
-    ),
-    CallStyle(
-        "Llama 3",
-        '"parameters": dictionary of argument name',
-        *("", "", readers.read_json, ('{"name"', '{"type"', '{ "', "{\n")),
-    ),
-    CallStyle("Mistral", r"\[TOOL_CALLS\]", "[TOOL_CALLS]", "", readers.read_mistral, ("",), ("[CALL_ID]", "[ARGS]")),
-    CallStyle(
-        "LFM2",
-        r"List of tools: (<\|tool_list_start\|>)?\[",
-        *("<|tool_call_start|>", "<|tool_call_end|>", readers.read_python, ("[",)),
-        write=_write_lfm,
-    ),
-    CallStyle(
-        "Gemma 4", r"<\|tool_call>", "<|tool_call>", "<tool_call|>", readers.read_gemma, ("call:",), (GEMMA_QUOTE,)
-    ),
-    CallStyle(
-        "Phi-4-mini", r"<\|/tool\|>", "<|tool_call|>", "<|/tool_call|>", readers.read_json, ("{", "["), write=_write_phi
-    ),
-    CallStyle(
-        "DeepSeek-V4",
-        "(?s)｜DSML｜.*tool_calls>",
-        *("<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", readers.read_dsml, ("<｜DSML｜invoke",)),
-    ),
+    CallStyle("Qwen3.5", "<parameter=",
+              *_TAGS, ("<function=",), read_xml, forms.xml),
+    CallStyle("Hermes", r'(?s)<tool_call>.{0,200}"arguments\\?"',
+              *_TAGS, _JSON, read_json, forms.hermes, write=_write_hermes),
+    CallStyle("Llama 3", '"parameters": dictionary of argument name',
+              "", "", ('{"name"', '{"type"', '{ "', "{\n"), read_json, forms.llama),
+    CallStyle("Mistral", r"\[ARGS\]",
+              "[TOOL_CALLS]", "", ("",), read_mistral, forms.mistral, inner=("[CALL_ID]", "[ARGS]")),
+    CallStyle("Mistral Nemo", r"\[TOOL_CALLS\]",
+              "[TOOL_CALLS]", "", _JSON, read_json, forms.json_list),
+    CallStyle("LFM2", r"List of tools: (<\|tool_list_start\|>)?\[",
+              "<|tool_call_start|>", "<|tool_call_end|>", ("[",), read_python, forms.python, write=_write_lfm),
+    CallStyle("Gemma 4", r"<\|tool_call>",
+              "<|tool_call>", "<tool_call|>", ("call:",), read_gemma, forms.gemma, inner=(GEMMA_QUOTE,)),
+    CallStyle("Phi-4-mini", r"<\|/tool\|>",
+              "<|tool_call|>", "<|/tool_call|>", _JSON, read_json, forms.phi, write=_write_phi),
+    CallStyle("DeepSeek-V4", "(?s)｜DSML｜.*tool_calls>",
+              "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, forms.dsml),
 )
+# fmt: on
 THINKING_STYLES = (
     ThinkingStyle("<|channel>thought", "<channel|>"),
     ThinkingStyle("[THINK]", "[/THINK]"),

@@ -7,7 +7,9 @@ import secrets
 from typing import Any, Literal, TypedDict
 
 from webgguf.errors import Error, UnsupportedError
+from webgguf.text.call_forms import value_is_text
 from webgguf.text.call_readers import NAME, Cursor
+from webgguf.text.grammar import Either, Gbnf, Part, Until, Without
 from webgguf.text.styles import CALL_STYLES, call_style
 from webgguf.text.template import plain_data
 
@@ -29,7 +31,7 @@ class ToolCall(TypedDict):
 
 class Tools:
     def __init__(self, model: str, template: str, tools: object, choice: object, several: bool) -> None:
-        self._template = template
+        self.template = template
         self.style = call_style(template)
         self.several = several
         self.offered: list[dict[str, Any]] = plain_data(tools)
@@ -39,7 +41,7 @@ class Tools:
         self.schemas = dict(_checked(tool, index) for index, tool in enumerate(self.offered))
         if len(self.schemas) < len(self.offered):
             raise Error("two of the tools have the same name")
-        self.required = choice not in (None, "auto", "none")
+        self._required = choice not in (None, "auto", "none")
         match choice:
             case None | "auto":
                 pass
@@ -55,6 +57,7 @@ class Tools:
             case _:
                 named = '{"type": "function", "function": {"name": ...}}'
                 raise Error(f"tool_choice must be 'auto', 'none', 'required' or {named}, not {choice!r:.60}")
+        self._read_by = self.schemas
         if self.offered and not self.style:
             families = ", ".join(style.family for style in CALL_STYLES)
             raise UnsupportedError(f"the chat template of {model} has no tools in a known style ({families})")
@@ -62,7 +65,7 @@ class Tools:
     def adapted(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in the form that templates take, which is not quite OpenAI's."""
         messages = [self._with_calls(message, index) for index, message in enumerate(messages)]
-        if self.offered and "message['tools']" in self._template:  # Phi-4-mini has them in its system message
+        if self.offered and "message['tools']" in self.template:  # Phi-4-mini has them in its system message
             if messages[0]["role"] != "system":
                 messages.insert(0, {"role": "system", "content": "You are a helpful assistant with some tools."})
             messages[0]["tools"] = json.dumps([tool["function"] for tool in self.offered], ensure_ascii=False)
@@ -70,7 +73,7 @@ class Tools:
 
     def written(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in their text, if the template would leave them out."""
-        if not (self.style and self.style.write) or re.search(r"\btool_calls\b", self._template):
+        if not (self.style and self.style.write) or re.search(r"\btool_calls\b", self.template):
             return messages
         for message in messages:
             if calls := [
@@ -79,12 +82,33 @@ class Tools:
                 message["content"] += self.style.write(calls)
         return messages
 
+    def form(self, content: Part | None) -> Part | None:
+        """The grammar of what follows any thinking, if it has one. `content` is that of an answer with no calls."""
+        strict = any(tool["function"].get("strict") for tool in self.offered)
+        if not (self.style and self.schemas and (self._required or strict or content is not None)):
+            return content
+        opener, calls = self.style.opener, self.style.form(self.schemas, self.several)
+        # From here on a value that is not plain text is in JSON, which a reader takes one with no schema to be.
+        self._read_by = {
+            name: {
+                "properties": {
+                    key: value for key, value in schema.get("properties", {}).items() if value_is_text(value)
+                }
+            }
+            for name, schema in self.schemas.items()
+        }
+        if self._required:
+            return [opener, calls]
+        if content is not None:
+            return Either([content, [opener, calls]])
+        return Either([Without(opener), [Until(opener), calls]] if opener else [Gbnf(r"root ::= [^{ \t\n] .*"), calls])
+
     def read(self, text: str, start: int) -> tuple[list[ToolCall], int]:
         """The calls at `start`, and where they end. There are none unless each is sound, and of a tool on offer."""
         assert self.style
         cursor = Cursor(text, start)
         try:
-            calls = json.loads(json.dumps(self.style.read(cursor, self.schemas), allow_nan=False))
+            calls = json.loads(json.dumps(self.style.read(cursor, self._read_by), allow_nan=False))
         except (ValueError, TypeError, RecursionError):
             return [], start
         if not all(name in self.schemas and isinstance(arguments, dict) for name, arguments in calls):
@@ -106,7 +130,7 @@ class Tools:
 
     def _with_id(self, fields: dict[str, Any], key: str) -> dict[str, Any]:
         """A chat that began with another model has ids of any length."""
-        if key in fields and len(str(fields[key])) != ID_LENGTH and f"length {ID_LENGTH}" in self._template:
+        if key in fields and len(str(fields[key])) != ID_LENGTH and f"length {ID_LENGTH}" in self.template:
             return fields | {key: hashlib.sha256(ascii(fields[key]).encode()).hexdigest()[:ID_LENGTH]}
         return fields
 
@@ -117,9 +141,10 @@ def _checked(tool: object, index: int) -> tuple[str, dict[str, Any]]:
             schema = function.get("parameters") or {"type": "object", "properties": {}}
             if not re.fullmatch(NAME, name):
                 raise Error(f"tools[{index}] has the name {name!r:.80}; use letters, digits and any of _-.:/")
-            if not isinstance(schema, dict) or not isinstance(schema.get("properties", {}), dict):
-                raise Error(f"the parameters of tools[{index}] must be the JSON Schema of an object")
-            return name, schema
+            match {"properties": {}, "required": []} | schema if isinstance(schema, dict) else None:
+                case {"properties": dict(), "required": list(keys)} if all(isinstance(key, str) for key in keys):
+                    return name, schema
+            raise Error(f"the parameters of tools[{index}] must be the JSON Schema of an object")
     raise Error(f'tools[{index}] must be {{"type": "function", "function": {{"name": ...}}}}, not {tool!r:.60}')
 
 

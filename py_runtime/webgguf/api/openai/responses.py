@@ -44,6 +44,7 @@ class Completion(ABC):
         self._with_logprobs = logprobs
         self._stream_usage = stream_usage
         self.stream = stream
+        self.begun = False  # once it has, a failure is not the request's fault
 
     async def documents(self) -> AsyncGenerator[Document, None]:
         """The chunks of a stream, or else the one response."""
@@ -58,6 +59,7 @@ class Completion(ABC):
             so_far = Piece("", [])
             async with aclosing(runner.aiterate(answer)) as pieces:
                 async for piece in pieces:
+                    self.begun = True
                     if self.stream:
                         choice = self._choice(index, piece, so_far)
                         yield head | {"choices": [choice]} | ({"usage": None} if self._stream_usage else {})

@@ -5,6 +5,6 @@ Their own readers of schemas differ in what they enforce, so neither is used.
 """
 
 from webgguf.text.grammar.matching import Grammars
-from webgguf.text.grammar.parts import Either, Gbnf, Json, Part, Repeat, Until, compose
+from webgguf.text.grammar.parts import Either, Gbnf, Json, Part, Repeat, Until, Without, compose
 
-__all__ = ["Either", "Gbnf", "Grammars", "Json", "Part", "Repeat", "Until", "compose"]
+__all__ = ["Either", "Gbnf", "Grammars", "Json", "Part", "Repeat", "Until", "Without", "compose"]

@@ -73,7 +73,7 @@ class Grammars:
         return tokens
 
     def _spell(self, leaf: Node) -> Node:
-        if kind(leaf) not in ("spelled", "until"):
+        if kind(leaf) not in ("spelled", "until", "without"):
             return leaf
         vocabulary = self._tokenizer._vocabulary
         parts: list[Node] = []
@@ -83,10 +83,13 @@ class Grammars:
             parts.append(("token", vocabulary._special_ids[text]) if index % 2 else text)
         if kind(leaf) == "spelled":
             return seq(*parts)
-        return seq(_until(parts[0]) if parts[0] else lexeme(repeat(ANY)), *parts[1:])
+        if len(parts) == 1:
+            return _free_text(parts[0], ends_in_it=kind(leaf) == "until")
+        # No text can be taken for a control token.
+        return seq(lexeme(seq(repeat(ANY), parts[0])), *parts[1:]) if kind(leaf) == "until" else lexeme(repeat(ANY))
 
 
-def _until(marker: str) -> Node:
+def _free_text(marker: str, ends_in_it: bool) -> Node:
     """After each of the marker's first character but the last, the text goes on with something other than the rest."""
     opening, rest = marker[0], marker[1:]
     if opening in rest:
@@ -96,7 +99,7 @@ def _until(marker: str) -> Node:
         seq(rest[:length], optional(seq(chars(points(opening + char), negated=True), run)))
         for length, char in enumerate(rest)
     ]
-    return lexeme(seq(run, opening, repeat(seq(alt(*misses), opening)), rest))
+    return lexeme(seq(run, repeat(seq(opening, alt(*misses))), marker if ends_in_it else ""))
 
 
 def _may_begin_with_space(rules: list[Node]) -> bool:

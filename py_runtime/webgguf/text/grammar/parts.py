@@ -33,6 +33,13 @@ class Until:
 
 
 @dataclass(frozen=True)
+class Without:
+    """Any text that has no `marker`, which is as in `Until`."""
+
+    marker: str
+
+
+@dataclass(frozen=True)
 class Either:
     options: Sequence["Part"]
 
@@ -44,7 +51,7 @@ class Repeat:
     most: int | None = None
 
 
-Part = str | Json | Gbnf | Until | Either | Repeat | Sequence["Part"]
+Part = str | Json | Gbnf | Until | Without | Either | Repeat | Sequence["Part"]
 
 
 def compose(part: Part, begins_text: bool = False) -> str:
@@ -83,6 +90,8 @@ def _node(part: Part, rules: Rules) -> Node:
             return read_gbnf(text, rules)
         case Until(marker):
             return ("until", marker)
+        case Without(marker):
+            return ("without", marker)
         case Either(options):
             return alt(*(_node(option, rules) for option in options))
         case Repeat(inner, least, most):

@@ -8,6 +8,7 @@
 ("lexeme", node)                  has no recursion, and takes all the text that it can: llguidance's fast path
 ("spelled", text)                 text in which the model's control tokens are parsed
 ("until", marker)                 any text, up to and including a spelled marker
+("without", marker)               any text that does not hold it
 """
 
 from collections import defaultdict
