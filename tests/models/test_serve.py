@@ -173,6 +173,7 @@ def test_steering_and_structured_output(tiny_llama):
             client.chat.completions.parse(model="", messages=QUESTION, response_format=Answer).choices[0].message.parsed
         )
         assert chat(response_format={"type": "json_object"}, max_tokens=2).choices[0].message.content[0] == "{"
+        assert chat(response_format={"type": "json_object", "schema": '{"const": 7}'}).choices[0].message.content == "7"
         assert chat(extra_body={"grammar": 'root ::= "yes" | "no"'}).choices[0].message.content in ("yes", "no")
 
         [letter] = model.tokenizer.encode("z")

@@ -22,7 +22,7 @@ export interface ChatCompletionRequest {
   top_logprobs?: number | null;
   response_format?:
     | { type: "text" }
-    | { type: "json_object"; schema?: object }
+    | { type: "json_object"; schema?: object | string }
     | {
         type: "json_schema";
         json_schema: { name?: string; description?: string; schema: object; strict?: boolean | null };

@@ -1,5 +1,7 @@
 """Checks a request, and makes its prompt. Whatever is wrong with it is raised here, before the model is used."""
 
+import json
+from contextlib import suppress
 from typing import Any, cast
 
 from webgguf.api.model import Model
@@ -108,10 +110,10 @@ def _choices(body: Body, logprobs: object) -> list[Options]:
     options = {
         name: value for name, value in options.items() if (name, value) not in (("max_tokens", -1), ("seed", -1))
     }
-    if schema := _schema(body):
+    if (schema := _schema(body)) is not None:
         if options.keys() & {"json_schema", "grammar"}:
             raise Error("response_format cannot be given with json_schema or grammar")
-        options["json_schema"] = schema[0]
+        options["json_schema"] = schema
     stops = options.get("stop", [])
     for index, stop in enumerate(stops if isinstance(stops, list) else [stops]):
         if index == MAX_STOPS or len(str(stop)) > MAX_STOP_LENGTH:
@@ -121,17 +123,20 @@ def _choices(body: Body, logprobs: object) -> list[Options]:
     return [cast(Options, options | {"seed": seed, "logprobs": logprobs}) for seed in seeds]
 
 
-def _schema(body: Body) -> list[Any]:
+def _schema(body: Body) -> object:
     """The schema that `response_format` asks for, if it does."""
     match body.get("response_format"):
         case None | {"type": "text"}:
-            return []
+            return None
         case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            return [schema]
+            return schema
         case {"type": "json_object" | "json_schema", "schema": dict(schema)}:  # llama-server's form
-            return [schema]
+            return schema
+        case {"type": "json_object", "schema": str(text)}:  # WebLLM's
+            with suppress(ValueError, RecursionError):
+                return json.loads(text)
         case {"type": "json_object", **others} if others.get("schema") is None:
-            return [{"type": "object"}]
+            return {"type": "object"}
     raise Error(
         'response_format must be {"type": "text"}, {"type": "json_object"} or '
         f'{{"type": "json_schema", "json_schema": {{"schema": {{...}}}}}}, not {body["response_format"]!r:.60}'
