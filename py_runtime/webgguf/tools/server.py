@@ -105,7 +105,10 @@ def listen(port: int | None, host: str = LOOPBACK) -> socket.socket:
     """Binds `port`, or any free one."""
     try:
         family, *_, address = socket.getaddrinfo(host, 0, socket.AF_INET6 if ":" in host else socket.AF_INET)[0]
-        return socket.create_server((address[0], port or 0), family=family)
+        listener = socket.create_server((address[0], port or 0), family=family)
+        # Connections inherit this, which asyncio does not set for such a socket. Without it small writes wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (socket.gaierror, UnicodeError) as error:
         raise Error(f"cannot listen on {host!r}: it is not a known host") from error
     except OverflowError as error:
@@ -129,6 +132,7 @@ def create_server(app: ASGIApp) -> uvicorn.Server:
         access_log=False,
         lifespan="off",
         timeout_graceful_shutdown=1,
+        timeout_keep_alive=75,  # longer than clients and load balancers, or one may reuse a connection as it closes
         ws_per_message_deflate=False,
         ws_max_size=1 << 30,
         ws_ping_interval=None,
