@@ -12,6 +12,7 @@ Schema = Mapping[str, Any]
 Form = Callable[[Schemas, bool], Part]  # of the functions, and whether there may be several calls
 
 MAX_PARAMETERS = 100
+_ARGUMENTS = {"type": "object", "$ref": "#/$defs/parameters"}
 _OF_PARAMETERS = {"type", "properties", "required", "additionalProperties", *ANNOTATIONS}
 
 
@@ -32,7 +33,7 @@ def phi(schemas: Schemas, several: bool) -> Part:
 
 
 def mistral(schemas: Schemas, several: bool) -> Part:
-    calls = [[f"{name}[ARGS]", Json(_within(schema, _ARGUMENTS))] for name, schema in schemas.items()]
+    calls: list[Part] = [[f"{name}[ARGS]", Json(_within(schema, _ARGUMENTS))] for name, schema in schemas.items()]
     return _joined(Either(calls), "[TOOL_CALLS]", several)
 
 
@@ -54,7 +55,7 @@ def dsml(schemas: Schemas, several: bool) -> Part:
         return [f'{opener}"false">', _json(value, root), f"{closer}\n"]
 
     calls = [[f'{name}">\n', _parameters(name, schema, parameter)] for name, schema in schemas.items()]
-    invoke = ['<｜DSML｜invoke name="', Either(calls), "</｜DSML｜invoke>\n"]
+    invoke: Part = ['<｜DSML｜invoke name="', Either(calls), "</｜DSML｜invoke>\n"]
     return ["\n", _joined(invoke, "", several), "</｜DSML｜tool_calls>"]
 
 
@@ -104,17 +105,14 @@ def _parameters(
     values |= {key: schema.get("additionalProperties", True) for key in required if key not in values}
     if len(values) > MAX_PARAMETERS:
         raise UnsupportedError(f"{name!r} is past the limit of {MAX_PARAMETERS} parameters that can be enforced")
-    some: list[Part] = []  # the ways to have written at least one so far
+    some: list[Part] = []  # the ways to have written at least one so far; the next then needs a separator
     none_needed = True
     for key in order(values):
         one = parameter(key, values[key], schema)
-        after = [[Either(some), Repeat([separator, one], int(key in required), 1)]] if some else []
+        after: list[Part] = [[Either(some), Repeat([separator, one], int(key in required), 1)]] if some else []
         some = [*after, one] if none_needed else [*after]
         none_needed &= key not in required
     return Repeat(Either(some), int(not none_needed), 1) if some else ""
-
-
-_ARGUMENTS = {"type": "object", "$ref": "#/$defs/parameters"}
 
 
 def _json_call(schemas: Schemas, key: str) -> Part:

@@ -50,7 +50,7 @@ class Reply:
         form, opener, closer = self._tools.form(content), self._thinking.opener, self._thinking.closer
         if form is None or self._prompt_end.endswith(closer):
             return form
-        thought = [Until(closer), Repeat("\n", 0, 2)]
+        thought: Part = [Until(closer), Repeat("\n", 0, 2)]
         if self._prompt_end.endswith(opener):
             return [thought, form]
         return [Repeat([opener, thought], 0, 1), form] if closer in self._tools.template else form

@@ -138,7 +138,7 @@ class Tools:
 def _checked(tool: object, index: int) -> tuple[str, dict[str, Any]]:
     match tool:
         case {"type": "function", "function": {"name": str(name), **function}}:
-            schema = function.get("parameters") or {"type": "object", "properties": {}}
+            schema: Any = function.get("parameters") or {"type": "object", "properties": {}}
             if not re.fullmatch(NAME, name):
                 raise Error(f"tools[{index}] has the name {name!r:.80}; use letters, digits and any of _-.:/")
             match {"properties": {}, "required": []} | schema if isinstance(schema, dict) else None:
