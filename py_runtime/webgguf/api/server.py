@@ -145,13 +145,13 @@ class _Endpoint:
         work = asyncio.create_task(self._service.answer(self._prepare, body, outbox))
         delivery = asyncio.create_task(_deliver(outbox, scope, receive, send))
         disconnect = asyncio.ensure_future(receive())  # the body has been read, so nothing else can come
-        try:
-            await asyncio.wait([delivery, disconnect], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in work, delivery, disconnect:
-                task.cancel()
-            await asyncio.wait([work, delivery])
-        if not delivery.cancelled():
+        with suppress(asyncio.CancelledError):  # the server is stopping, and uvicorn would print a traceback
+            try:
+                await asyncio.wait([delivery, disconnect], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in work, delivery, disconnect:
+                    task.cancel()
+                await asyncio.wait([work, delivery])
             delivery.result()
 
 

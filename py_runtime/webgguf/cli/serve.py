@@ -21,6 +21,7 @@ from webgguf.cli.common import (
 )
 from webgguf.errors import Error
 
+GRACE_SECONDS = 10  # for answers to finish once the server is told to stop
 ApiKey = Annotated[str | None, typer.Option(envvar="WEBGGUF_API_KEY", help="What clients must send as a bearer token.")]
 
 
@@ -53,5 +54,6 @@ def serve(
         with open_model(name, backend, device, context, precision, threads, kv_type, gpu_layers, parallel) as model:
             typer.echo(describe(model), err=True)
             print(f"Serving {model._name} at {origin_of(listener)}/v1 (Ctrl+C stops the server)", flush=True)
+            app = create_app(model, api_key and api_key.strip(), queue, loopback)
             with suppress(KeyboardInterrupt):
-                create_server(create_app(model, api_key and api_key.strip(), queue, loopback)).run([listener])
+                create_server(app, GRACE_SECONDS).run([listener])

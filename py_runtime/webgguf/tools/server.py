@@ -125,13 +125,13 @@ def origin_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def create_server(app: ASGIApp) -> uvicorn.Server:
+def create_server(app: ASGIApp, grace_seconds: int = 1) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         lifespan="off",
-        timeout_graceful_shutdown=1,
+        timeout_graceful_shutdown=grace_seconds,
         timeout_keep_alive=75,  # longer than clients and load balancers, or one may reuse a connection as it closes
         ws_per_message_deflate=False,
         ws_max_size=1 << 30,
