@@ -209,6 +209,8 @@ def test_a_schema_is_refused_by_name(schema: Any, words: str) -> None:
         ("root ::= !<a>", "negated tokens"),
         ('start: "a"', "expected a rule"),
         ('root ::= "a" root', "no answer can satisfy"),
+        ("root ::= r0" + "".join(f"\nr{at} ::= r{at + 1}" for at in range(3000)) + " r3000 ::=", "limit of 500"),
+        ("root ::= " + "[ab]? " * 2001, "limit of 2,000 parts"),
         ("root ::= " + "(" * 65, "limit of 64 levels"),
         ("root ::= " + " ".join(f"r{index}" for index in range(5000)), "limit of 5,000 rules"),
     ],

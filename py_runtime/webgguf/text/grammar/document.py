@@ -88,9 +88,11 @@ class Document:
         return UnsupportedError(f"the JSON schema's {keyword!r:.60} at {place:.200} cannot be enforced{reason}")
 
     def _check(self, schema: Schema) -> None:
+        self.spend(len(schema) // 10)
         for keyword, value in schema.items():
             if keyword in ANNOTATIONS or keyword.startswith("x-"):
                 continue
+            self.spend(len(value) // 20 if isinstance(value, dict | list) else 0)
             if keyword not in _KEYWORDS or (keyword == "uniqueItems" and value):
                 raise self.refusal(schema, keyword)
             shape, fits = _KEYWORDS[keyword]

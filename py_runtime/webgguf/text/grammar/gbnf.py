@@ -13,12 +13,15 @@ from webgguf.text.grammar.rules import (
     Rules,
     alt,
     chars,
+    children,
     kind,
     lexeme,
     repeat,
     seq,
     walk,
 )
+
+MAX_SEQUENCE = 2_000  # llguidance takes time by its square
 
 _SPACE = re.compile(r"(?:\s|#[^\r\n]*)*")
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -86,7 +89,9 @@ class _Reader:
                     raise self._error(f"the count {count[0]} runs backwards")
                 node = repeat(self._rules.share(node) if kind(node) == "repeat" else node, least, _whole(most))
             parts.append(node)
-        return seq(*parts)
+        if len(children(sequence := seq(*parts))) > MAX_SEQUENCE:
+            raise self._error(f"a sequence is over the limit of {MAX_SEQUENCE:,} parts")
+        return sequence
 
     def _atom(self, depth: int) -> Node:
         if name := self._take(_NAME):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from webgguf.text.grammar.rules import NOTHING, Node, Rules, alt, children, kind, repeat, seq, walk
+from webgguf.text.grammar.rules import NOTHING, Node, Rules, alt, children, kind, lexeme, repeat, seq, walk
 
 
 def sized(
@@ -28,7 +28,9 @@ def sized(
     whole = remainder(pattern, 0)
     while pending:
         node, done = pending.pop()
-        options = [seq(spell(char), remainder(rest, done + 1)) for char, rest in dict.fromkeys(_steps(node))]
+        # A character is a rule of its own, or XGrammar would try the whole vocabulary ahead of time at every length.
+        steps = dict.fromkeys(_steps(node))
+        options = [seq(rules.share(lexeme(spell(char))), remainder(rest, done + 1)) for char, rest in steps]
         rules.define(known[node, done], alt(*options, "" if done >= least and not _lengths(node)[0] else NOTHING))
     return whole
 

@@ -65,4 +65,7 @@ class _Matcher:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise Error(f"the schema or grammar cannot be followed: {self._matcher.get_error().splitlines()[0]:.200}")
+            cause = self._matcher.get_error().splitlines()[0].partition(";")[0]  # the rest advises on its own settings
+            raise Error(
+                f"the schema or grammar is past llguidance's limits, or the model's tokens: {cause:.200}"
+            )

@@ -11,10 +11,10 @@ DIGITS = 16  # on each side of the point, unless a bound has more: about a doubl
 MOST_DIGITS = 40
 DIGIT = chars([(ord("0"), ord("9"))])
 
-Bound = tuple[int | float, bool]  # and whether it is exclusive
+Bounds = tuple[tuple[int | float, bool], ...]  # each with whether it is exclusive
 
 
-def number(lows: list[Bound], highs: list[Bound], whole: bool) -> Node:
+def number(lows: Bounds, highs: Bounds, whole: bool) -> Node:
     """A number with a bound is written with no exponent."""
     if not lows and not highs:
         integer = seq(optional("-"), alt("0", seq(_digit(1, 9), repeat(DIGIT, 0, DIGITS + 2))))

@@ -71,6 +71,7 @@ def compose(part: Part, begins_text: bool = False) -> str:
     rules.prune()
     if rules.bodies[0] == NOTHING:
         raise Error("no answer can satisfy this schema or grammar")
+    rules.check_chains()
     grammar = json.dumps({"rules": rules.bodies, "begins_text": begins_text}, separators=(",", ":"))
     if len(grammar) > MAX_COMPILED_CHARACTERS:
         raise Error(f"the schema or grammar compiles to more than the limit of {MAX_COMPILED_CHARACTERS:,} characters")

@@ -24,6 +24,7 @@ Ranges = tuple[tuple[int, int], ...]
 MAX_DEPTH = 64
 MAX_CHARACTERS = 500_000
 MAX_RULES = 5_000
+MAX_CHAIN = 500  # llguidance compiles by recursion, at up to 4 KB of stack a level
 MAX_REPEATS = 100_000
 LAST = 0x10FFFF
 NOTHING = ("alt",)  # matches no text at all
@@ -161,6 +162,20 @@ class Rules:
             rewrite(body, lambda node: NOTHING if kind(node) == "rule" and node[1] not in live else node)
             for body in self.bodies
         ]
+
+    def check_chains(self) -> None:
+        """Follows the rules from the first as llguidance does: depth first, and each of them once."""
+        pending: list[tuple[Node, int]] = [(("rule", 0), 0)]
+        seen = set()
+        while pending:
+            node, depth = pending.pop()
+            if depth > MAX_CHAIN:
+                raise Error(f"the schema or grammar has a chain of rules past the limit of {MAX_CHAIN}")
+            if kind(node) == "rule" and node[1] not in seen:
+                seen.add(node[1])
+                pending.append((self.bodies[node[1]], depth + 1))
+            for child in reversed(children(node)):
+                pending.append((child, depth + (kind(child) in ("alt", "repeat", "lexeme"))))
 
 
 def _can_finish(node: Node, live: set[int]) -> bool:

@@ -8,14 +8,14 @@ import json
 import math
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 from typing import Any
 
 from webgguf.errors import Error, UnsupportedError
 from webgguf.text.grammar.document import TYPES, Document, Schema, is_number
 from webgguf.text.grammar.lengths import sized
-from webgguf.text.grammar.numbers import Bound, number
+from webgguf.text.grammar.numbers import Bounds, number
 from webgguf.text.grammar.regex import read_pattern
 from webgguf.text.grammar.rules import (
     ANY,
@@ -25,15 +25,18 @@ from webgguf.text.grammar.rules import (
     Rules,
     alt,
     chars,
+    children,
     lexeme,
     optional,
     points,
     repeat,
     seq,
+    walk,
 )
 from webgguf.text.grammar.strings import FORMATS, escaped, other_than
 
 MAX_INDENT = 32
+_RUN = 16  # members to a rule: one would make a long chain of rules, and all would make each of them long
 _KEYWORDS_OF = {
     "object": {"properties", "required", "additionalProperties", "propertyNames"},
     "array": {"items", "prefixItems", "minItems", "maxItems"},
@@ -59,6 +62,7 @@ class _Reader:
         self._rules = rules
         self._known: dict[frozenset[int], Node] = {}
         self._pending: deque[tuple[Node, list[Schema]]] = deque()
+        self._number = cache(self._new_number)
         indented = seq("\n", repeat(chars(points(" \t")), 0, MAX_INDENT))
         self._space = optional(rules.share(lexeme(alt(" ", indented))))
 
@@ -99,7 +103,7 @@ class _Reader:
             return True
         self._document.spend(1)
         shared = _types(both := one + other)
-        if not shared or _constants(both) == []:
+        if not shared or self._constants(both) == []:
             return True
         if not (look_inside and shared == ["object"]):
             return False
@@ -109,8 +113,8 @@ class _Reader:
 
     def _plain(self, schemas: list[Schema]) -> Node:
         types = _types(schemas)
-        if (constants := _constants(schemas)) is not None:
-            self._document.spend(len(constants))
+        if (constants := self._constants(schemas)) is not None:
+            self._document.spend(len(constants) * len(schemas))
             kept = [value for value in constants if _type_of(value) in types and self._allows(schemas, value)]
             nested = [self._constant(value) for value in kept if isinstance(value, dict | list)]
             return alt(_scalars(value for value in kept if not isinstance(value, dict | list)), *nested)
@@ -127,14 +131,18 @@ class _Reader:
             case "string":
                 return self._string(schemas)
             case "number" | "integer":
-                self._document.spend(100)  # a number with bounds is a large node
-                return self._rules.share(lexeme(number(*self._bounds(schemas), whole=name == "integer")))
+                return self._number(*self._bounds(schemas), name == "integer")
         return _scalars([True, False] if name == "boolean" else [None])
+
+    def _new_number(self, lows: Bounds, highs: Bounds, whole: bool) -> Node:
+        node = number(lows, highs, whole)
+        self._document.spend(sum(1 for _ in walk(node)) // 2)
+        return self._rules.share(lexeme(node))
 
     def _object(self, schemas: list[Schema]) -> Node:
         required = dict.fromkeys(name for names in _all(schemas, "required") for name in names)
         names = dict.fromkeys(name for properties in _all(schemas, "properties") for name in properties) | required
-        self._document.spend(len(names))
+        self._document.spend(len(names) * len(schemas))
         others, keys = _all(schemas, "additionalProperties"), self._key_schemas(schemas)
         comma = seq(",", self._space)
         # Members keep the schema's order. These are the members from some point on: as the first, and after others.
@@ -144,10 +152,11 @@ class _Reader:
             later = repeat(seq(comma, other))
             first = seq(other, later)
         for name in reversed(names):
-            allowed = keys is not None and _constants([*keys, {"const": name}]) and self._allows(keys, name)
+            allowed = keys is not None and self._constants([*keys, {"const": name}]) and self._allows(keys, name)
             member = self._member(_scalars([name]) if allowed else NOTHING, _property(schemas, name))
             first = alt(seq(member, later), NOTHING if name in required else first)
-            later = self._rules.share(seq(repeat(seq(comma, member), int(name in required), 1), later))
+            later = seq(self._rules.share(repeat(seq(comma, member), int(name in required), 1)), later)
+            later = self._rules.share(later) if len(children(later)) > _RUN else later
         return seq("{", alt(seq(self._space, first, self._space), NOTHING if required else ""), "}")
 
     def _member(self, key: Node, schemas: list[Any]) -> Node:
@@ -161,7 +170,7 @@ class _Reader:
         return keys if keys is not None and "string" in _types(keys) else None
 
     def _other_key(self, keys: list[Schema], names: dict[str, None]) -> Node:
-        if (constants := _constants(keys)) is not None:
+        if (constants := self._constants(keys)) is not None:
             unnamed = (key for key in constants if isinstance(key, str) and key not in names)
             return _scalars(key for key in unnamed if self._allows(keys, key))
         if not names:
@@ -214,13 +223,21 @@ class _Reader:
         except UnsupportedError as error:
             raise self._document.refusal(owner, keyword, f": it {error}") from error
 
-    def _bounds(self, schemas: list[Schema]) -> tuple[list[Bound], list[Bound]]:
+    def _bounds(self, schemas: list[Schema]) -> tuple[Bounds, Bounds]:
         sizes = [_FORMATS_OF_NUMBERS[name] for name in _all(schemas, "format") if name in _FORMATS_OF_NUMBERS]
         lows = [(value, False) for value in [*_all(schemas, "minimum"), *(-size for size in sizes)]]
         highs = [(value, False) for value in [*_all(schemas, "maximum"), *sizes]]
         lows += [(value, True) for value in _all(schemas, "exclusiveMinimum")]
         highs += [(value, True) for value in _all(schemas, "exclusiveMaximum")]
-        return lows, highs
+        return tuple(lows), tuple(highs)
+
+    def _constants(self, schemas: list[Schema]) -> list[Any] | None:
+        """The values that every `enum` and `const` allows, or None if there is neither."""
+        if not (lists := _all(schemas, "enum") + [[value] for value in _all(schemas, "const")]):
+            return None
+        self._document.spend(len(repr(lists)) // 20)
+        allowed = [set(map(_identity, values)) for values in lists[1:]]
+        return [value for value in lists[0] if all(_identity(value) in values for values in allowed)]
 
     def _allows(self, schemas: list[Schema], value: Any) -> bool:
         """Whether a constant meets the keywords beside it."""
@@ -279,14 +296,6 @@ def _type_of(value: Any) -> str:
     if is_number(value):
         return "integer" if value == int(value) else "number"
     return next((name for cls, name in _CLASSES if isinstance(value, cls)), "null")
-
-
-def _constants(schemas: list[Schema]) -> list[Any] | None:
-    """The values that every `enum` and `const` allows, or None if there is neither."""
-    if not (lists := _all(schemas, "enum") + [[value] for value in _all(schemas, "const")]):
-        return None
-    allowed = [set(map(_identity, values)) for values in lists[1:]]
-    return [value for value in lists[0] if all(_identity(value) in values for values in allowed)]
 
 
 def _identity(value: Any) -> Any:

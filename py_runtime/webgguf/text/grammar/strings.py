@@ -60,9 +60,7 @@ def escaped(text: Node, rules: Rules) -> Node:
 def _escaped(leaf: Node) -> Node:
     if kind(leaf) == "text":
         return json.dumps(leaf, ensure_ascii=False)[1:-1]
-    (first, last), *others = ranges = leaf[1]
-    if first == last and not others:
-        return _escaped(chr(first))
+    ranges = leaf[1]
     plain = chars([*complement(ranges), *_NEED_ESCAPE], negated=True)
     letters = [_escaped(char)[1] for char in _SHORT_ESCAPES if any(low <= ord(char) <= high for low, high in ranges)]
     if leaf == ANY:

@@ -1,5 +1,6 @@
 """Masks by XGrammar, in a browser."""
 
+import asyncio
 import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -15,11 +16,12 @@ class XGrammar:
         """`start(tokens, end_ids)` gives the `Masker` of web/grammar/xgrammar.ts."""
         self._start = partial(start, tokens, end_ids)
         self._masker: Any = None
+        self._lock = asyncio.Lock()
 
     async def matcher(self, rules: list[Node]) -> "_Matcher":
-        text = ebnf(rules)
-        self._masker = self._masker or await self._start()
-        return _Matcher(await self._masker.matcher(text))
+        async with self._lock:  # answers that begin together share one start, and one compilation
+            self._masker = self._masker or await self._start()
+            return _Matcher(await self._masker.matcher(ebnf(rules)))
 
 
 class _Matcher:
