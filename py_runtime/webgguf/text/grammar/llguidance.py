@@ -66,6 +66,4 @@ class _Matcher:
     def _check(self) -> None:
         if self._matcher.is_error():
             cause = self._matcher.get_error().splitlines()[0].partition(";")[0]  # the rest advises on its own settings
-            raise Error(
-                f"the schema or grammar is past llguidance's limits, or the model's tokens: {cause:.200}"
-            )
+            raise Error(f"the schema or grammar is past llguidance's limits, or the model's tokens: {cause:.200}")
