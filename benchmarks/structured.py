@@ -11,6 +11,7 @@ import webgguf
 
 ASK = [{"role": "user", "content": "Describe three famous scientists in JSON, each with a name, a year and a story."}]
 TOKENS = 128
+FEWEST = 16  # steps; a shorter answer is not timed
 SCIENTIST = {
     "type": "object",
     "properties": {
@@ -36,11 +37,11 @@ FORMS: dict[str, dict[str, Any]] = {
 
 
 def decode(model: webgguf.Model, **options: Any) -> tuple[int, float]:
-    """How many tokens were made, and how many a second after the first."""
+    """How many tokens were made, and how many a second after the first, or 0."""
     *_, last = model.chat(ASK, **options)
     assert last.usage
     steps = last.usage.completion_tokens - (last.finish_reason == "length")  # an end token takes a step too
-    return last.usage.completion_tokens, steps / last.usage.decode_s
+    return last.usage.completion_tokens, steps / last.usage.decode_s if steps >= FEWEST else 0
 
 
 def main() -> None:
@@ -48,7 +49,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
     print("| constraint | free, tokens/s | constrained, tokens/s | cost |\n|---|---|---|---|")
     with webgguf.load(arguments.model, arguments.backend, threads=arguments.threads) as model:
@@ -58,6 +59,7 @@ def main() -> None:
             for seed in range(arguments.rounds):
                 count, constrained = decode(model, max_tokens=TOKENS, seed=seed, **form)
                 pairs.append((decode(model, max_tokens=count, seed=seed)[1], constrained))
+            pairs = [pair for pair in pairs if all(pair)]
             free, constrained = map(statistics.median, zip(*pairs, strict=True))
             cost = statistics.median(1 - held / loose for loose, held in pairs)
             print(f"| {name} | {free:.1f} | {constrained:.1f} | {cost:.0%} |")

@@ -183,3 +183,36 @@ def test_penalties_survive_the_loss_of_a_slot(tiny_llama):
             list(model.complete("hi", logit_bias={384: 1}))
     assert [piece.tokens for piece in pieces] == [piece.tokens for piece in expected]
     assert all([each.token for each in piece.logprobs] == piece.tokens for piece in pieces)
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma3"])
+def test_masked_answers_come_and_go_among_free_ones(name, monkeypatch):
+    """Logits are queued ahead of their mask, and state that forgets must take in each token just once."""
+
+    class Alternating:
+        """Allows even ids after an odd one, and odd ids otherwise."""
+
+        odd = False
+
+        def mask(self):
+            return (b"\x55" if self.odd else b"\xaa") * 48
+
+        def accept(self, token):
+            self.odd = bool(token % 2)
+
+    asked, masked = prompts(7), Steering(grammar="alternating")
+    with webgguf.load(variant(name).file, "cpu", CONTEXT, "f32", parallel=3) as model:
+        monkeypatch.setattr(model._engine, "_matcher", lambda _: asyncio.sleep(0, Alternating()))
+        made = together(
+            *(
+                answer(model._engine, prompt, 9 + 3 * i, None if i % 2 else masked, leave_after=4 * (i == 2))
+                for i, prompt in enumerate(asked)
+            )
+        )
+        asked.append(asked[6] + made[6][0])
+        made += together(answer(model._engine, asked[7], 5))
+    for i, (prompt, (tokens, _)) in enumerate(zip(asked, made, strict=True)):
+        logits = oracle_logits(name, prompt, tokens)
+        if i % 2 == 0:
+            logits[0::2, 0::2] = logits[1::2, 1::2] = -np.inf
+        assert_greedy(logits, tokens)

@@ -20,7 +20,7 @@ LOGITS_READ_BYTES = 16 << 20
 class Engine:
     """Calls may interleave freely. One that is not being read gives up its slot, and later rebuilds it."""
 
-    def __init__(self, slots: Slots, matcher: Callable[[str], Awaitable[Matcher]] | None = None) -> None:
+    def __init__(self, slots: Slots, matcher: Callable[[str], Awaitable[Matcher]]) -> None:
         self.info = slots.info
         self._slots = slots
         self._matcher = matcher
@@ -36,7 +36,7 @@ class Engine:
         for token, _ in steering.bias if steering else ():
             if token >= self.info.vocabulary:
                 raise Error(f"logit_bias has the token id {token:,}; the last is {self.info.vocabulary - 1:,}")
-        matcher = await self._matcher(steering.grammar) if steering and steering.grammar and self._matcher else None
+        matcher = await self._matcher(steering.grammar) if steering and steering.grammar else None
         end = min(len(prompt) + limit, self.info.context)
         if end <= len(prompt):
             return

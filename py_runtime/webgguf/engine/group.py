@@ -34,7 +34,8 @@ class Group:
         self._most = min(answer.end - len(answer.tokens) for _, answer in members)
         self._alone = len(members) == 1 and not members[0][1].steering
         self._scored = any(answer.steering and answer.steering.logprobs is not None for _, answer in members)
-        self._queued = self._made = 0  # steps
+        self._masked = any(answer.matcher for _, answer in members)
+        self._begun = self._queued = self._made = 0  # steps whose logits are queued; whose tokens are; that are read
         self._started = 0.0
         self._reads: deque[Readback] = deque()
         slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
@@ -46,15 +47,21 @@ class Group:
         batch = max(1, lead // SUBMITS_IN_LEAD) if self._alone else 1
         while self._queued < self._most and self._queued - self._made + batch <= lead:
             steps = min(batch, self._most - self._queued)
-            self._reads.append(self._queue_alone(steps) if self._alone else self._queue_step())
-            self._queued += steps
-            for (slot, _), position in zip(self.members, self._positions, strict=True):
-                slot.sequence.reached(position + self._queued)
+            if self._alone:
+                self._queue_alone(steps)
+            else:
+                self._queue_step()
+        if self._masked and self._begun < self._most:  # a mask needs the token before it, but the logits do not wait
+            self._queue_logits()
+        for (slot, _), position in zip(self.members, self._positions, strict=True):
+            slot.sequence.reached(position + self._begun)
         await self._receive()
 
     async def drain(self) -> None:
         try:
-            while self._reads and not all(answer.finished for _, answer in self.members):
+            while self._made < self._begun and not all(answer.finished for _, answer in self.members):
+                if not self._reads:
+                    self._queue_step()
                 await self._receive()
         except BaseException:  # the device is now ahead of the answers, so each must be seated afresh
             for slot, _ in self.members:
@@ -63,37 +70,45 @@ class Group:
 
     def _lead(self) -> int:
         """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
-        masked = any(answer.matcher for _, answer in self.members)  # a mask needs the token before it
-        if self._made == 0 or masked or self._slots.device.caps.language == "numpy":
+        if self._made == 0 or self._masked or self._slots.device.caps.language == "numpy":
             return 1
         rate = (self._made - 1) / max(time.perf_counter() - self._started, 1e-6)
         return min(MAX_LEAD_STEPS, 2 + min(self._made, int(rate * LEAD_SECONDS)))
 
-    def _queue_alone(self, steps: int) -> Readback:
+    def _queue_alone(self, steps: int) -> None:
         """The entry follows from the position alone, so that rounding does not depend on how steps were batched."""
         slots, position = self._slots, self._positions[0] + self._queued
         shallow = min(steps, max(0, DEEP_POSITION - position))
         for first, repeat in ((position, shallow), (position + shallow, steps - shallow)):
             if repeat:
                 slots.device.submit(slots.entry_at("decode", first), 1, repeat)
-        return Readback(slots.read("history", 4 * (self.members[0][0].first_cell + position + 1), 4 * steps))
+        first_token = self.members[0][0].first_cell + position + 1
+        self._reads.append(Readback(slots.read("history", 4 * first_token, 4 * steps)))
+        self._begun = self._queued = self._queued + steps
 
-    def _queue_step(self) -> Readback:
+    def _queue_logits(self) -> None:
         slots, rows = self._slots, len(self.members)
         forward = "forward" if rows == 1 else "forward_many"
-        slots.device.submit(slots.entry_at(forward, max(self._positions) + self._queued), rows)
+        slots.device.submit(slots.entry_at(forward, max(self._positions) + self._begun), rows)
+        self._begun += 1
+
+    def _queue_step(self) -> None:
+        slots, rows = self._slots, len(self.members)
+        if self._begun == self._queued:
+            self._queue_logits()
         for slot, answer in self.members:  # while the device works
-            if answer.matcher:
+            if answer.matcher and not answer.finished:
                 try:
                     slots.allow(slot, answer.matcher.mask())
                 except Error as error:
                     answer.finish(error)
         slots.device.submit("steer", rows)
-        tokens = slots.read("tokens", 0, 4 * rows)
-        if not self._scored:
-            return Readback(tokens)
-        slots.device.submit("logprobs", rows)
-        return Readback(tokens, slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary)))
+        tokens, logprobs = slots.read("tokens", 0, 4 * rows), None
+        if self._scored:
+            slots.device.submit("logprobs", rows)
+            logprobs = slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary))
+        self._reads.append(Readback(tokens, logprobs))
+        self._queued += 1
 
     async def _receive(self) -> None:
         read, rows = self._reads.popleft(), len(self.members)
