@@ -56,6 +56,7 @@ static uint32_t draw(const float *logits, uint32_t vocabulary, uint32_t best, co
   uint32_t floor = cut ? UINT32_MAX : 0, count = 0;
   for (uint32_t run = 0; cut && run < wish->top_k; run++)
     floor = least(floor, top_rank(logits + run * (vocabulary / wish->top_k), vocabulary / wish->top_k));
+  floor = most(floor, rank_of(-INFINITE) + 1);  // a mask may leave few
   for (uint32_t id = 0; id < vocabulary; id++)
     if (rank_of(logits[id]) >= floor) list[count++] = (Candidate){id, rank_of(logits[id]), 0};
   if (cut) count = keep_from(list, count, highest_bar(list, count, wish->top_k, false));
