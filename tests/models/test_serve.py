@@ -22,6 +22,7 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import webgguf
+from tests.support.edit_gguf import edited, tensor_of
 from tests.support.puppet import END, Puppet
 from tests.support.tiny import CHATML
 from tests.support.tool_calls import QUESTION, TOOLS
@@ -190,6 +191,38 @@ def test_steering_and_structured_output(tiny_llama):
         assert scores.token_logprobs[0] == pytest.approx(logits.max() - np.logaddexp.reduce(logits), abs=1e-3)
         assert scores.top_logprobs[0] == {scores.tokens[0]: pytest.approx(scores.token_logprobs[0])}
         assert scores.text_offset == [0, len(scores.tokens[0])]
+
+
+def test_a_crowd_gets_from_shared_steps_what_each_would_get_alone(tiny_llama):
+    prompts = [f"{number} " * (1 + number % 9) for number in range(64)]
+
+    async def one(client, number):
+        answer = client.completions.create(model="", prompt=prompts[number], temperature=0, max_tokens=24, stream=True)
+        async with await answer as chunks:
+            if number % 4 == 0:
+                await anext(chunks)
+                return None
+            return "".join([chunk.choices[0].text async for chunk in chunks])
+
+    async def crowd(origin):
+        async with openai.AsyncOpenAI(base_url=f"{origin}/v1", api_key="none", max_retries=0) as client:
+            return await asyncio.gather(*(one(client, number) for number in range(64)))
+
+    with webgguf.load(tiny_llama, "cpu", 128, "f32", threads=1, parallel=8) as model:
+        alone = ["".join(piece.text for piece in model.complete(p, temperature=0, max_tokens=24)) for p in prompts]
+        with serving(model, queue=56) as origin:
+            answers = asyncio.run(crowd(origin))
+            await_load(origin, 0, 0)
+    assert len(set(alone)) > 32
+    assert answers == [text if number % 4 else None for number, text in enumerate(alone)]
+
+
+def test_a_damaged_model_is_the_servers_fault(tiny_llama, tmp_path):
+    weights = tensor_of(tiny_llama, "blk.1.ffn_down.weight") * np.nan
+    file = edited(tiny_llama, tmp_path / "nan.gguf", tensors={"blk.1.ffn_down.weight": weights})
+    with webgguf.load(file, "numpy") as model, serving(model) as origin:
+        status, document = ask(origin, saying("Hi"))
+    assert (status, "NaN" in document["error"]["message"]) == (500, True)
 
 
 def nested(depth):

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from webgguf.api import openai
 from webgguf.api.model import Model
-from webgguf.errors import ContextError, DeviceError, Error
+from webgguf.errors import ContextError, DeviceError, Error, FormatError
 
 MAX_BODY_BYTES = 4 << 20
 STALL_SECONDS = 60  # that a client may go without reading, before what is kept for it is dropped
@@ -235,6 +235,8 @@ def _failure(error: Exception) -> Response:
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, DeviceError):
         status = 503
+    elif isinstance(error, FormatError):  # the model is at fault, and not the request
+        status = 500
     elif not isinstance(error, Error):
         status, message = 500, "the server failed; its standard error says why"
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"

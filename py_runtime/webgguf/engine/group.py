@@ -9,7 +9,7 @@ from typing import NamedTuple
 from webgguf.engine.answer import Answer
 from webgguf.engine.protocol import Logprob
 from webgguf.engine.slots import DEEP_POSITION, Slot, Slots
-from webgguf.errors import Error
+from webgguf.errors import Error, FormatError
 from webgguf.step import NOT_FINITE, logprobs_width
 
 LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
@@ -130,7 +130,7 @@ class Group:
         last = next((i for i, token in enumerate(tokens) if token in ends or token == NOT_FINITE), len(tokens) - 1)
         if tokens[last] == NOT_FINITE:
             self._slots.forget(slot)
-            raise Error("the model's logits are NaN or infinite; its weights may be damaged")
+            raise FormatError("the model's logits are NaN or infinite; its weights may be damaged")
         logprobs = []
         if answer.steering and answer.steering.logprobs is not None:
             top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))

@@ -60,8 +60,10 @@ async def start_engine(
         if layout.front:
             executor = Offloaded(executor, opened[1], layout)
         elif machine.host:
-            executor = opened[layout.on_host]
-            opened.pop(not layout.on_host).close()
+            gpu, host = opened
+            executor, unused = (host, gpu) if layout.on_host else (gpu, host)
+            opened.remove(unused)
+            unused.close()
         try:
             await executor.load(layout.program, source, partial(progress, "Loading weights") if progress else None)
         except DeviceError as error:
