@@ -3,8 +3,9 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from webgguf.engine.protocol import Logprob, Matcher, Step
+from webgguf.engine.protocol import Logprob, Step
 from webgguf.step import Sampling, Steering
+from webgguf.text.grammar.matching import Matcher
 
 MOST_UNREAD = 8  # steps; an answer whose reader is this far behind rests, and may lose its slot
 

@@ -8,11 +8,12 @@ from webgguf.engine.answer import Answer
 from webgguf.engine.group import Group, Member
 from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
-from webgguf.engine.protocol import Matcher, Step
+from webgguf.engine.protocol import Step
 from webgguf.engine.slots import Slot, Slots
 from webgguf.errors import Error
 from webgguf.program import GpuExecutor
 from webgguf.step import Sampling, Steering
+from webgguf.text.grammar.matching import Matcher
 
 LOGITS_READ_BYTES = 16 << 20
 

@@ -37,15 +37,6 @@ class Step:
     logprobs: list[Logprob] = field(default_factory=list)  # one a token, if they were asked for
 
 
-class Matcher(Protocol):
-    """An answer's place in its grammar."""
-
-    def mask(self) -> bytes:
-        """A bit a token, in whole 32-bit words, set for those that may come next."""
-
-    def accept(self, token: int) -> None: ...
-
-
 class EngineLike(Protocol):
     info: Info
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from webgguf.errors import Error
+from webgguf.step import mask_words
 from webgguf.text.grammar.notation import lark
 from webgguf.text.grammar.rules import Node
 
@@ -36,7 +37,7 @@ class Llguidance:
         self._limits = llguidance.LLParserLimits(
             step_max_items=STEP_ITEMS, max_items_in_row=20_000, verbose_errors=False
         )
-        self._mask_bytes = 4 * -(-len(tokens) // 32)
+        self._mask_bytes = 4 * mask_words(len(tokens))
 
     async def matcher(self, rules: list[Node]) -> "_Matcher":
         from llguidance import LLMatcher

@@ -28,7 +28,11 @@ from webgguf.text.tokenizer import Tokenizer
 
 
 class Matcher(Protocol):
-    def mask(self) -> bytes: ...
+    """An answer's place in its grammar."""
+
+    def mask(self) -> bytes:
+        """A bit a token, in whole 32-bit words, set for those that may come next."""
+
     def accept(self, token: int) -> None: ...
 
 
