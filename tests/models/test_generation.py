@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import wgpu
-from wgpu.backends.wgpu_native._ffi import lib
+from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 import webgguf
 from tests.support.edit_gguf import edited, tensor_of
@@ -212,6 +212,19 @@ def test_generating_allocates_nothing_on_the_device(tiny_llama, monkeypatch):
             if name.startswith(("create_", "_create_")):
                 monkeypatch.setattr(device, name, None)
         assert len(tokens(model.complete("1" * 100, temperature=0, max_tokens=100))) == 100
+
+
+def test_a_read_that_ends_as_the_device_is_lost_is_an_error(tiny_llama):
+    """wgpu reports such a read as mapped, frees its buffer, and aborts the process if asked for its bytes."""
+
+    async def read_and_lose(executor):
+        read = executor.read(0, 0, 4)
+        lib.wgpuDevicePoll(executor.device._internal, True, ffi.NULL)
+        lib.wgpuDeviceDestroy(executor.device._internal)
+        await read
+
+    with webgguf.load(tiny_llama, "vulkan", CONTEXT, "f32") as model, pytest.raises(webgguf.DeviceError, match="lost"):
+        runner.wait(read_and_lose(model._engine._slots.device))
 
 
 def test_a_lost_device_is_said_and_the_model_loads_again(tiny_llama):

@@ -93,6 +93,7 @@ class WgpuExecutor:
         with device_errors("starting"):
             self.device: Any = adapter.handle.request_device_sync(required_features=features, required_limits=limits)
             self._idle = [Staging(self.device, SMALL_READ) for _ in range(SMALL_READS)]
+            self._canary = Staging(self.device, 4).buffer
         self._reads: deque[tuple[Staging, int, asyncio.Future[bytes]]] = deque()
         self._buffers: dict[int, Any] = {}
         self._pipelines: dict[str, Pipeline] = {}  # by source; they outlive a Program, as the next often has the same
@@ -174,6 +175,7 @@ class WgpuExecutor:
         for staging in self._idle:
             staging.buffer.destroy()
         self._idle.clear()
+        self._canary.destroy()
         lib.wgpuDevicePoll(self.device._internal, False, ffi.NULL)  # memory goes back to the driver at a poll
 
     def _release(self) -> None:
@@ -193,7 +195,7 @@ class WgpuExecutor:
     def _settle_reads(self) -> None:
         while self._reads and self._reads[0][0].status:
             staging, size, result = self._reads.popleft()
-            if staging.status != lib.WGPUMapAsyncStatus_Success:
+            if staging.status != lib.WGPUMapAsyncStatus_Success or self._lost():
                 if not result.done():
                     result.set_exception(DeviceError(LOST))
                     result.exception()  # a read may be dropped unawaited
@@ -203,6 +205,14 @@ class WgpuExecutor:
                 result.set_result(ffi.buffer(mapped, size)[:])
             lib.wgpuBufferUnmap(staging.buffer._internal)
             self._idle.append(staging)
+
+    def _lost(self) -> bool:
+        """A lost device frees even its mapped buffers, and wgpu aborts the process if one is then read."""
+        try:  # an empty write checks the device, and never reaches the driver
+            libf.wgpuQueueWriteBuffer(self.device.queue._internal, self._canary._internal, 0, b"", 0)
+        except wgpu.GPUError:
+            return True
+        return False
 
     @contextmanager
     def _commands(self, doing: str) -> Iterator[Any]:
