@@ -69,11 +69,3 @@ def llama_tool() -> Callable[[str], str]:
         return shutil.which(name) or pytest.fail(f"{name} is not on PATH; `make test` installs llama.cpp")
 
     return find
-
-
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """On a busy machine, `new Worker` within a worker now and then never returns in Firefox; see docs/browser.md."""
-    for item in items:
-        if "firefox" in item.name:
-            item.add_marker(pytest.mark.flaky(reruns=1))
-            item.add_marker(pytest.mark.timeout(400))  # the slowest takes 150 s

@@ -40,7 +40,8 @@ def assert_answers(page: Page, backend: str) -> None:
     expect(page.get_by_role("status")).to_contain_text(f"{backend} · ")
 
 
-@pytest.fixture(params=["chromium", "firefox"])
+# Under automation, Firefox now and then never starts a worker's worker; see docs/browser.md.
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.flaky(reruns=3))])
 def without_webgpu(request: pytest.FixtureRequest, playwright: Playwright) -> Iterator[Browser]:
     if request.param == "firefox":
         browser = launch_firefox(playwright, webgpu=False)
