@@ -117,4 +117,5 @@ GRAMMARS = {
     'root ::= [a-c]+ tail\ntail ::= "a" | "b" tail': "[a-c]+a",  # the run must leave the last letter alone
     'root ::= root "+" [0-9] | [0-9]': r"[0-9](\+[0-9])*",
     'root ::= . [\\u4e00-\\u9fff\\]-]{2,} | "\\"é\\U0001F600"{2} |': r'(?s).[\u4e00-\u9fff\]-]{2,}|("é😀){2}|',
+    'root ::= "\\"" ([^"\\\\] | "\\\\" .)* "\\":" root?': r'(?s)("([^"\\]|\\.)*":)+',
 }

@@ -7,6 +7,7 @@ import random
 import re
 import uuid
 from decimal import Decimal
+from itertools import product
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -127,6 +128,26 @@ def test_a_grammars_mask_is_every_token_that_can_go_on(walker: Walker, text: str
                 break
             matcher.accept(token := rng.choice(expected))
             done += pieces[token]
+
+
+@pytest.mark.parametrize(
+    ("body", "pattern", "is_lexeme"),
+    [
+        ('"a" [^b]* "b"', "a[^b]*b", True),
+        ('"ca" letters "bc"\nletters ::= letter{1,2}\nletter ::= [^bc] | "c" [ab]', "ca([^bc]|c[ab]){1,2}bc", True),
+        ('"a" [^a]* "a" | "b" [^b]* "b"', "a[^a]*a|b[^b]*b", True),
+        ('"a" [^b]* "b" | "ac"', "a[^b]*b|ac", False),
+        ('"a" [^b]* "b" | "a" [^c]* "c"', "a[^b]*b|a[^c]*c", False),
+        ('"a" [^c]* "bc"', "a[^c]*bc", False),
+        ('"a" ([^b] | "cb")* "bc"', "a([^b]|cb)*bc", False),
+        ('"a" ([^b] "b"?)* "bc"', "a([^b]b?)*bc", False),
+    ],
+)
+def test_quoted_text_is_a_lexeme_only_where_no_answer_is_lost(walker, body, pattern, is_lexeme):
+    grammar = compose(Gbnf(f"root ::= item root?\nitem ::= {body}"))
+    assert ("lexeme" in grammar) == is_lexeme
+    for text in ("".join(letters) for length in range(6) for letters in product("abc", repeat=length)):
+        assert walker.allows(grammar, text) == bool(re.fullmatch(f"({pattern})+", text)), text
 
 
 def test_a_chat_may_begin_with_the_space_that_it_loses(walker: Walker) -> None:

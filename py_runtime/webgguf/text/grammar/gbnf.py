@@ -1,9 +1,9 @@
 """Reads GBNF, llama.cpp's notation for grammars."""
 
 import re
-from itertools import islice
 
 from webgguf.errors import Error
+from webgguf.text.grammar.lexemes import with_lexemes
 from webgguf.text.grammar.rules import (
     ANY,
     LAST,
@@ -15,10 +15,8 @@ from webgguf.text.grammar.rules import (
     chars,
     children,
     kind,
-    lexeme,
     repeat,
     seq,
-    walk,
 )
 
 MAX_SEQUENCE = 2_000  # llguidance takes time by its square
@@ -38,14 +36,7 @@ def read_gbnf(text: str, rules: Rules) -> Node:
         raise Error(f"grammar must be the text of a GBNF grammar, not {text!r:.40}")
     if len(text) > MAX_CHARACTERS:
         raise Error(f"the grammar is over the limit of {MAX_CHARACTERS:,} characters")
-    root = _Reader(text.removeprefix("\ufeff"), rules).grammar()
-    # With no recursion, the whole answer can be one lexeme. Part of one cannot: it might take what the rest needs.
-    regular = set[int]().union(*islice(rules.settle(_is_regular), MAX_DEPTH))
-    return lexeme(root) if root[1] in regular else root
-
-
-def _is_regular(body: Node, regular: set[int]) -> bool:
-    return all(kind(node) != "spelled" and (kind(node) != "rule" or node[1] in regular) for node in walk(body))
+    return _Reader(text.removeprefix("\ufeff"), rules).grammar()
 
 
 class _Reader:
@@ -65,7 +56,7 @@ class _Reader:
             raise Error("the grammar has no rule named root")
         if missing := self._named.keys() - defined:
             raise Error(f"the grammar uses the rule {min(missing)!r:.60}, but does not define it")
-        return self._named["root"]
+        return with_lexemes(self._named["root"], self._rules)
 
     def _rule(self, name: str) -> Node:
         if name not in self._named:
