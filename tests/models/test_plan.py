@@ -80,10 +80,21 @@ def test_what_is_advised_fits_and_a_step_more_does_not(smollm):
 
 
 @pytest.mark.parametrize(
-    ("layer", "layers", "taken"), [((4.5, 80, 80, 2.25, 13.5, 6.75), 28, 7168), ((25.5, 8, 8, 17, 102, 51), 36, 7680)]
+    ("layer", "layers", "taken"),
+    [
+        ((4.5, 80, 80, 2.25, 13.5, 6.75), 28, 5248),
+        ((25.5, 8, 8, 17, 102, 51), 36, 7808),
+        ((90, 90, 90, 257), 4, 2692),
+        ((300, 128, 128, 128, 1), 1, 940),
+        ((127,), 1, 128),
+        ((127.75,), 1, 384),
+    ],
 )
 def test_the_gaps_are_those_of_wgpus_allocator(layer, layers, taken):
-    """In MiB: a layer's buffers, and how far wgpu 0.33 on lavapipe grew the address space for all of them."""
+    """In MiB: a layer's buffers, and what wgpu 0.33 asked of vkAllocateMemory for all of them.
+
+    The driver was lavapipe, made to report a card's memory types: memory that the host can see gets smaller blocks.
+    """
     sizes = [int(size * 2**20) for size in layer] * layers
     assert sum(sizes) + gaps(sizes) == taken << 20
 

@@ -104,7 +104,7 @@ class WgpuExecutor:
         self._program = program
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
         with device_errors("allocating memory"):
-            # wgpu carves buffers out of blocks of 128 MiB. Largest first, the small ones fill the gaps.
+            # wgpu carves buffers out of blocks of 256 MiB. Largest first, the small ones fill the gaps.
             for index, buffer in sorted(enumerate(program.buffers), key=lambda each: -each[1].size):
                 self._buffers[index] = self.device.create_buffer(size=buffer.size, usage=usage)
         async for _ in stream_weights(program, source, self.write, progress):

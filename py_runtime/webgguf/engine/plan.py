@@ -19,8 +19,9 @@ ANY_HOST = Caps("cpu", language="core", f16=True, max_binding_bytes=1 << 40)  # 
 # What a process holds beside the buffers. benchmarks/plan.py measures these.
 PROCESS_BYTES = 68 << 20
 BYTES_A_TOKEN = 420  # of the vocabulary, with its merge
-DRIVER_BYTES = 128 << 20  # on a GPU: the context and the shaders
-BLOCK_BYTES = 128 << 20  # wgpu carves smaller buffers out of blocks of this size
+DRIVER_BYTES = 128 << 20  # on a GPU: the context, the shaders, and 64 MiB that uploads pass through
+FIRST_BLOCK_BYTES, BLOCK_BYTES = 128 << 20, 256 << 20  # wgpu carves smaller buffers out of blocks of these sizes
+WGPU_BYTES = 512 << 10  # its own buffer of zeros, in the first block
 BROWSER_BYTES = 200 << 20  # Pyodide and the page
 
 
@@ -71,7 +72,7 @@ class Planner:
             sizes[kind] += buffer.size
         caps = self.machine.device
         rest = overhead(self.header, caps, unified)
-        if caps.language == "wgsl" and caps.backend != "webgpu" and not (caps.software or layout.on_host):
+        if caps.backend in ("vulkan", "d3d12") and not (caps.software or layout.on_host):
             rest += gaps([buffer.size for buffer in layout.program.buffers])
         return Needs(sizes["weights"], sizes["kv"], sizes["scratch"], rest)
 
@@ -154,14 +155,14 @@ def overhead(header: Header, caps: Caps, unified: bool) -> int:
 
 def gaps(sizes: list[int]) -> int:
     """What is left unused of wgpu's blocks. Buffers come largest first, and each takes the newest block with room."""
-    free: list[int] = []
+    free = [FIRST_BLOCK_BYTES - WGPU_BYTES]
     for size in sorted((size for size in sizes if size <= BLOCK_BYTES), reverse=True):
         block = next((index for index in reversed(range(len(free))) if free[index] >= size), None)
         if block is None:
             free.append(BLOCK_BYTES - size)
         else:
             free[block] -= size
-    return sum(free)
+    return WGPU_BYTES + sum(free)
 
 
 def mib(size: int) -> str:
