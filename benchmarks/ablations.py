@@ -10,20 +10,27 @@ import numpy as np
 
 from webgguf.backends.adapters import choose_adapter
 from webgguf.backends.wgpu_native import WgpuExecutor
-from webgguf.compiler import MAX_BINDING_BYTES, compile_program
+from webgguf.compiler import MAX_BINDING_BYTES
 from webgguf.compiler.fuse import RULES, fuse, prune
 from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders, templates
 from webgguf.compiler.wgsl import Target, lower_to_wgsl
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, FileSource
-from webgguf.graph.builder import Graph
-from webgguf.graph.ir import Tensor
 from webgguf.models import build_entries
-from webgguf.program import Program
+from webgguf.program import Buffer, Dispatch, Kernel, Program
 from webgguf.step import Row, Sampling
 
-POSITION, COPY_BYTES = 64, 1 << 30
+POSITION, COPY_BYTES, COPY_ROW = 64, 1 << 30, 1 << 20
+COPY = """
+@group(0) @binding(0) var<storage, read> source: array<vec4u>;
+@group(0) @binding(1) var<storage, read_write> destination: array<vec4u>;
+@compute @workgroup_size(256)
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u) {
+  let at = id.y * groups.x * 256 + id.x;
+  destination[at] = source[at];
+}
+"""
 
 
 async def seconds(executor: WgpuExecutor, entry: str) -> float:
@@ -32,14 +39,24 @@ async def seconds(executor: WgpuExecutor, entry: str) -> float:
 
 async def copy_bandwidth(executor: WgpuExecutor) -> float:
     """Bytes read and written a second."""
-    graph = Graph(1)
-    elements = min(COPY_BYTES, executor.caps.max_binding_bytes) // 4
-    source, target = (Tensor(name, "f32", (elements,), "state") for name in ("source", "target"))
-    graph.copy(target.whole(), source.whole())
-    program = compile_program({"copy": graph}, executor.caps)
+    size = min(COPY_BYTES, executor.caps.max_binding_bytes) // COPY_ROW * COPY_ROW
+    program = Program([Buffer(name, size, "state") for name in ("source", "destination")])
+    program.kernels = [Kernel("copy", COPY, (False, True))]
+    program.entries["copy"] = [Dispatch(0, (0, 1), COPY_ROW // (16 * 256), size // COPY_ROW, 0)]
     await executor.load(program, BytesSource(b""))
-    executor.write(program.ports["source"], 0, np.random.default_rng(0).bytes(source.nbytes))
-    return 2 * source.nbytes / await seconds(executor, "copy")
+    noise = np.random.default_rng(0).bytes(COPY_ROW)  # a card may compress zeros
+    for offset in range(0, size, COPY_ROW):
+        executor.write(0, offset, noise)
+    time = await seconds(executor, "copy")
+    assert await executor.read(1, size - COPY_ROW, COPY_ROW) == noise
+    return 2 * size / time
+
+
+def read_weights_as_stored() -> None:
+    environment, as_stored = templates(), jinja2.FileSystemLoader(Path(__file__).with_name("as_stored"))
+    assert environment.loader and environment.cache is not None
+    environment.loader = jinja2.ChoiceLoader([as_stored, environment.loader])
+    environment.cache.clear()
 
 
 async def main(path: Path) -> None:
@@ -51,17 +68,15 @@ async def main(path: Path) -> None:
     print("| switched off | dispatches | ms a token | slower by | share of bandwidth |\n" + "|---" * 5 + "|")
 
     trials = {"nothing": RULES, "every fusion": ()}
-    trials |= {rule.__name__: [other for other in RULES if other is not rule] for rule in RULES[:-1]}
+    trials |= {rule.__name__: tuple(other for other in RULES if other is not rule) for rule in RULES[:-1]}
     nodes, results = build_entries(header, 256, "f16", 2, 2, ()).graphs["decode"].nodes, []
     for name, rules in (trials | {"the reorder": RULES}).items():
         if not (reorder := name != "the reorder"):
-            as_stored = jinja2.FileSystemLoader(Path(__file__).with_name("as_stored"))
-            templates().loader = jinja2.ChoiceLoader([as_stored, templates().loader])
-            templates().cache.clear()
+            read_weights_as_stored()
         program = Program()
         memory = Memory(program, min(executor.caps.max_binding_bytes, MAX_BINDING_BYTES), reorder)
         target = Target(memory, Shaders(program, executor.caps), 1)
-        program.entries["decode"] = lower_to_wgsl(prune(fuse(nodes, rules)), target)
+        program.entries["decode"] = [*lower_to_wgsl(prune(fuse(nodes, rules)), target)]
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION, 1), np.int32).tobytes())
         executor.write(program.ports["settings"], 0, Sampling().pack())

@@ -16,7 +16,7 @@ def main(arguments: list[str]) -> None:
     with TemporaryDirectory() as folder:
         for times in 1, 10:
             (text := Path(folder, "text.txt")).write_text(prose[: CHARACTERS * times], "utf-8")
-            command = [sys.executable, "-m", "webgguf", "eval", *arguments, "--text", text, "--json"]
+            command = [sys.executable, "-m", "webgguf", "eval", *arguments, "--text", str(text), "--json"]
             report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # of both runs so far; in KiB on Linux
             print(f"{report['models'][0]['scored_tokens']:>8,} tokens scored: {peak / 1024:,.1f} MiB")

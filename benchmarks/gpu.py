@@ -19,13 +19,13 @@ def show(model: Path, name: str, rates: dict[str, Any], peer: dict[str, Any] | N
 
 
 def in_browser(model: Path, wllama: Path) -> None:
+    peer = None
     try:
         with peers.browser_args(peers.F16_FLAG):
             peer = peers.wllama(wllama, model, BROWSER_PROMPT, STEPS, 3, threads=2, gpu=True)
     except peers.PageError as error:
-        peer = None
         print(f"| {model.stem} | wllama, Chromium | {str(error).splitlines()[0]} | | |", flush=True)
-    else:
+    if peer:
         if not peer["f16"]:
             raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
         show(model, "wllama, Chromium", peer)

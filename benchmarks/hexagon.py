@@ -9,8 +9,8 @@ import numpy as np
 from webgguf.backends.hexagon import LINE, HexagonExecutor
 from webgguf.compiler.encoding import ABSENT, LAYOUTS
 from webgguf.conformance import scenes
-from webgguf.conformance.harness import Case, State, compile_case, run_case
-from webgguf.program import Caps
+from webgguf.conformance.harness import Case, Setup, State, compile_case, run_case
+from webgguf.program import Caps, Instruction
 
 CORES, HEADS, HEAD, DEPTH, TOKENS = 4, 16, 64, 448, 64
 
@@ -34,7 +34,7 @@ def attention_case(shape: tuple[int, int, int], depth: int, tokens: int, consecu
 
 def attention_buffers(case: Case, caps: Caps) -> dict[str, int]:
     (entry,) = compile_case(case, caps)[1].entries.values()
-    (words,) = (step.words for step in entry if step.op == "attention")
+    (words,) = (step.words for step in entry if isinstance(step, Instruction) and step.op == "attention")
     return dict(zip(LAYOUTS["attention"][0].split(), words[2 :: len(ABSENT)], strict=False))
 
 
@@ -59,11 +59,11 @@ async def product_counts(case: Case, executor: HexagonExecutor) -> tuple[list[in
     )
 
 
-def matmul(s) -> None:
+def matmul(s: Setup) -> None:
     s.keep(s.graph.matmul(s.activations(512), s.weight("q4_0", 960, 512)))
 
 
-def experts(s) -> None:
+def experts(s: Setup) -> None:
     """Every token uses the first of eight experts, and one of three others."""
     ids = s.state([[0, 1 + row % 3] for row in range(s.rows)], "i32", row_axis=0)
     s.keep(s.graph.matmul_id(s.activations(256), s.weight("q4_0", 8, 960, 256), ids))

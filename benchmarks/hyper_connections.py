@@ -109,7 +109,8 @@ async def main() -> None:
         program = compile_program(graphs, caps)
         program.kernels.append(Kernel("empty", EMPTY, (True,)))
         nothing = Dispatch(len(program.kernels) - 1, (program.ports["hc_comb.y"],), 1, 1, 0)
-        program.entries["empty"] = program.entries["empty unfused"] = [nothing] * 2 * LAYERS
+        for entry in "empty", "empty unfused":
+            program.entries[entry] = [nothing for _ in range(2 * LAYERS)]
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION), np.int32).tobytes())
         for name, index in program.ports.items():
@@ -121,7 +122,7 @@ async def main() -> None:
         for entry in "token", "token unfused":
             executor.submit(entry)
             logits.append(np.frombuffer(await executor.read(program.ports["logits"], 0, 4 * VOCABULARY), np.float32))
-        np.testing.assert_allclose(*logits, atol=1e-3 * logits[0].std(), equal_nan=False)
+        np.testing.assert_allclose(logits[1], logits[0], atol=1e-3 * logits[0].std(), equal_nan=False)
 
         for name in "empty", "hc_pre", "hc_comb", "hc_post", "token":
             uses, cells, micros = 1 if name == "token" else 2 * LAYERS, [], []

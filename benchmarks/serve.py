@@ -17,9 +17,10 @@ CLIENTS, ROUNDS, TOKENS = 64, 12, 16
 
 
 async def ask(client: openai.AsyncOpenAI, number: int) -> str:
-    messages = [{"role": "user", "content": f"Tell story {number}."}]
     try:
-        stream = await client.chat.completions.create(model="", messages=messages, max_tokens=TOKENS, stream=True)
+        stream = await client.chat.completions.create(
+            model="", messages=[{"role": "user", "content": f"Tell story {number}."}], max_tokens=TOKENS, stream=True
+        )
     except openai.RateLimitError:
         return "429"
     async with stream:
@@ -32,7 +33,7 @@ async def ask(client: openai.AsyncOpenAI, number: int) -> str:
 
 
 async def refusals(client: openai.AsyncOpenAI) -> None:
-    schema: dict = {"type": "string"}
+    schema: dict[str, object] = {"type": "string"}
     for _ in range(100):
         schema = {"type": "array", "items": schema}
     prose = " ".join(f"word{number}" for number in range(300_000))
@@ -47,7 +48,7 @@ async def refusals(client: openai.AsyncOpenAI) -> None:
                 model="", messages=[{"role": "user", "content": text}], extra_body=more
             )
         except openai.APIStatusError as error:
-            print(f"{name}: {error.status_code} in {time.perf_counter() - started:.2f} s: {error.body['message']}")
+            print(f"{name}: {error.status_code} in {time.perf_counter() - started:.2f} s: {error.body}")
 
 
 async def crowd(url: str, server: psutil.Process) -> None:
@@ -63,6 +64,7 @@ async def crowd(url: str, server: psutil.Process) -> None:
 def main(arguments: list[str]) -> None:
     command = [sys.executable, "-m", "webgguf", "serve", "--port", "0", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        assert server.stdout
         try:
             asyncio.run(crowd(re.findall(r"http://\S+", server.stdout.readline())[0], psutil.Process(server.pid)))
         finally:

@@ -27,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=30)
     arguments = HERE / "kernels.cpp", runtime.SOURCES, ROWS, WIDTH, parser.parse_args().rounds
-    command = [runtime.build(HERE / "matvec.cpp"), *map(str, arguments)]
+    command = [*map(str, (runtime.build(HERE / "matvec.cpp"), *arguments))]
     device, *lines = subprocess.check_output(command, env=runtime.environment(), text=True).splitlines()
     rates = defaultdict(list)
     for kernel, rate in map(str.split, lines):
