@@ -20,24 +20,21 @@ static void touch(const Worker *worker, bool reading, const void *address, size_
 #include "split.h"
 
 // The decoder's quants go unused here, so only its scales are computed.
-INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows) {
+INLINE void multiply_slice(Sums *restrict sums, Format format, const uint8_t *panel, uint32_t slice,
+                           const Quantized *restrict x, uint32_t rows) {
   uint32_t parts = SLICE / format.span;
   Dots dots[2 * TILE];
-  for (uint32_t slice = 0; slice < x.width / SLICE; slice++) {
-    const Quantized *activations = x.quantized + slice * rows;
 #define X(name, ID, ...) \
-  if (format.id == ID) dots_##name(dots, panel, slice, activations->quads, sizeof(Quantized) / 4, rows);
-    QUANTIZED(X)
+  if (format.id == ID) dots_##name(dots, panel, slice, x->quads, sizeof(Quantized) / 4, rows);
+  QUANTIZED(X)
 #undef X
-    _Pragma("nounroll") for (uint32_t column = 0; column < COLUMNS; column++) {
-      Slice w = decode(format, panel, column * LANES, slice);
-      for (uint32_t row = 0; row < rows; row++) {
-        const Quantized *row_x = &activations[row];
-        UNROLLED for (uint32_t part = 0; part < parts; part++) {
-          Floats dot = to_floats(((Ints *)&dots[row * parts + part])[column]);
-          sums[row][column] += w.offset[part] * (parts == 1 ? row_x->sum : row_x->half_sums[part]);
-          sums[row][column] += dot * (w.scale[part] * row_x->scale);
-        }
+  _Pragma("nounroll") for (uint32_t column = 0; column < COLUMNS; column++) {
+    Slice w = decode(format, panel, column * LANES, slice);
+    for (uint32_t row = 0; row < rows; row++) {
+      UNROLLED for (uint32_t part = 0; part < parts; part++) {
+        Floats dot = to_floats(((Ints *)&dots[row * parts + part])[column]);
+        sums[row][column] += w.offset[part] * (parts == 1 ? x[row].sum : x[row].half_sums[part]);
+        sums[row][column] += dot * (w.scale[part] * x[row].scale);
       }
     }
   }

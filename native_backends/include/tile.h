@@ -8,6 +8,7 @@
 enum {
   TILE = 32,              // rows of activations; on Zen 3, 16 to 64 prefill alike
   PREFETCH_BYTES = 2048,  // one Zen 3 core decodes Q8_0 at 113 tokens/s with this, 93 with 768 and 80 with none
+  OUTLIER = 3,            // times the mean scale. SmolLM2 has such a slice in 40, and they cause half of its KL
 };
 
 typedef Floats Sums[COLUMNS];
@@ -18,12 +19,31 @@ typedef struct {
   float scale, sum, half_sums[2];
 } Quantized;
 
+// One outlier coarsens its whole slice. So what rounding left of that slice is quantised again, and multiplied too.
+typedef struct {
+  Quantized left;
+  uint32_t slice;
+} Remainder;
+
+typedef struct {
+  uint32_t count;
+  Remainder each[];
+} Remainders;
+
 // Some rows of activations. Slice `s` of row `r` is `quantized[s * rows + r]`.
 typedef struct {
-  const float *floats;
-  const Quantized *quantized;
+  float *floats;
+  Quantized *quantized;
+  uint8_t *remainders;
   uint32_t rows, width;
 } Tile;
+
+// Fewer than half of a row's slices can be that far above their mean.
+INLINE size_t remainders_bytes(uint32_t width) { return sizeof(Remainders) + width / SLICE / 2 * sizeof(Remainder); }
+
+INLINE Remainders *remainders_of(Tile x, uint32_t row) {
+  return (Remainders *)(x.remainders + row * remainders_bytes(x.width));
+}
 
 static void quantize(Quantized *restrict out, const float *restrict x) {
   uint32_t top = 0;  // comparing bits lets a NaN win, and so reach the result
@@ -38,6 +58,27 @@ static void quantize(Quantized *restrict out, const float *restrict x) {
   out->scale = scale;
   out->sum = scale * (float)(sums[0] + sums[1]);
   for (int half = 0; half < 2; half++) out->half_sums[half] = scale * (float)sums[half];
+}
+
+static void quantize_row(Tile tile, uint32_t row, const float *x) {
+  uint32_t slices = tile.width / SLICE;
+  float scales = 0;
+  for (uint32_t slice = 0; slice < slices; slice++) {
+    Quantized *out = &tile.quantized[slice * tile.rows + row];
+    quantize(out, x + slice * SLICE);
+    scales += out->scale;
+  }
+  Remainders *remainders = remainders_of(tile, row);
+  remainders->count = 0;
+  for (uint32_t slice = 0; slice < slices; slice++) {
+    const Quantized *rounded = &tile.quantized[slice * tile.rows + row];
+    if (!(rounded->scale * (float)slices > OUTLIER * scales)) continue;
+    float left[SLICE];
+    for (int i = 0; i < SLICE; i++) left[i] = x[slice * SLICE + i] - rounded->scale * ((int8_t *)rounded->quads)[i];
+    Remainder *remainder = &remainders->each[remainders->count++];
+    quantize(&remainder->left, left);
+    remainder->slice = slice;
+  }
 }
 
 INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, uint32_t bits) {
@@ -84,27 +125,39 @@ INLINE void touch_ahead(__attribute__((unused)) const volatile uint8_t *at, __at
 }
 
 // A target whose integer vectors are apart from its floats defines `OWN_PRODUCT`, and this function.
-INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows);
+INLINE void multiply_slice(Sums *restrict sums, Format format, const uint8_t *panel, uint32_t slice,
+                           const Quantized *restrict x, uint32_t rows);
 
 #ifndef OWN_PRODUCT
-INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x, uint32_t rows) {
+INLINE void multiply_slice(Sums *restrict sums, Format format, const uint8_t *panel, uint32_t slice,
+                           const Quantized *restrict x, uint32_t rows) {
   uint32_t slice_bytes = format.bytes * PANEL / format.slices;
-  for (uint32_t slice = 0; slice < x.width / SLICE; slice++) {
-    const Quantized *activations = x.quantized + slice * rows;
-    UNROLLED for (uint32_t line = 0; line < slice_bytes; line += 64)
-      __builtin_prefetch(panel + slice * slice_bytes + line + PREFETCH_BYTES);
-    for (uint32_t column = 0; column < COLUMNS; column++) {
-      touch_ahead(panel + slice * slice_bytes + column * (slice_bytes / COLUMNS), slice_bytes / COLUMNS);
-      Slice w = decode(format, panel, column * LANES, slice);
-      if (format.bits == 8 && DOT == DOT_SIGNED) {
-        UNROLLED for (int i = 0; i < QUADS; i++) w.quants[i] ^= 0x80808080;
-        UNROLLED for (int i = 0; i < 2; i++) w.offset[i] += w.scale[i] * 128.0f;
-      }
-      add_slice(sums, column, &w, activations, rows, format.bits, format.span);
+  UNROLLED for (uint32_t line = 0; line < slice_bytes; line += 64)
+    __builtin_prefetch(panel + slice * slice_bytes + line + PREFETCH_BYTES);
+  for (uint32_t column = 0; column < COLUMNS; column++) {
+    touch_ahead(panel + slice * slice_bytes + column * (slice_bytes / COLUMNS), slice_bytes / COLUMNS);
+    Slice w = decode(format, panel, column * LANES, slice);
+    if (format.bits == 8 && DOT == DOT_SIGNED) {
+      UNROLLED for (int i = 0; i < QUADS; i++) w.quants[i] ^= 0x80808080;
+      UNROLLED for (int i = 0; i < 2; i++) w.offset[i] += w.scale[i] * 128.0f;
     }
+    add_slice(sums, column, &w, x, rows, format.bits, format.span);
   }
 }
 #endif
+
+INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x) {
+  uint32_t slices = x.width / SLICE;
+  if (x.rows == 1)  // a copy of the loop for decoding a token, whose sums stay in registers
+    for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, x.quantized + at, 1);
+  else
+    for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, x.quantized + at * x.rows, x.rows);
+  for (uint32_t row = 0; row < x.rows; row++) {
+    const Remainders *remainders = remainders_of(x, row);
+    for (const Remainder *each = remainders->each; each < remainders->each + remainders->count; each++)
+      multiply_slice(sums + row, format, panel, each->slice, &each->left, 1);
+  }
+}
 
 INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel, Tile x, uint32_t first,
                        uint32_t count) {
@@ -130,14 +183,11 @@ INLINE void multiply_floats(Sums *restrict sums, uint32_t type, const uint8_t *m
 
 INLINE bool is_float(uint32_t type) { return type == F32 || type == F16 || type == BF16; }
 
-// A function for each format, since a WASM engine allocates registers badly in one huge function. Decoding a token
-// has a copy of the loop to itself, whose sums stay in registers.
+// A function for each format, since a WASM engine allocates registers badly in one huge function.
 #define X(name, ...)                                                                                             \
   __attribute__((noinline)) static void multiply_##name(Sums *sums, const uint8_t *matrix, uint32_t panel, Tile x) { \
     const Format format = {__VA_ARGS__};                                                                         \
-    const uint8_t *weights = matrix + panel * panel_bytes(format, x.width);                                      \
-    if (x.rows == 1) multiply_quantized(sums, format, weights, x, 1);                                            \
-    else multiply_quantized(sums, format, weights, x, x.rows);                                                   \
+    multiply_quantized(sums, format, matrix + panel * panel_bytes(format, x.width), x);                          \
   }
 QUANTIZED(X)
 #undef X

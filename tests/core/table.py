@@ -25,6 +25,17 @@ def exact_product(s, dtype, extreme):
     s.keep(s.graph.matmul(s.state(x, row_axis=0), s.weight(dtype, 37, 512, values=weights)))
 
 
+def outliers(s, dtype):
+    """Up to a third of each row's blocks are 256 times larger, and take two roundings to be quantised without loss."""
+    x = s.rng.integers(-127, 128, (s.rows, 16, 32))
+    x[..., :2] = 127
+    for index, row in enumerate(x):
+        large = s.rng.choice(16, 5 - index % 6, replace=False)
+        row[large] += 256 * s.rng.integers(-126, 127, (len(large), 32))
+        row[large, 0] = 256 * 127
+    s.keep(s.graph.matmul(s.state(x.reshape(s.rows, 512), row_axis=0), s.weight(dtype, 37, 512)))
+
+
 def not_a_number(s):
     x = np.zeros((s.rows, 64))
     x[0, 40] = np.nan
@@ -36,6 +47,12 @@ EXACT = [
     for form in WEIGHT_FORMATS
     if form.block > 1
     for rows, extreme in ((1, False), (35, False), (2, True))
+]
+EXACT += [
+    Case("matmul", form.name, f"outliers-{rows}", partial(outliers, dtype=form.name), rows)
+    for form in WEIGHT_FORMATS
+    if form.block > 1
+    for rows in (1, 35)
 ]
 EXACT.append(Case("matmul", "q4_0", "nan-and-zeros", not_a_number, 2))
 TABLE = [replace(case, tolerance=tolerance_on(case, "core")) for case in CASES] + EXACT

@@ -9,22 +9,25 @@ enum {
   RUN_PANELS = 8,     // at most, so that a run is still in cache for its next tile
 };
 
-// Where the rows' activations wait: all as floats, and then all quantised, a tile after another.
+// Where the rows' activations wait: all as floats, then all quantised, a tile after another, and then their remainders.
 typedef struct {
   float *floats;
   Quantized *quantized;
+  uint8_t *remainders;
   uint32_t width;
 } Stage;
 
 INLINE Stage stage_in(float *space, uint32_t rows, uint32_t width) {
-  return (Stage){space, (Quantized *)(space + (size_t)rows * width), width};
+  Quantized *quantized = (Quantized *)(space + (size_t)rows * width);
+  return (Stage){space, quantized, (uint8_t *)(quantized + (size_t)rows * (width / SLICE)), width};
 }
 
 // The rows from `first` on, up to `end` or to a tile's worth.
 INLINE Tile tile_of(Stage stage, uint32_t first, uint32_t end) {
   size_t before = (size_t)first * stage.width;
+  uint8_t *remainders = stage.remainders + first * remainders_bytes(stage.width);
   uint32_t rows = least(TILE, end - first);
-  return (Tile){stage.floats + before, stage.quantized + before / SLICE, rows, stage.width};
+  return (Tile){stage.floats + before, stage.quantized + before / SLICE, remainders, rows, stage.width};
 }
 
 static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32_t row, size_t input) {
@@ -33,16 +36,14 @@ static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32
     *(is_float(part->weight.type) ? &any_float : &any_quantized) = true;
 
   const float *x = element(worker, &op->x, input * tile.width);
-  float *floats = (float *)tile.floats + (size_t)row * tile.width;
+  float *floats = tile.floats + (size_t)row * tile.width;
   if (present(&op->norm)) {
     normalize(worker, floats, x, &op->norm, op->epsilon);
     x = floats;
   } else if (any_float) {
     __builtin_memcpy(floats, x, tile.width * sizeof *x);
   }
-  if (!any_quantized) return;
-  for (uint32_t slice = 0; slice < tile.width / SLICE; slice++)
-    quantize((Quantized *)tile.quantized + slice * tile.rows + row, x + slice * SLICE);
+  if (any_quantized) quantize_row(tile, row, x);
 }
 
 static void multiply_part(const Worker *worker, Sums *sums, const Part *part, uint32_t panel, Tile x) {

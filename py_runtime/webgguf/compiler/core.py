@@ -12,7 +12,7 @@ from webgguf.program import Buffer, Call, Instruction, Operand, Program
 
 # Sizes in native_backends/include, whose sanitizer tests fail if the space that follows from them is too small.
 PANEL = 16
-SLICE, QUANTIZED_BYTES = 32, 48
+SLICE, QUANTIZED_BYTES, REMAINDER_BYTES = 32, 48, 52
 CHUNK, QUERIES, SPANS, WIDEST = 32, 32, 16, 16
 CANDIDATE_BYTES = 12
 
@@ -71,12 +71,11 @@ def space_for(call: Call) -> tuple[int, int]:
     """The bytes of shared space that a call needs, and of each thread's own."""
     if call.op == "project":
         rows, width = call.operands["x"].shape
-        row_bytes = 4 * width + width // SLICE * QUANTIZED_BYTES
-        return rows * row_bytes, row_bytes
+        return rows * _staged_bytes(width), _staged_bytes(width)
     if call.op == "project_id":
         (experts, outputs, width), (rows, results) = call.operands["weight0"].shape, call.operands["y0"].shape
         pairs = rows * results // outputs
-        return pairs * (4 * width + width // SLICE * QUANTIZED_BYTES), 4 * (experts + 1 + pairs) + 12 * pairs
+        return pairs * _staged_bytes(width), 4 * (experts + 1 + pairs) + 12 * pairs
     if call.op == "attention":
         (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
         chunk_bytes = 4 * CHUNK * rounded_up(head, WIDEST)
@@ -87,6 +86,12 @@ def space_for(call: Call) -> tuple[int, int]:
         rows, vocabulary = call.operands["logits"].shape
         return rows * vocabulary * CANDIDATE_BYTES, 0
     return 0, 0
+
+
+def _staged_bytes(width: int) -> int:
+    """Of one row of a product's input."""
+    slices = width // SLICE
+    return 4 * width + slices * QUANTIZED_BYTES + 4 + slices // 2 * REMAINDER_BYTES
 
 
 def rounded_up(count: int, multiple: int) -> int:
