@@ -21,9 +21,9 @@ typedef struct {
   uint32_t lane;
 } Blocks;
 
-// `at` counts bytes in a block as the file has it.
-INLINE Words word_at(Blocks b, uint32_t at) { return load_words(b.start + at * PANEL + b.lane * 4); }
-INLINE Floats half_at(Blocks b, uint32_t at) { return load_halves(b.start + at * PANEL + b.lane * 2); }
+// `at` counts bytes in a block as the file has it. With the lane in bytes too, SYCL on AVX-512 gathers each load.
+INLINE Words word_at(Blocks b, uint32_t at) { return load_words((const uint32_t *)(b.start + at * PANEL) + b.lane); }
+INLINE Floats half_at(Blocks b, uint32_t at) { return load_halves((const uint16_t *)(b.start + at * PANEL) + b.lane); }
 
 INLINE void unpack_nibbles(Slice *out, Blocks b, uint32_t at) {
   UNROLLED for (uint32_t i = 0; i < 4; i++) {
