@@ -13,8 +13,10 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   let row = u32(index[{{ index.offset }} + id.z * {{ index.strides[0] }}]){{ " %% %d" % period if period }} - {{ first }};
   if id.x >= SLICES || row >= {{ rows }} { return; }
   let planes = vec4u({{ (table.planes + (0, 0, 0))[:4] | join(", ") }});
-  var w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));
-  for (var i = 0u; i < min(32, WIDTH - id.x * 32); i++) {
-    y[id.z * WIDTH + id.x * 32 + i] = w.scale[i / 16] * w.quads[i / 4][i % 4] + w.minimum[i / 16];
+  let w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));
+  # for i in range(32)
+  if {{ "id.x * 32 + %d < WIDTH" % i if width % 32 else "true" }} {
+    y[id.z * WIDTH + id.x * 32 + {{ i }}] = w.scale[{{ i // 16 }}] * w.quads[{{ i // 4 }}][{{ i % 4 }}] + w.minimum[{{ i // 16 }}];
   }
+  # endfor
 }

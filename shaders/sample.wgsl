@@ -1,4 +1,5 @@
-// Picks a token without sorting. One workgroup owns a row, and thread t the tokens t, t + 256, ...
+// Picks a token without sorting, after sample_peaks.wgsl. One workgroup owns a row, and thread t the tokens t,
+// t + 256, ...
 // Top-k, top-p and min-p each keep the logits above some bar. The k-th best of the threads' best logits bounds it from
 // below, which leaves a short list. If each thread can take one of it, they count those above their own; if not, the
 // bar is found bit by bit. The Gumbel-max trick then draws the token: its noise is a hash of the seed, the position and
@@ -6,15 +7,15 @@
 
 # include "step.wgsl"
 # include "rank.wgsl"
+# from "sample_span.wgsl" import constants, scan with context
 var<storage, read> batch: array<Row>;
-var<storage, read> history: array<u32>;
 var<storage, read> settings: array<Sampling>;
-var<storage, read_write> logits: array<f32>;
+var<storage, read> logits: array<f32>;
+var<storage, read> peaks: array<vec2u>;
 var<storage, read_write> candidates: array<u32>;
 var<storage, read_write> token: array<u32>;
 
-const VOCABULARY = {{ vocabulary }}u;
-const THREADS = 256u;
+{{ constants() }}
 const POSITIVE_INFINITY = 0xff800000u;  // as ranks
 const NEGATIVE_INFINITY = 0x007fffffu;
 var<workgroup> bests: array<vec2u, THREADS + 16>;
@@ -99,31 +100,11 @@ fn bar_of_short_list(list: List, count: u32, wish: Sampling) -> u32 {
   return atomicLoad(&short_bar);
 }
 
-// Runs `body` on `id` and `rank` for each of the thread's tokens, with 16 loads in flight.
-# macro scan(body)
-  for (var first = thread; first < VOCABULARY; first += 16 * THREADS) {
-    # for i in range(16)
-    let logit{{ i }} = logits[start + min(first + {{ i }} * THREADS, VOCABULARY - 1)];
-    # endfor
-    # for i in range(16)
-    if first + {{ i }} * THREADS < VOCABULARY { let id = first + {{ i }} * THREADS; let rank = rank_of(logit{{ i }}); {{ body }} }
-    # endfor
-  }
-# endmacro
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let row = batch[group.z];
   let wish = settings[group.z];
   let start = group.z * VOCABULARY;
-
-  if wish.penalty != 1 {  // all read before any writes, so a token that recurs is penalised once
-    let recent = start + history[row.cell - min(thread, min(row.position, {{ window - 1 }}))];
-    let logit = logits[recent];
-    storageBarrier();
-    logits[recent] = select(logit * wish.penalty, logit / wish.penalty, logit > 0);
-    storageBarrier();
-  }
 
   if thread == 0 {  // lavapipe does not zero shared memory as WebGPU promises
     lower_bound = 0;
@@ -131,7 +112,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     atomicStore(&short_bar, 0xffffffffu);
   }
   var own_best = vec2u();
-  {{ scan("if rank > own_best.x { own_best = vec2u(rank, id); }") }}
+  let own_peaks = group.z * SPANS * THREADS + thread;
+  # for span in range(spans)
+  own_best = better(own_best, peaks[own_peaks + {{ span }} * THREADS]);
+  # endfor
   let best = best_of_all(own_best, thread);
   var chosen = best.y;
 
@@ -145,7 +129,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     var bar = max(lower_bound, NEGATIVE_INFINITY + 1);
     var list = List(start, thread, 0, logits[start + best.y]);
-    if own_best.x >= bar {
+    for (var span = 0u; span < SPANS && own_best.x >= bar; span++) {
+      if peaks[own_peaks + span * THREADS].x < bar { continue; }
       {{ scan("if rank >= bar { candidates[start + thread + list.count * THREADS] = id; list.count++; }") }}
     }
     let first_place = atomicAdd(&listed, list.count);

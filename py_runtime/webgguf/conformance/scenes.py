@@ -173,10 +173,11 @@ def settings_of(s: Setup, samplings: list[Sampling]) -> Value:
 
 def sample(s: Setup, vocabulary: int = 5003, awkward: bool = False, **sampling: Any) -> None:
     logits = s.rng.standard_normal((s.rows, vocabulary)) * 2
-    history = s.rng.integers(0, min(vocabulary, 100), 200)
-    logits[:, :100] += 2  # so that the penalty matters
+    favoured = np.arange(0, vocabulary, max(1, vocabulary // 100))
+    history = s.rng.choice(favoured, 200)
+    logits[:, favoured] += 2  # so that the penalty matters
     if awkward:
-        logits[0, [700, 444, 188]] = 50  # a tie goes to the lowest id
+        logits[0, [4284, 700, 444, 188]] = 50  # a tie goes to the lowest id
         logits[1, 9], logits[2, 300], logits[3, 5] = math.nan, math.inf, -math.nan
         logits[4, 1:] = logits[5] = -math.inf
         logits[6] -= 1000

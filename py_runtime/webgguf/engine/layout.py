@@ -10,7 +10,6 @@ from webgguf.errors import DeviceError
 from webgguf.gguf.header import Header
 from webgguf.graph.ir import Tensor
 from webgguf.models import build_entries, layer_count
-from webgguf.models.ending import PICK_STEPS
 from webgguf.program import Caps, Program
 
 DEFAULT_CONTEXT = 4096
@@ -88,8 +87,9 @@ def lay_out(
         front = compile_program(front_graphs, host)
         front.entries["forward"], handed["forward"] = front.entries["decode"], handed["decode"]
     program = compile_program(graphs, tuned(caps, speed, settings.precision), sizes_only=sizes_only)
+    picking = len(program.entries["steer"]) - 1  # after its first step, it ends as `decode` does
     for whole in {"decode", "decode_deep"} & program.entries.keys():
-        program.entries[whole.replace("decode", "forward")] = program.entries[whole][:-PICK_STEPS]
+        program.entries[whole.replace("decode", "forward")] = program.entries[whole][:-picking]
     program.deferred = ["score", "forward", "forward_deep", "logprobs", *["steer"] * (settings.sequences == 1)]
     prefill = split_prefill(program, header, speed, rows, context) if caps.language == "wgsl" else ["prefill"]
     return Layout(program, front, handed, False, cache, rows, tuple(prefill), rewind, state)

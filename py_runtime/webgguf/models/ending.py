@@ -4,8 +4,6 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
 from webgguf.step import SAMPLING_RECORD, logprobs_width, mask_words
 
-PICK_STEPS = 2  # that `pick` lowers to, on every back end
-
 
 class Ending:
     def __init__(self, batch: Value, logits: Tensor, context: int, sequences: int, end_ids: tuple[int, ...]) -> None:

@@ -8,6 +8,9 @@ from webgguf.graph.ir import Node
 from webgguf.program import Dispatch
 from webgguf.step import PENALTY_WINDOW
 
+SAMPLE_THREADS = 256  # sample.wgsl reduces them as 16 by 16
+SAMPLE_TOKENS = 16  # that a thread loads at once
+
 Widths = dict[str, int]
 
 
@@ -42,5 +45,9 @@ def one_dispatch(target: Target, node: Node) -> Iterator[Dispatch]:
 def sample(target: Target, node: Node) -> Iterator[Dispatch]:
     buffers, _ = target.bind(node)
     vocabulary = node.outputs["logits"].width
+    spans = ceil_div(vocabulary, SAMPLE_THREADS * SAMPLE_TOKENS)
     buffers["candidates"] = target.scratch("candidates", target.rows, vocabulary)
-    yield target.kernel("sample", buffers, (1, 1, 1), vocabulary=vocabulary, window=PENALTY_WINDOW)
+    buffers["peaks"] = target.scratch("peaks", target.rows, spans, SAMPLE_THREADS, 2)
+    shape = {"vocabulary": vocabulary, "threads": SAMPLE_THREADS, "each": SAMPLE_TOKENS, "spans": spans}
+    yield target.kernel("sample_peaks", buffers, (spans, 1, 1), window=PENALTY_WINDOW, **shape)
+    yield target.kernel("sample", buffers, (1, 1, 1), **shape)
