@@ -19,7 +19,7 @@ var<workgroup> squares: array<f32, THREADS>;
   let lane = thread % LANES;
   let row = work.row + thread / LANES * {{ rows }};
   let addend = residual_at(work.token, min(row + lane % {{ rows }}, work.rows - 1));
-  var sums = vec4f();  // the first matrix's rows, and then the second's
+  var sums = vec4f();  // two rows, or a row of each matrix; and last, the norm's sum of squares
   var own_squares = 0.0;
 
   # set passes = range(0, lanes * 8, threads)
@@ -60,18 +60,11 @@ var<workgroup> squares: array<f32, THREADS>;
   }
 
   # if norm
-  let some_squares = {% for other in range(0, threads, lanes) %}squares[lane + {{ other }}] + {% endfor %}0;
-  #   if sums < 4
-  sums.w = some_squares;
+  sums.w = {% for other in range(0, threads, lanes) %}squares[lane + {{ other }}] + {% endfor %}0;
+  # endif
   sums = team_sum(sums, thread, together);
   sums *= inverse_rms(sums.w);
-  #   else
-  sums = team_sum(sums, thread, together) * inverse_rms(team_sum(vec4f(some_squares), thread, together).x);
-  #   endif
-  # else
-  sums = team_sum(sums, thread, together);
-  # endif
   # for r in range(rows)
-  if lane == {{ r }} { store(work, work.token, row + {{ r }}, vec2f(sums[{{ r }}], sums[{{ (r + rows) % 4 }}]), addend); }
+  if lane == {{ r }} { store(work, work.token, row + {{ r }}, vec2f(sums[{{ r }}], sums.y), addend); }
   # endfor
 # endblock

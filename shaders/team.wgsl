@@ -7,7 +7,7 @@ var<workgroup> partial: array<vec4f, THREADS>;
 fn team_sum(own: vec4f, thread: u32, together: u32) -> vec4f {
   var sum = own;
   # if caps.subgroup_min
-  #   for distance in (1, 2, 4, 8, 16, 32, 64) if distance < lanes
+  #   for distance in (1, 2, 4, 8, 16) if distance < lanes
   if together > {{ distance }} { sum += subgroupShuffleXor(sum, {{ distance }}u); }
   #   endfor
   # endif
