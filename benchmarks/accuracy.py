@@ -26,6 +26,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--backends", nargs="+", default=["vulkan"])
+    parser.add_argument("--kv-type", default="auto")
+    parser.add_argument("--gpu-layers", type=int)
     args = parser.parse_args()
     text = (Path(__file__).parent.parent / "ARCHITECTURE.md").read_text("utf-8")
     print("| model | back end | mean KL | same top token |\n|---|---|---|---|")
@@ -34,7 +36,7 @@ def main() -> None:
             ids = oracle.tokenizer.encode(text)[:TOKENS]
             expected = oracle.logits(ids)[ANSWER:]
         for backend in args.backends:
-            with webgguf.load(path, backend, TOKENS) as model:
+            with webgguf.load(path, backend, TOKENS, kv_type=args.kv_type, gpu_layers=args.gpu_layers) as model:
                 found = agreement(expected, runner.wait(answers(model, ids)))
             print(f"| {path.stem} | {backend} | {found['kl']:.1e} | {found['top1']:.1%} |", flush=True)
 

@@ -48,11 +48,11 @@ def main() -> None:
     print("| model | runtime | prefill, tokens/s | decode, tokens/s | adapter |\n|---|---|---|---|---|")
     for model in args.models:
         if args.llama_bench:
-            peer = peers.llama_cpp(args.llama_bench, model, NATIVE_PROMPT, STEPS, 9, "-t", 4)
+            peer = peers.llama_cpp(args.llama_bench, model, NATIVE_PROMPT, STEPS, 9, "-t", 4, rounds=3)
             show(model, "llama.cpp, Vulkan", peer)
             show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
         if args.llama_bench and args.depth:
-            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, "-t", 4, "-d", args.depth)
+            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, "-t", 4, "-d", args.depth, rounds=3)
             show(model, f"llama.cpp at depth {args.depth:,}", deep)
             ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 3, "--backend", "vulkan", "--depth", args.depth)
             show(model, f"webgguf at depth {args.depth:,}", ours, deep)

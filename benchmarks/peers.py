@@ -51,9 +51,12 @@ def webgguf(model: Path, prompt: int, steps: int, runs: int, *flags: object) -> 
     return {"prefill": report["prefill_tps"]["median"], "decode": report["decode_tps"]["median"], **report}
 
 
-def llama_cpp(program: str, model: Path, prompt: int, steps: int, runs: int, *flags: object) -> dict[str, Any]:
-    """The median of the samples, because its first few on a GPU are much slower than the rest."""
-    tests = run_json(program, "-m", model, "-o", "json", "-fa", 1, "-p", prompt, "-n", steps, "-r", runs, *flags)
+def llama_cpp(
+    program: str, model: Path, prompt: int, steps: int, runs: int, *flags: object, rounds: int = 1
+) -> dict[str, Any]:
+    """The median of the samples, from the last of `rounds` of prefill: a GPU's first ones are much slower."""
+    sizes = "-p", ",".join([str(prompt)] * rounds), "-n", steps, "-r", runs
+    tests = run_json(program, "-m", model, "-o", "json", "-fa", 1, *sizes, *flags)
     rates = {"prefill" if test["n_prompt"] else "decode": statistics.median(test["samples_ts"]) for test in tests}
     return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"]}
 

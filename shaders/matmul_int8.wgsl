@@ -25,8 +25,10 @@ fn stage_weights(w: Slice, row: u32) {
 # set columns, bands = rows // 8, tokens // 8
 # set by_halves = formats | select("in", ("q2_k", "q3_k", "q6_k")) | list
 # set minimums = formats | select("in", ("q2_k", "q4_1", "q4_k", "q5_1", "q5_k")) | list
-  let column = thread % {{ columns }};  // this thread's rows are column + {{ columns }}i, and its tokens band + {{ bands }}j
-  let band = thread / {{ columns }};
+  // This thread's rows are column + {{ columns }}i, and its tokens band + {{ bands }}j. Neighbours pair up on their rows,
+  // since shared memory serves a pair's equal reads as one.
+  let column = thread / 2 % {{ columns }};
+  let band = thread / {{ 2 * columns }} * 2 + thread % 2;
   let matrix = thread / {{ outputs }};  // the first threads each fetch a row, and the last ones a token
   let fetched = thread - {{ threads - tokens }};
   let row_start = first_slice(work, work.row + thread % {{ outputs }});

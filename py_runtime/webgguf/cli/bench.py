@@ -71,7 +71,7 @@ def bench(
     depth: Annotated[
         list[int] | None, typer.Option(min=0, help="Tokens already in the cache. Repeat it for several. Default: 0.")
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
+    runs: Annotated[int, typer.Option(min=1, help="Timed runs, after a warm-up.")] = 5,
     temperature: Annotated[float, typer.Option(min=0, help="Above 0, sample as a chat does.")] = 0.0,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel, on a GPU.")] = False,
     parallel: Parallel = 1,

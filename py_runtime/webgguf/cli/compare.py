@@ -68,7 +68,7 @@ def compare(
     prompt_tokens: Annotated[int | None, typer.Option("-p", min=1, help="Tokens to prefill. Default: 512.")] = None,
     steps: Annotated[int | None, typer.Option("-n", min=1, help="Tokens to decode. Default: 128.")] = None,
     depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
-    runs: Annotated[int, typer.Option(min=1, help="Timed runs, after one to warm up.")] = 5,
+    runs: Annotated[int, typer.Option(min=1, help="Timed runs, after a warm-up.")] = 5,
     parallel: Parallel = 1,
     reference: shared.Reference = None,
     text: shared.Text = None,

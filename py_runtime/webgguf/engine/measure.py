@@ -12,6 +12,8 @@ from webgguf.engine.protocol import EngineLike
 from webgguf.errors import ContextError
 from webgguf.step import Sampling
 
+GPU_WARM_SECONDS = 1.5  # an idle H200 can run at a sixth of its speed for the first half second or more
+
 
 async def measure(
     engine: EngineLike, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float
@@ -45,7 +47,11 @@ async def measure(
             await timed(0, 1)
         return await timed(length, new_tokens)
 
-    prefills = [await after_prefixes(prompt_tokens, 1) for _ in range(runs + 1)][1:]  # the first warms up
+    await after_prefixes(prompt_tokens, 1)  # this may compile kernels, which leaves a GPU idle
+    warm_at = time.perf_counter() + GPU_WARM_SECONDS * bool(info.gpu_layers)
+    while time.perf_counter() < warm_at:
+        await after_prefixes(prompt_tokens, 1)
+    prefills = [await after_prefixes(prompt_tokens, 1) for _ in range(runs)]
     decodes = [await after_prefixes(1, steps + 1) for _ in range(runs + 1)][1:]
     waits = sorted(1000 * first for run in prefills for first, _ in run)
     spans = [max(last for _, last in run) - min(run)[0] for run in decodes]
