@@ -1,5 +1,5 @@
-// Picks a token without sorting, after sample_peaks.wgsl. One workgroup owns a row, and thread t the tokens t,
-// t + 256, ...
+// Picks a token without sorting, after sample_peaks.wgsl.
+// One workgroup owns a row, and thread t the tokens t, t + 256, ...
 // Top-k, top-p and min-p each keep the logits above some bar. The k-th best of the threads' best logits bounds it from
 // below, which leaves a short list. If each thread can take one of it, they count those above their own; if not, the
 // bar is found bit by bit. The Gumbel-max trick then draws the token: its noise is a hash of the seed, the position and
