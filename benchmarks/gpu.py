@@ -52,7 +52,8 @@ def main() -> None:
             show(model, "llama.cpp, Vulkan", peer)
             show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
         if args.llama_bench and args.depth:
-            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, "-t", 4, "-d", args.depth, rounds=3)
+            flags = "-t", 4, "-d", args.depth
+            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, *flags, rounds=3)
             show(model, f"llama.cpp at depth {args.depth:,}", deep)
             ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 3, "--backend", "vulkan", "--depth", args.depth)
             show(model, f"webgguf at depth {args.depth:,}", ours, deep)
