@@ -108,7 +108,7 @@ def test_every_format_stays_quantised_reordered_and_fused(form, language):
     metadata = header.metadata | {f"llama.{key}": value for key, value in sizes.items()}
     program = program_of(replace(header, metadata=metadata, tensors=tensors), Caps("any", language=language))
 
-    assert len(program.entries["decode"]) == 2 * 6 + 5
+    assert len(program.entries["decode"]) == 2 * 6 + {"wgsl": 5, "core": 4}[language]  # a GPU samples in two
     matrices = [info for info in tensors.values() if len(info.shape) > 1]
     uploads = [upload for upload in program.uploads if upload.file_offset in {info.offset for info in matrices}]
     assert sum(u.blocks * u.block_bytes for u in uploads) == sum(form.bytes_for(prod(m.shape)) for m in matrices)
