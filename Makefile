@@ -29,22 +29,22 @@ test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
 
 test-ports: $(VENV)/.has-dev  ## the C core under sanitizers and qemu, and built for macOS and Windows
 	$(call apt_install,gcc libc6-dev qemu-user)
-	$(VENV)/bin/pytest -n 2 tests/core/ports.py
+	$(VENV)/bin/pytest -n 2 tests/backends/ports.py
 
 test-hexagon: $(VENV)/.has-dev  ## the hexagon back end, under qemu
 	$(call apt_install,binutils qemu-user)
-	$(VENV)/bin/pytest -n 2 tests/core/hexagon.py
+	$(VENV)/bin/pytest -n 2 tests/backends/hexagon.py
 
 test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm tests, on Emscripten's build
-	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/core -k "wasm and chromium"
+	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/backends -k "wasm and chromium"
 
 test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files, against a llama.cpp that knows deepseek4
-	$(VENV)/bin/pytest tests/models/newest_llama_cpp.py
+	$(VENV)/bin/pytest tests/convert/newest_llama_cpp.py
 
 test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if there is one and else on the CPU device
 	$(call apt_install,g++)
 	PYTHONPATH="$$(echo "$(SYCL)"/lib/python*/site-packages)$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(VENV)/bin/pytest tests/sycl/on_device.py $(ARGS)
+		$(VENV)/bin/pytest tests/backends/sycl.py $(ARGS)
 
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check

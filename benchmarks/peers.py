@@ -17,8 +17,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from webgguf.tools import server
-from webgguf.tools.chromium import Chromium
+from webgguf.browser import site as server
+from webgguf.browser.chromium import Chromium
 
 PAGE_SECONDS = 900
 F16_FLAG = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # Chromium hides shader-f16 on NVIDIA under Linux

@@ -14,8 +14,8 @@ from statistics import median
 
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource
-from webgguf.text.patterns import PRETOKENIZERS
-from webgguf.text.tokenizer import Tokenizer
+from webgguf.tokenizer.patterns import PRETOKENIZERS
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 RUN_LENGTHS = (250_000, 1_000_000)
 

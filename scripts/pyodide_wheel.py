@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-from webgguf.tools.pyodide_wheel import write_wheels
+from webgguf.browser.pyodide_wheel import write_wheels
 
 ROOT = Path(__file__).resolve().parent.parent
 PREFIX = ROOT / ".tools/pyodide-build"

@@ -11,18 +11,19 @@ from filelock import FileLock
 from huggingface_hub import snapshot_download
 from hypothesis import settings
 
-from webgguf.tools.checkpoint import SMALL_FILES
-from webgguf.tools.convert import convert
+from tests.support.tiny import tiny_gguf
+from webgguf.convert.checkpoint import SMALL_FILES
+from webgguf.convert.writer import convert
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERTER = (
-    "tools/convert",
-    "tools/architectures/*",
-    "tools/checkpoint",
-    "tools/weights",
-    "tools/vocabulary",
-    "text/patterns",
+    "convert/writer",
+    "convert/architectures/*",
+    "convert/checkpoint",
+    "convert/weights",
+    "convert/vocabulary",
+    "tokenizer/patterns",
 )
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -50,6 +51,11 @@ def smollm(smollm_folder: Path) -> Callable[[str], Path]:
         return path
 
     return converted
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tiny_gguf(tmp_path_factory.mktemp("llama"), "llama")
 
 
 @pytest.fixture(scope="session")

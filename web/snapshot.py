@@ -17,7 +17,7 @@ PACKAGE = WEB.parent / "py_runtime" / "webgguf"
 SHADERS = WEB.parent / "shaders"
 CACHE = WEB / "node_modules" / ".cache" / "webgguf"  # `npm ci` empties it, so it never outlives its Pyodide
 
-BROWSER_PARTS = ("api", "compiler", "engine", "gguf", "graph", "models", "text")
+BROWSER_PARTS = ("api", "chat", "compiler", "engine", "gguf", "grammar", "graph", "models", "tokenizer")
 LATE_IMPORT = re.compile(r"^ +from (webgguf\.[\w.]+) import", re.MULTILINE)  # one inside a function
 LIBRARIES = ("jinja2", "markupsafe")  # MarkupSafe runs without its compiled extension
 

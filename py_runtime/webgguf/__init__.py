@@ -2,8 +2,8 @@
 
 from webgguf.api.loading import aload, load, load_tokenizer
 from webgguf.api.model import Model, Piece, Usage
+from webgguf.chat.template import render_chat
 from webgguf.errors import ContextError, DeviceError, Error, FormatError, UnsupportedError
-from webgguf.text.template import render_chat
 
 __all__ = [
     "ContextError",

@@ -13,7 +13,6 @@ from typing import Any, cast
 from js import Blob
 from pyodide.ffi import to_js
 
-from webgguf.api import openai
 from webgguf.api.loading import aload
 from webgguf.api.model import Model
 from webgguf.backends import browser
@@ -27,7 +26,8 @@ from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
 from webgguf.models import check_model
 from webgguf.program import Program, Progress
-from webgguf.text.tokenizer import Tokenizer
+from webgguf.server import chat as openai
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 Post = Callable[..., None]
 
@@ -112,7 +112,7 @@ class Methods:
     async def chat_completion(self, call: Call, body: Any) -> None:
         await self._stream(call, openai.chat_completion(self._model, body).documents())
 
-    # For tools/headless.py: the executor, and an engine on top of it.
+    # For browser/headless.py: the executor, and an engine on top of it.
 
     async def open_executor(self, call: Call, backend: str, threads: int | None, default_limits: bool) -> None:
         self._executor = cast(BrowserExecutor, await open_executor(backend, threads, default_limits=default_limits))

@@ -11,7 +11,7 @@ from playwright.sync_api import Browser, Page, Playwright, expect, sync_playwrig
 import webgguf
 from tests.browser.loopback import Site, serving
 from tests.support.tiny import CONTROL_TOKENS, tiny_gguf
-from webgguf.tools.chromium import find_program
+from webgguf.browser.chromium import find_program
 
 PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here is about time
 

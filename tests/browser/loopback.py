@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from webgguf.tools.server import ASSETS, LOOPBACK, create_app, running
+from webgguf.browser.site import ASSETS, LOOPBACK, create_app, running
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
 CORS = {"Access-Control-Allow-Origin": "*"}

@@ -14,9 +14,9 @@ from tokenizers import Tokenizer
 from tests.browser.conftest import Tiny, launch_firefox
 from tests.browser.driving import completion, load, open_blank
 from tests.browser.loopback import PROBE, Site
-from tests.browser.scripted import scripted_gguf
+from tests.support.scripted import scripted_gguf
 from tests.support.tiny import tiny_gguf
-from webgguf.tools.chromium import find_program
+from webgguf.browser.chromium import find_program
 
 MIB = 1 << 20
 

@@ -12,10 +12,10 @@ from playwright.sync_api import Browser, Page, Playwright, expect
 from tests.browser.conftest import PATIENCE_MS, launch_firefox
 from tests.browser.driving import answers, ask, wait_until_idle
 from tests.browser.loopback import plain_host, serving
-from tests.browser.scripted import scripted_gguf
+from tests.support.scripted import scripted_gguf
+from webgguf.browser.chromium import find_program
+from webgguf.browser.export import export_site
 from webgguf.errors import Error
-from webgguf.tools.chromium import find_program
-from webgguf.tools.export import export_site
 
 KEPT = "async () => Boolean(await caches.match('settings.json'))"
 WAIT_UNTIL_KEPT = f"async () => {{ while (!(await ({KEPT})())) await new Promise((go) => setTimeout(go, 50)); }}"

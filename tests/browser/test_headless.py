@@ -16,12 +16,12 @@ from websockets.sync.client import connect
 
 import webgguf
 from tests.browser.conftest import Tiny
+from webgguf.browser import channel, chromium
+from webgguf.browser.headless import open_remote_executor, start_remote_engine
 from webgguf.errors import DeviceError, FormatError
 from webgguf.gguf.formats import WEIGHT_FORMATS, Format
 from webgguf.gguf.source import BytesSource
 from webgguf.program import Buffer, Caps, Dispatch, Executor, Kernel, Plane, Program, Upload
-from webgguf.tools import channel, chromium
-from webgguf.tools.headless import open_remote_executor, start_remote_engine
 
 COUNT = """
 @group(0) @binding(0) var<storage, read_write> counts: array<u32>;
@@ -156,7 +156,7 @@ def test_the_browser_dies_with_a_killed_parent(tmp_path: Path) -> None:
     os.mkfifo(witness)
     wrapper.write_text(f'#!/bin/sh\nexec "{chromium.find_program()}" "$@" 9>"{witness}"\n')
     wrapper.chmod(0o755)
-    script = "from webgguf.tools.chromium import Chromium; browser = Chromium('about:blank'); input()"
+    script = "from webgguf.browser.chromium import Chromium; browser = Chromium('about:blank'); input()"
     environment = os.environ | {"WEBGGUF_BROWSER": str(wrapper), "TMPDIR": str(tmp_path)}
     parent = subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, env=environment)
     with parent, witness.open("rb") as held:

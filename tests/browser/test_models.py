@@ -10,7 +10,7 @@ from playwright.sync_api import Page, expect
 
 from tests.browser.driving import answers, ask, button, completion, load, open_blank
 from tests.browser.loopback import Site, plain_host, serving
-from tests.browser.scripted import scripted_gguf
+from tests.support.scripted import scripted_gguf
 
 MIB = 1 << 20
 STORED = "async () => (await webgguf.cachedModels()).map(({ name, size, stored }) => [name, stored, size])"

@@ -12,11 +12,11 @@ import pytest
 from playwright.sync_api import Locator, Page, expect
 
 from tests.browser.loopback import plain_host
-from tests.browser.scripted import scripted_gguf
 from tests.conftest import ROOT
-from webgguf.tools.notebook import build_site, notebook_app
-from webgguf.tools.progress import no_progress
-from webgguf.tools.server import running
+from tests.support.scripted import scripted_gguf
+from webgguf.browser.notebook import build_site, notebook_app
+from webgguf.browser.site import running
+from webgguf.progress import no_progress
 
 pytestmark = pytest.mark.heavy
 

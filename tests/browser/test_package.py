@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from tests.browser.loopback import plain_host
-from tests.browser.scripted import scripted_gguf
 from tests.conftest import ROOT
+from tests.support.scripted import scripted_gguf
 
 pytestmark = pytest.mark.heavy
 

@@ -11,7 +11,7 @@ from playwright.sync_api import Page, expect
 
 from tests.browser.driving import answers, ask, box, button, send, wait_until_idle
 from tests.browser.loopback import PROBE, Site, serving
-from tests.browser.scripted import scripted_gguf
+from tests.support.scripted import scripted_gguf
 
 FIXTURES = Path(__file__).with_name("fixtures")
 # Records what the page asks of its worker.

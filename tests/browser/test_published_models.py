@@ -11,9 +11,9 @@ from playwright.sync_api import Page, expect
 import webgguf
 from tests.browser.driving import answers, ask, button, completion, load, open_blank
 from tests.browser.loopback import Site, serving
-from tests.browser.scripted import scripted_gguf
 from tests.support.downloads import split, unsupported
 from tests.support.edit_gguf import edited
+from tests.support.scripted import scripted_gguf
 
 
 @pytest.fixture

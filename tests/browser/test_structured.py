@@ -12,8 +12,8 @@ from tests.browser.driving import load, open_blank
 from tests.browser.loopback import Site
 from tests.support.schemas import GRAMMARS, SCHEMAS, record, string
 from tests.support.walker import END, Walker
-from webgguf.text.grammar import Gbnf, Json, Repeat, Until, compose
-from webgguf.text.grammar.notation import ebnf
+from webgguf.grammar import Gbnf, Json, Repeat, Until, compose
+from webgguf.grammar.notation import ebnf
 
 FIRST_DIFFERENCES = """async ([tokens, end, walks]) => {
   const { Masker } = await import("/xgrammar.js");

@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 import webgguf
 from tests.browser.driving import load, open_blank
 from tests.browser.loopback import PROBE, serving
-from tests.browser.scripted import scripted_gguf
+from tests.support.scripted import scripted_gguf
 
 SCRIPT = [b"\xf0\x9f", b"\xa6", b"\x99", b"\xe6\x97", b"\xa5\xe6", b"\x9c\xac", " ST", "OP here"]
 TEMPLATE = """{{ bos_token }}{% set ns = namespace(count=0) %}

@@ -8,7 +8,7 @@ from playwright.sync_api import Page
 from tests.browser.conftest import Tiny
 from tests.browser.driving import API_HELPERS, load, open_blank
 from tests.browser.loopback import Site, plain_host
-from webgguf.tools.server import ASSETS
+from webgguf.browser.site import ASSETS
 
 
 def assert_answers_as_numpy_does(page: Page, tiny: Tiny) -> None:

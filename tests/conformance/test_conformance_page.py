@@ -11,8 +11,9 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
+from webgguf.browser import chromium, firefox
+from webgguf.browser import site as server
 from webgguf.conformance.suite import Choice
-from webgguf.tools import chromium, firefox, server
 
 pytestmark = pytest.mark.heavy
 PATIENCE_MS = 20 * 60 * 1000

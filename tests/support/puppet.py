@@ -13,10 +13,10 @@ from gguf.vocab import bytes_to_unicode
 
 from tests.support.gguf_bytes import gguf_file, header_of
 from webgguf import Model
+from webgguf.chat.prompt import ChatFormat
 from webgguf.engine.protocol import Info, Step
-from webgguf.text.grammar import Grammars
-from webgguf.text.prompt import ChatFormat
-from webgguf.text.tokenizer import Tokenizer
+from webgguf.grammar import Grammars
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 END = "<|im_end|>"
 

@@ -13,8 +13,8 @@ from tests.support.tiny import VARIANTS, tiny_gguf
 ROOT = Path(__file__).parents[2]
 SOURCES = (
     "tests/support/tiny.py",
-    "py_runtime/webgguf/tools/convert.py",
-    "py_runtime/webgguf/tools/architectures/*.py",
+    "py_runtime/webgguf/convert/writer.py",
+    "py_runtime/webgguf/convert/architectures/*.py",
 )
 CONTEXT = 320
 

@@ -11,8 +11,8 @@ from gguf import GGUFWriter
 from webgguf.api.runner import wait
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import FileSource
-from webgguf.text.grammar import Grammars
-from webgguf.text.stream import TextStream
+from webgguf.grammar import Grammars
+from webgguf.tokenizer.stream import TextStream
 
 END, CALL = 256, 257
 WORDS = ["▁yes", "yes", '":', '",', '"}', '▁"', "ab", "é", "日本", "12", "\n▁▁", "</think>", "true"]

@@ -1,7 +1,7 @@
 /** The model cache's layout in the origin private file system. docs/storage.md describes it. */
 
-import { WebggufError } from "../executor/errors";
-import { partNames, partUrls } from "../executor/parts";
+import { WebggufError } from "../errors";
+import { partNames, partUrls } from "../sources/parts";
 
 const LAYOUT = ["webgguf", "models-v1"];
 export const RECORD_FILE = "entry.json";

@@ -1,7 +1,7 @@
-import { messageOf, WebggufError } from "../executor/errors";
-import { openUrl, stampOf } from "../executor/http";
-import { JoinedSource } from "../executor/parts";
-import { BlobSource, checkBounds, type Source } from "../executor/source";
+import { messageOf, WebggufError } from "../errors";
+import { openUrl, stampOf } from "../sources/http";
+import { JoinedSource } from "../sources/parts";
+import { BlobSource, checkBounds, type Source } from "../sources/source";
 import { DATA_FILE, type Entry, fileIn, folderOf, lockOf, readEntry, removeFolder } from "./entries";
 import { EntryFile } from "./file";
 

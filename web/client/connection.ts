@@ -1,4 +1,4 @@
-import { WebggufError } from "../executor/errors";
+import { WebggufError } from "../errors";
 import type { Reply, Request } from "../worker/protocol";
 import { spawnWorker } from "./spawn";
 

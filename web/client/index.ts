@@ -1,6 +1,6 @@
 /** The JavaScript API. Each model lives in a worker of its own. */
 
-import { WebggufError } from "../executor/errors";
+import { WebggufError } from "../errors";
 import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";

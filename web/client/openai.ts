@@ -1,4 +1,4 @@
-/** The shapes of OpenAI's chat completions. webgguf/api/openai checks and makes them, as it does for the server. */
+/** The shapes of OpenAI's chat completions. webgguf/server/chat checks and makes them, as it does for the server. */
 
 import type { Tool, ToolChoice } from "./types";
 

@@ -1,5 +1,5 @@
-import { WebggufError } from "../executor/errors";
-import { isHubName, locate } from "../executor/hub";
+import { WebggufError } from "../errors";
+import { isHubName, locate } from "../sources/hub";
 import { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { Info, LoadOptions, LoadProgress, ModelSource } from "./types";

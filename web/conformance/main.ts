@@ -1,6 +1,6 @@
 /** The conformance page. With `#relay=…` it runs at once and posts its events to `webgguf conform` instead. */
 
-import { messageOf } from "../executor/errors";
+import { messageOf } from "../errors";
 import type { Settings, SuiteEvent } from "./protocol";
 import { makeReport, runSuite } from "./run";
 

@@ -1,6 +1,6 @@
 /** Runs one job of webgguf/conformance/page.py, and posts each of its results as JSON. */
 
-import { messageOf } from "../executor/errors";
+import { messageOf } from "../errors";
 import { host } from "../worker/host";
 import { bootPython } from "../worker/python";
 import type { Job } from "./protocol";

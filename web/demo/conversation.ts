@@ -1,7 +1,7 @@
 /** The open chat, and the answer that is being written into it. */
 
 import type { Model } from "../client/index";
-import { messageOf } from "../executor/errors";
+import { messageOf } from "../errors";
 import { type Chat, newChat, storeChat, storedChats, type Turn } from "./chats";
 import { byId } from "./dom";
 import type { Settings } from "./settings";

@@ -1,8 +1,8 @@
 import type { LoadOptions } from "../client/index";
 import { start } from "../client/start";
-import { messageOf } from "../executor/errors";
-import { openUrl } from "../executor/http";
-import { openParts } from "../executor/parts";
+import { messageOf } from "../errors";
+import { openUrl } from "../sources/http";
+import { openParts } from "../sources/parts";
 import { bytes } from "./status";
 
 /** No browser tells how much memory a GPU has. So a worker reads the header, and really allocates the model. */

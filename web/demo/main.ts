@@ -1,6 +1,6 @@
 /** The chat page. */
 
-import { messageOf } from "../executor/errors";
+import { messageOf } from "../errors";
 import { startServiceWorker } from "../offline/register";
 import { Conversation } from "./conversation";
 import { byId, submitOnEnter } from "./dom";

@@ -1,8 +1,8 @@
 /** The dialog in which a model is chosen, and the cache is managed. */
 
 import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
-import { messageOf } from "../executor/errors";
-import { locate } from "../executor/hub";
+import { messageOf } from "../errors";
+import { locate } from "../sources/hub";
 import { button, byId, chooseFiles, make } from "./dom";
 import { judgeFit } from "./fit";
 import type { Settings } from "./settings";

@@ -1,6 +1,6 @@
 /** The list of chats. At a phone's width it is a drawer. */
 
-import { messageOf } from "../executor/errors";
+import { messageOf } from "../errors";
 import { type Chat, deleteChat, exportChats, importChats, storedChats } from "./chats";
 import type { Conversation } from "./conversation";
 import { button, byId, chooseFiles, make } from "./dom";

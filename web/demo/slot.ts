@@ -1,9 +1,9 @@
 /** Holds the page's one model. */
 
 import { load, type Model } from "../client/index";
-import { messageOf } from "../executor/errors";
-import { nameOf } from "../executor/http";
-import { unsplitName } from "../executor/parts";
+import { messageOf } from "../errors";
+import { nameOf } from "../sources/http";
+import { unsplitName } from "../sources/parts";
 import { byId } from "./dom";
 import type { Settings } from "./settings";
 import { showProblem, showProgress, showSpeed, showStatus } from "./status";

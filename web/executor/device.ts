@@ -1,4 +1,4 @@
-import { WebggufError } from "./errors";
+import { WebggufError } from "../errors";
 import type { Caps } from "./program";
 
 const MATRICES = "chromium-experimental-subgroup-matrix" as GPUFeatureName;

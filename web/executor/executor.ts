@@ -1,9 +1,9 @@
+import type { Source } from "../sources/source";
 import { openDevice } from "./device";
 import { Faults } from "./faults";
 import { detailsOf, timePass } from "./inspect";
 import { DeviceKernel } from "./kernel";
 import { at, type Caps, type Kernel, type Program, type Progress } from "./program";
-import type { Source } from "./source";
 import { StagingPool } from "./staging";
 import { uploadWeights } from "./upload";
 

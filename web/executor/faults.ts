@@ -1,4 +1,4 @@
-import { messageOf, WebggufError } from "./errors";
+import { messageOf, WebggufError } from "../errors";
 
 // Innermost first. Running out of memory causes validation errors too, so it must be the one that is reported.
 const SCOPES: [GPUErrorFilter, string][] = [

@@ -1,4 +1,4 @@
-import { messageOf, WebggufError } from "./errors";
+import { messageOf, WebggufError } from "../errors";
 import type { Kernel } from "./program";
 
 /** One kernel on a device. Its layout is explicit, so bind groups need not wait for the compiler. */

@@ -1,7 +1,7 @@
-import { messageOf } from "./errors";
+import { messageOf } from "../errors";
+import type { Source } from "../sources/source";
 import { WebGpuExecutor } from "./executor";
 import type { Caps, Program, Progress } from "./program";
-import type { Source } from "./source";
 import { WasmExecutor } from "./wasm/executor";
 
 /** Each takes the Programs that were compiled for its own caps. */

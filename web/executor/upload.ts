@@ -1,7 +1,7 @@
+import type { Source } from "../sources/source";
 import type { Faults } from "./faults";
 import { at, type Progress, type Upload } from "./program";
 import { gatherPlane } from "./scatter";
-import type { Source } from "./source";
 import { planWindows } from "./windows";
 
 // A lane holds one window that it is reading and one that the GPU has yet to take. With the scratch window that makes

@@ -1,4 +1,4 @@
-/** Relays between webgguf/tools/channel.py and the worker. A frame is a line of JSON, then any bytes. */
+/** Relays between webgguf/browser/channel.py and the worker. A frame is a line of JSON, then any bytes. */
 
 import { spawnWorker } from "../client/spawn";
 import type { Request } from "../worker/protocol";

@@ -1,13 +1,13 @@
 /** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
 import { CachedSource, type Reports, withCachedParts } from "../cache/source";
-import { openUrl } from "../executor/http";
-import { locate } from "../executor/hub";
 import { type Executor, openExecutor } from "../executor/open";
-import { JoinedSource, openParts, partFiles } from "../executor/parts";
 import type { Progress } from "../executor/program";
-import { BlobSource, type Source } from "../executor/source";
 import type { Masker } from "../grammar/xgrammar";
+import { openUrl } from "../sources/http";
+import { locate } from "../sources/hub";
+import { JoinedSource, openParts, partFiles } from "../sources/parts";
+import { BlobSource, type Source } from "../sources/source";
 
 export const host = {
   async openSource(source: string | Blob | Blob[], cache: boolean, hub?: string): Promise<JoinedSource> {

@@ -1,7 +1,7 @@
 /** The worker's entry point: it hands each request to Python, and reports its own end. */
 
+import { messageOf } from "../errors";
 import { requestAdapter } from "../executor/device";
-import { messageOf } from "../executor/errors";
 import { host } from "./host";
 import type { Reply, Request } from "./protocol";
 import { bootPython } from "./python";

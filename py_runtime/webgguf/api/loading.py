@@ -12,6 +12,7 @@ from webgguf.api import runner
 from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
 from webgguf.api.options import checked
+from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import EngineLike, start_engine
 from webgguf.engine.layout import MAX_CONTEXT, MAX_PARALLEL, GpuLayers, trained_context
 from webgguf.engine.plan import Memory
@@ -20,8 +21,7 @@ from webgguf.gguf.header import read_header
 from webgguf.gguf.source import FileSource, Source
 from webgguf.models import check_model
 from webgguf.program import Executor
-from webgguf.text.prompt import ChatFormat
-from webgguf.text.tokenizer import Tokenizer
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "sycl", "hexagon", "numpy")
 BROWSER_BACKENDS = ("webgpu", "wasm")
@@ -111,7 +111,7 @@ def _checked_layout(kv_type: str, gpu_layers: GpuLayers, parallel: int) -> dict[
 
 
 def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
-    from webgguf.tools.fetch import check_runnable, resolve
+    from webgguf.sources.fetch import check_runnable, resolve
 
     if not isinstance(source, str | os.PathLike):
         raise Error(f"a model is named by a path, a URL or a Hub name, not by {type(source).__name__}")
@@ -154,14 +154,14 @@ async def _load(
         open_wasm = partial(browser.open_executor, "wasm", threads)
         engine = await start(header, source, executor, open_host=open_wasm, memory=memory, **layout)
     elif backend in BROWSER_BACKENDS:
-        from webgguf.tools.headless import start_remote_engine
+        from webgguf.browser.headless import start_remote_engine
 
         engine = await start_remote_engine(
             Path(location), backend, context, precision, progress, threads=threads, **layout
         )
     else:
+        from webgguf.api.device_memory import memory_of
         from webgguf.backends import native
-        from webgguf.tools.device_memory import memory_of
 
         async def open_cpu() -> Executor:
             return native.open_executor("cpu", threads=threads)

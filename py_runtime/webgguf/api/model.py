@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from webgguf.api import runner
 from webgguf.api.display import card
 from webgguf.api.options import Options, Request, answer_form, checked, make_request
+from webgguf.chat.prompt import ChatFormat
+from webgguf.chat.reply import Parts, Reply
+from webgguf.chat.tools import ToolCall, Tools
 from webgguf.engine import EngineLike, Logprob
 from webgguf.errors import ContextError, Error
-from webgguf.text.prompt import ChatFormat
-from webgguf.text.reply import Parts, Reply
-from webgguf.text.stream import TextStream
-from webgguf.text.tokenizer import Tokenizer
-from webgguf.text.tools import ToolCall, Tools
+from webgguf.tokenizer.stream import TextStream
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import numpy as np

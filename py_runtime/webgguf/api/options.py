@@ -8,8 +8,8 @@ from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from webgguf.errors import Error
+from webgguf.grammar import Gbnf, Json, Part, compose
 from webgguf.step import MOST_ALTERNATIVES, Sampling, Steering
-from webgguf.text.grammar import Gbnf, Json, Part, compose
 
 DEFAULTS = {"temperature": 0.7, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 MAX_TOKENS = 1 << 24

@@ -25,11 +25,11 @@ from webgguf.cli.common import (
     printable,
 )
 from webgguf.errors import ContextError, Error
+from webgguf.evaluate.host_memory import PeakMemory
+from webgguf.evaluate.versions import versions
 from webgguf.program import EMULATED
-from webgguf.quality.versions import versions
-from webgguf.tools.fetch import check_runnable, resolve
-from webgguf.tools.host_memory import PeakMemory
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import check_runnable, resolve
 
 
 def devices(as_json: Json = False) -> None:

@@ -9,7 +9,7 @@ import typer
 from webgguf.api.loading import BACKENDS, KV_TYPES, PRECISIONS, load
 from webgguf.api.model import Model
 from webgguf.engine.layout import MAX_PARALLEL
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.api.model import Model
+from webgguf.api.planning import parse_size
 from webgguf.cli import evaluate as shared
 from webgguf.cli.common import (
     Backend,
@@ -25,8 +26,7 @@ from webgguf.cli.common import (
     printable,
 )
 from webgguf.errors import Error
-from webgguf.quality import exports, table
-from webgguf.tools.planning import parse_size
+from webgguf.evaluate import exports, table
 
 INTERRUPTED = 130  # a shell's status for Ctrl-C
 
@@ -90,8 +90,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Run plan, bench and eval on each model, and mark the smallest that meets your thresholds."""
-    from webgguf.quality import comparison
-    from webgguf.quality.evaluation import Evaluation
+    from webgguf.evaluate import comparison
+    from webgguf.evaluate.evaluation import Evaluation
 
     def opener(path: Path, needed: int | None) -> Model:
         return open_model(str(path), backend, device, context or needed, precision, threads, kv_type, gpu_layers)

@@ -14,8 +14,8 @@ from webgguf.backends.native import GPU_BACKENDS, OTHER_DEVICES
 from webgguf.cli.common import Json, one_of, print_json, printable
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
-from webgguf.tools.fetch import resolve_runnable
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import resolve_runnable
 
 MAX_REPORT_BYTES = 64 << 20
 
@@ -35,9 +35,9 @@ def conform(
     as_json: Json = False,
 ) -> None:
     """Check every op, and FP16 against FP32, on each adapter here: native, and in installed browsers."""
+    from webgguf.browser.conform import Job, find_lanes, run_lanes
     from webgguf.conformance.suite import Choice
     from webgguf.conformance.summary import as_html, as_text
-    from webgguf.tools.conform import Job, find_lanes, run_lanes
 
     files = files or []
     if len(files) < 2 if compare else len(files) > 1:

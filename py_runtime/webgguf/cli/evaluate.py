@@ -19,12 +19,12 @@ from webgguf.cli.common import (
     print_json,
     printable,
 )
-from webgguf.quality.table import COLUMNS, method
-from webgguf.tools.fetch import resolve_runnable
-from webgguf.tools.progress import terminal_progress
+from webgguf.evaluate.table import COLUMNS, method
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import resolve_runnable
 
 if TYPE_CHECKING:
-    from webgguf.quality.scoring import Asking
+    from webgguf.evaluate.scoring import Asking
 
 WINDOW = 512
 SAMPLED_REPEATS = 5
@@ -63,8 +63,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure quality: perplexity, distance from a reference, and a score on your own tasks."""
-    from webgguf.quality.evaluation import Evaluation
-    from webgguf.quality.scoring import differences
+    from webgguf.evaluate.evaluation import Evaluation
+    from webgguf.evaluate.scoring import differences
 
     def opener(path: Path, needed: int | None) -> Model:
         return open_model(str(path), backend, device, context or needed, precision, threads, kv_type, gpu_layers)
@@ -93,7 +93,7 @@ def evaluate(
 
 
 def make_asking(temperature: float, repeats: int | None, seed: int, max_tokens: int, raw: bool) -> "Asking":
-    from webgguf.quality.scoring import Asking
+    from webgguf.evaluate.scoring import Asking
 
     return Asking(temperature, repeats or (SAMPLED_REPEATS if temperature else 1), seed, max_tokens, raw)
 

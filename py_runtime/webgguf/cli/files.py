@@ -10,13 +10,13 @@ import typer
 
 from webgguf.api import runner
 from webgguf.cli.common import Json, ModelName, one_of, print_json, printable
+from webgguf.convert import writer as conversion
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.parts import part_names
 from webgguf.gguf.source import FileSource
-from webgguf.tools import convert as conversion
-from webgguf.tools.fetch import check_runnable, resolve
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import check_runnable, resolve
 
 SHOWN_ITEMS = 8  # a longer array is summarised
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from webgguf.api import runner
+from webgguf.api import planning, runner
 from webgguf.cli.common import (
     Backend,
     Context,
@@ -21,9 +21,8 @@ from webgguf.cli.common import (
 from webgguf.engine.layout import Settings
 from webgguf.engine.plan import mib
 from webgguf.errors import Error, UnsupportedError
-from webgguf.tools import planning
-from webgguf.tools.fetch import quantisations
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import quantisations
 
 BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it shares the system's; see --memory."
 

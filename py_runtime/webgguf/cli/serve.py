@@ -41,8 +41,8 @@ def serve(
     threads: Threads = None,
 ) -> None:
     """Serve MODEL with OpenAI's API."""
-    from webgguf.api.server import create_app, is_loopback
-    from webgguf.tools.server import create_server, listen, origin_of
+    from webgguf.browser.site import create_server, listen, origin_of
+    from webgguf.server.app import create_app, is_loopback
 
     if api_key is not None and not api_key.strip():
         raise Error("the API key is empty")

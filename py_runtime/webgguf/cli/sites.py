@@ -8,8 +8,8 @@ import typer
 from webgguf.api.options import make_request
 from webgguf.cli.common import Context, ModelName, Precision, one_of
 from webgguf.cli.talk import Temperature
-from webgguf.tools.fetch import DEFAULT_MODEL, resolve_runnable
-from webgguf.tools.progress import terminal_progress
+from webgguf.progress import terminal_progress
+from webgguf.sources.fetch import DEFAULT_MODEL, resolve_runnable
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the same each time, if it is free.")]
 NoOpen = Annotated[bool, typer.Option("--no-open", help="Only print the address.")]
@@ -25,7 +25,7 @@ def web(
     precision: Precision = "auto",
 ) -> None:
     """Open the chat page, with MODEL loading."""
-    from webgguf.tools.server import serve_chat
+    from webgguf.browser.site import serve_chat
 
     make_request({"temperature": temperature})
     settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
@@ -39,7 +39,7 @@ def export(
     context: Context = None,
 ) -> None:
     """Write the chat page as a static site."""
-    from webgguf.tools.export import export_site
+    from webgguf.browser.export import export_site
 
     make_request({"temperature": temperature})
     export_site(folder, runnable(model) if model else None, {"temperature": temperature, "context": context})
@@ -52,7 +52,7 @@ def notebook(
     no_open: NoOpen = False,
 ) -> None:
     """Open JupyterLite, with webgguf in its Pyodide kernel."""
-    from webgguf.tools.notebook import build_site, serve_notebooks
+    from webgguf.browser.notebook import build_site, serve_notebooks
 
     with terminal_progress() as progress:
         site = build_site(progress)

@@ -27,9 +27,9 @@ from webgguf.cli.common import (
     printable,
 )
 from webgguf.errors import ContextError, DeviceError, Error
-from webgguf.quality.textfile import read_blocks
-from webgguf.text.grammar.rules import MAX_DEPTH
-from webgguf.tools.fetch import DEFAULT_MODEL
+from webgguf.evaluate.textfile import read_blocks
+from webgguf.grammar.rules import MAX_DEPTH
+from webgguf.sources.fetch import DEFAULT_MODEL
 
 MAX_PROMPT_BYTES = 16 << 20
 MAX_FORM_CHARACTERS = 2_000_000  # of a schema's or a grammar's file, with its indentation

@@ -13,7 +13,7 @@ from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, Source
 from webgguf.program import Executor, GpuExecutor
-from webgguf.text.tokenizer import Tokenizer
+from webgguf.tokenizer.tokenizer import Tokenizer
 
 PASSAGE = (
     "The river rose for three days. On the fourth morning the baker found a boat tied to his door, with 12 loaves in "

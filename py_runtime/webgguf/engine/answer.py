@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 
 from webgguf.engine.protocol import Logprob, Step
+from webgguf.grammar.matching import Matcher
 from webgguf.step import Sampling, Steering
-from webgguf.text.grammar.matching import Matcher
 
 MOST_UNREAD = 8  # steps; an answer whose reader is this far behind rests, and may lose its slot
 

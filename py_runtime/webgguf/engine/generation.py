@@ -11,9 +11,9 @@ from webgguf.engine.profile import profile
 from webgguf.engine.protocol import Step
 from webgguf.engine.slots import Slot, Slots
 from webgguf.errors import Error
+from webgguf.grammar.matching import Matcher
 from webgguf.program import GpuExecutor
 from webgguf.step import Sampling, Steering
-from webgguf.text.grammar.matching import Matcher
 
 LOGITS_READ_BYTES = 16 << 20
 

@@ -17,10 +17,10 @@ from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
+from webgguf.grammar import Grammars
 from webgguf.models import layer_count
 from webgguf.program import Caps, Executor
-from webgguf.text.grammar import Grammars
-from webgguf.text.vocabulary import Vocabulary
+from webgguf.tokenizer.vocabulary import Vocabulary
 
 
 async def start_engine(

@@ -1,4 +1,4 @@
-"""The names of a split model's files. web/executor/parts.ts has the same rule."""
+"""The names of a split model's files. web/sources/parts.ts has the same rule."""
 
 import re
 from pathlib import Path

@@ -1,6 +1,6 @@
-import { messageOf, WebggufError } from "../errors";
+import { messageOf, WebggufError } from "../../errors";
+import type { Source } from "../../sources/source";
 import { at, type Caps, type Instruction, type Program, type Progress, type Upload } from "../program";
-import type { Source } from "../source";
 import { planWindows } from "../windows";
 import { type Layout, layOut, MAX_BUFFER_BYTES, PREPARE } from "./layout";
 import { compileCore } from "./module";

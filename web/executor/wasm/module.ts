@@ -4,7 +4,7 @@ import plainShared from "../../../wasm/_built/plain-shared.wasm" with { type: "b
 import plainSingle from "../../../wasm/_built/plain-single.wasm" with { type: "bytes" };
 import relaxedShared from "../../../wasm/_built/relaxed-shared.wasm" with { type: "bytes" };
 import relaxedSingle from "../../../wasm/_built/relaxed-single.wasm" with { type: "bytes" };
-import { messageOf, WebggufError } from "../errors";
+import { messageOf, WebggufError } from "../../errors";
 
 export async function compileCore(shared: boolean, plainOnly: boolean) {
   const [plain, relaxed] = shared ? [plainShared, relaxedShared] : [plainSingle, relaxedSingle];

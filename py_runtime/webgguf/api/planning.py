@@ -1,0 +1,83 @@
+"""What `plan` needs from this machine and from the network: devices with their memory, and headers without weights."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from webgguf.api.device_memory import memory_of, system_memory
+from webgguf.backends import native
+from webgguf.browser.headless import remote_machine
+from webgguf.engine.layout import Machine, Settings, default_context
+from webgguf.engine.plan import Memory, Planner
+from webgguf.engine.tuning import gpu_speed
+from webgguf.errors import Error
+from webgguf.gguf.header import Header
+from webgguf.gguf.source import FileSource
+from webgguf.models import check_model, layer_count
+from webgguf.progress import Progress
+from webgguf.sources import cache
+from webgguf.sources.fetch import resolve
+
+
+class _HeaderReadError(Exception):
+    """Ends a download once its header is known."""
+
+
+def header_only(source: str, progress: Progress) -> Header:
+    """A checkpoint has no header until it is converted."""
+
+    def stop(header: Header) -> None:
+        raise _HeaderReadError(header)
+
+    try:
+        header = cache.header_of(FileSource(resolve(source, progress, stop)))
+    except _HeaderReadError as read:
+        (header,) = read.args
+    check_model(header)
+    return header
+
+
+def parse_size(text: str) -> int:
+    """GB is 10^9 bytes. GiB and G are 2^30."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?b?)|b?)", text.strip().lower())
+    size = match and int(float(match[1]) * (1000 if match[3] == "b" else 1024) ** " kmgt".index(match[2] or " "))
+    if not size or size < 1 << 20:
+        raise ValueError(f"{text!r} is not a size of 1 MiB or more, such as 8GiB or 512MB")
+    return size
+
+
+async def find_machine(backend: str, device: int | None, threads: int | None) -> tuple[Machine, Memory | None]:
+    if backend in ("webgpu", "wasm"):
+        return await remote_machine(backend, threads), system_memory()
+    executor = native.open_executor(backend, device, threads)
+    try:
+        return Machine(executor.caps, await gpu_speed(executor)), memory_of(executor)
+    finally:
+        executor.close()
+
+
+def given_memory(size: int, machine: Machine, found: Memory | None, unified: bool | None) -> Memory:
+    """A size that is given for a GPU is its own memory, unless the GPU at hand is an integrated one."""
+    caps = machine.device
+    integrated = found is not None and found.unified and not caps.software and caps.backend != "webgpu"
+    return Memory(size, caps.language != "wgsl" or (integrated if unified is None else unified))
+
+
+def report(header: Header, machine: Machine, memory: Memory | None, wanted: Settings) -> dict[str, Any]:
+    """`wanted.context` may be 0, for the default."""
+    if memory is None:
+        raise Error(f"{machine.device.adapter} does not tell how much memory it has; give --memory")
+    settings = replace(wanted, context=wanted.context or default_context(header))
+    planner = Planner(header, machine, memory)
+    needs = planner.needs(settings)
+    fits = planner.holds(needs)
+    return {
+        **{"model": header.name, "file_bytes": header.file_size, "layers": layer_count(header)},
+        **{"backend": machine.device.backend, "adapter": machine.device.adapter},
+        **{"context": settings.context, "parallel": settings.sequences, "kv_type": settings.kv_type},
+        **vars(needs),
+        **{"device_bytes": needs.device_bytes, "total_bytes": needs.total_bytes},
+        **{"memory_bytes": memory.size, "budget_bytes": memory.budget, "unified": memory.unified},
+        **{"fits": fits, "max_context": planner.max_context(settings), "gpu_layers": planner.gpu_layers(settings)},
+        "advice": [] if fits else planner.advice(settings),
+    }

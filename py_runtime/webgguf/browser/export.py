@@ -1,0 +1,44 @@
+"""Writes the chat page as a static site."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from webgguf.browser.site import SETTINGS_FILE, SITE_FORMAT, built_assets, model_url, site_settings
+from webgguf.errors import Error
+from webgguf.gguf.parts import part_paths
+
+NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks")
+
+
+def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any]) -> None:
+    """`folder` must be new, empty or an earlier export, in which files that are not webgguf's are left alone."""
+    assets, earlier = built_assets(), _earlier_settings(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    # First, so that an export that was interrupted can be run again.
+    (folder / SETTINGS_FILE).write_text(json.dumps(site_settings(model, settings), indent=2), "utf-8")
+    shutil.copytree(assets, folder, ignore=NOT_THE_SITES, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    copies = {folder / unquote(model_url(part)): part for part in (part_paths(model) if model else [])}
+    for copy, part in copies.items():
+        if not (copy.exists() and copy.samefile(part)):
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(part, copy)
+    if "model" in earlier:
+        for old in part_paths(folder / "model" / Path(unquote(earlier["model"])).name):
+            if old not in copies:
+                old.unlink(missing_ok=True)
+
+
+def _earlier_settings(folder: Path) -> dict[str, Any]:
+    if not folder.exists() or all(path.name.startswith(".") for path in folder.iterdir()):
+        return {}
+    try:
+        settings: dict[str, Any] = json.loads((folder / SETTINGS_FILE).read_text("utf-8"))
+        if settings["format"] == SITE_FORMAT:
+            return settings
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    raise Error(f"{folder} holds files that are not an earlier export; name a new or empty folder")

@@ -1,0 +1,130 @@
+"""The `webgpu` and `wasm` back ends on a desktop: proxies for an engine or an executor in a headless browser's worker.
+
+`default_limits` holds the device to WebGPU's default limits and no features, or WASM to plain SIMD, for tests.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from webgguf.backends.wire import program_json
+from webgguf.browser.channel import Channel, StageProgress
+from webgguf.browser.site import model_url
+from webgguf.engine import EngineLike, Info, Logprob, Sampling, Steering, Step
+from webgguf.engine.layout import Machine
+from webgguf.engine.tuning import Speed
+from webgguf.errors import DeviceError
+from webgguf.gguf.source import Source
+from webgguf.program import Caps, Executor, Program, Progress
+
+START_SECONDS = 120
+
+
+async def start_remote_engine(
+    path: Path,
+    backend: str,
+    context: int | None,
+    precision: str,
+    progress: StageProgress | None,
+    *,
+    threads: int | None = None,
+    default_limits: bool = False,
+    **layout: Any,
+) -> EngineLike:
+    async with _starting(path, backend, threads, default_limits) as (channel, _):
+        started = channel.request(
+            "start_engine", url=model_url(path), context=context, precision=precision, threads=threads, **layout
+        )
+        return RemoteEngine(channel, Info(**await started.result(progress)))
+
+
+async def open_remote_executor(
+    backend: str = "webgpu", *, threads: int | None = None, default_limits: bool = False
+) -> Executor:
+    async with _starting(None, backend, threads, default_limits) as (channel, caps):
+        return RemoteExecutor(channel, caps)
+
+
+async def remote_machine(backend: str, threads: int | None) -> Machine:
+    async with _starting(None, backend, threads, False) as (channel, caps):
+        speed = Speed(*await channel.request("speed"))
+    channel.close()
+    return Machine(caps, speed)
+
+
+class RemoteEngine:
+    def __init__(self, channel: Channel, info: Info) -> None:
+        self._channel = channel
+        self.info = info
+
+    async def generate(
+        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+    ) -> AsyncGenerator[Step, None]:
+        call = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
+        async with aclosing(call.items()) as steps:
+            async for step in steps:
+                scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
+                yield Step(step["tokens"], step["cached"], scores)
+
+    async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise, skip=skip).items()) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def measure(
+        self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0
+    ) -> dict[str, Any]:
+        sizes: dict[str, Any] = {"prompt_tokens": prompt_tokens, "steps": steps, "depth": depth, "runs": runs}
+        return dict(await self._channel.request("measure", temperature=temperature, **sizes))
+
+    async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
+        return dict(await self._channel.request("profile", prompt_tokens=prompt_tokens, depth=depth))
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class RemoteExecutor:
+    """For small Programs: `load` sends the whole source in one message."""
+
+    def __init__(self, channel: Channel, caps: Caps) -> None:
+        self._channel = channel
+        self.caps = caps
+
+    async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
+        call = self._channel.request("load_program", await source.read(0, source.size), program=program_json(program))
+        await call.result(lambda _, done, total: progress(done, total) if progress else None)
+
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        self._channel.notify("write", data, buffer=buffer, offset=offset)
+
+    def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
+        self._channel.notify("submit", entry=entry, rows=rows, repeat=repeat)
+
+    def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
+        return self._channel.request("read", buffer=buffer, offset=offset, size=size)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+@asynccontextmanager
+async def _starting(
+    model: Path | None, backend: str, threads: int | None, default_limits: bool
+) -> AsyncIterator[tuple[Channel, Caps]]:
+    """Opens a browser and its device, and ends the browser if that or the block fails."""
+    channel = Channel(model)
+    try:
+        opened = channel.request("open_executor", backend=backend, threads=threads, default_limits=default_limits)
+        try:
+            caps = await asyncio.wait_for(opened.result(), START_SECONDS)
+        except TimeoutError:
+            raise DeviceError(
+                f"the browser did not open the {backend} back end within {START_SECONDS} seconds"
+            ) from None
+        yield channel, Caps(**caps)
+    except BaseException:
+        channel.close()
+        raise

@@ -1,0 +1,1 @@
+"""Chat templates, thinking and tool calls."""

@@ -1,0 +1,132 @@
+"""Turns a conversation into token ids. The template's control tokens are parsed, and a message's are not."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, Self
+
+from webgguf.chat.template import plain_data, plain_messages, render_chat
+from webgguf.chat.tools import Tools
+from webgguf.errors import Error
+from webgguf.gguf.header import Header
+from webgguf.tokenizer.spellings import Spellings
+from webgguf.tokenizer.tokenizer import Tokenizer
+from webgguf.tokenizer.vocabulary import Vocabulary
+
+# A closed set, because some templates build a control token out of the role.
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_SET_BY_CHAT = {"template", "messages"}
+# Rare ideographs: they have no case and are printable, so they pass through a template's filters unchanged.
+_FIRST_STAND_IN = 0x20000
+
+
+class ChatFormat:
+    def __init__(self, name: str, template: str, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+        self._name = name
+        self.template = template
+        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
+
+    @classmethod
+    def from_header(cls, header: Header, tokenizer: Tokenizer) -> Self:
+        return cls(header.name, header.get("tokenizer.chat_template", str, ""), tokenizer._vocabulary, tokenizer)
+
+    def encode(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Tools | None = None,
+        most: int = sys.maxsize,
+        /,
+        **variables: Any,
+    ) -> list[int]:
+        """The prompt for the next answer, given up once it has more than `most` ids. `variables` go to the template."""
+        if not self.template:
+            raise Error(f"{self._name} has no chat template; use raw completion (`complete`, or `run --raw`)")
+        conversation = [_checked(message, index) for index, message in enumerate(plain_messages(messages))]
+        if not conversation:
+            raise Error("messages is empty; a chat needs at least one")
+        if taken := _SET_BY_CHAT & variables.keys():
+            raise Error(f"{min(taken)!r} cannot be one of the template's variables")
+        if tools:
+            conversation = tools.adapted(conversation)
+            variables |= {"tools": tools.offered} if tools.offered else {}
+        vocabulary, variables = self._vocabulary, plain_data(variables)
+        roles = {"bos_token": vocabulary.bos_id, "eos_token": vocabulary.eos_id}
+        spelled = {name: vocabulary.tokens[token] for name, token in roles.items() if token is not None}
+
+        disguise = _Disguise(vocabulary.control, [self.template, spelled, conversation, variables])
+        hidden = disguise.hide(conversation)
+        text = render_chat(
+            self.template, tools.written(hidden) if tools else hidden, **(spelled | disguise.hide(variables))
+        )
+        ids: list[int] = []
+        for part in vocabulary.cut_special(text, control=True):
+            ids += self._tokenizer._encode_up_to(disguise.reveal(part), most) if isinstance(part, str) else [part]
+            if len(ids) > most:
+                break
+        if self._tokenizer.add_bos and vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
+            ids.insert(0, vocabulary.bos_id)
+        return ids
+
+
+class _Disguise:
+    """Swaps the first character of each control spelling for one that appears nowhere in `inputs`, and back."""
+
+    def __init__(self, control: Spellings, inputs: object) -> None:
+        # A character is taken whether it appears as itself or as a JSON escape.
+        escaped = json.dumps([inputs, *control.initials]).replace("\\\\", "\\")
+        taken = set(re.findall(r"\\ud[89ab]..\\ud...", escaped))
+        free = (char for char in map(chr, count(_FIRST_STAND_IN)) if _escaped(char) not in taken)
+        self._stand_ins = dict(zip(sorted(control.initials), free, strict=False))
+        self._control = control
+        # A lookahead, so that overlapping spellings are all found.
+        self._initial = re.compile(f"(?={control.pattern.pattern}).", re.DOTALL)
+
+    def hide(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._hide_whole(key): self.hide(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        # A template may trim a text and join it to the next, which could finish a spelling that this one begins.
+        text = self._hide_whole(value)
+        for start in self._control.unfinished(text.rstrip()):
+            text = text[:start] + self._stand_ins[text[start]] + text[start + 1 :]
+        return text
+
+    def reveal(self, text: str) -> str:
+        for char, stand_in in self._stand_ins.items():
+            text = text.replace(stand_in, char).replace(_escaped(stand_in), _escaped(char))
+        return text
+
+    def _hide_whole(self, text: str) -> str:
+        return self._initial.sub(lambda match: self._stand_ins[match[0]], text)
+
+
+def _escaped(char: str) -> str:
+    """As `tojson(ensure_ascii=True)` prints it."""
+    return json.dumps(char)[1:-1]
+
+
+def _checked(message: dict[str, Any], index: int) -> dict[str, Any]:
+    """The message with its content as one string, which is the form that every template takes."""
+    role, content = message.get("role"), message.get("content")
+    if role not in _ROLES:
+        raise Error(f"messages[{index}] has the role {role!r}; the roles are {', '.join(_ROLES)}")
+    if isinstance(content, list):
+        content = "".join(_text_of(part, index) for part in content)
+    elif content is None and message.get("tool_calls"):
+        content = ""
+    elif not isinstance(content, str):
+        raise Error(f"messages[{index}] needs content that is a string or a list of text parts, not {content!r:.60}")
+    return message | {"content": content}
+
+
+def _text_of(part: object, index: int) -> str:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+    raise Error(f'messages[{index}] has the part {part!r:.60}; only {{"type": "text", "text": "..."}} is supported')

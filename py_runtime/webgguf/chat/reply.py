@@ -1,0 +1,130 @@
+"""Sorts an answer's text, as it arrives, into thinking, text and tool calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from webgguf.chat.styles import thinking_style
+from webgguf.chat.tools import ToolCall, Tools
+from webgguf.grammar import Part, Repeat, Until
+from webgguf.tokenizer.spellings import Spellings
+
+
+@dataclass
+class Parts:
+    text: str = ""
+    thinking: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.text or self.thinking or self.tool_calls)
+
+
+class Reply:
+    """Holds back a call until it is whole, and what may yet be a marker or the white space before one."""
+
+    def __init__(self, tools: Tools, prompt_end: str) -> None:
+        self._thinking = thinking_style(tools.template)
+        self._prompt_end = prompt_end.rstrip()
+        is_thinking = self._prompt_end.endswith(self._thinking.opener)  # some templates open it themselves
+        self._tools = tools
+        self._style = tools.style if tools.schemas else None
+        # A state takes what it can from the held text, and says whether the next state should look at the rest.
+        self._state: Callable[[Parts, bool], bool] = self._in_thinking if is_thinking else self._at_start
+        self._held = ""
+        self._after_marker = is_thinking
+        self._tried = 0  # how much of a held call has been looked at
+        self.called = False
+
+    @property
+    def markers(self) -> list[str]:
+        style = self._style
+        calling = [style.opener, style.closer, *style.inner] if style else []
+        return [self._thinking.opener, self._thinking.closer, *calling]
+
+    @property
+    def finished(self) -> bool:
+        return self.called and not self._tools.several
+
+    def form(self, content: Part | None) -> Part | None:
+        """The grammar of the whole answer, if it has one. It leaves the model free to think first."""
+        form, opener, closer = self._tools.form(content), self._thinking.opener, self._thinking.closer
+        if form is None or self._prompt_end.endswith(closer):
+            return form
+        thought: Part = [Until(closer), Repeat("\n", 0, 2)]
+        if self._prompt_end.endswith(opener):
+            return [thought, form]
+        return [Repeat([opener, thought], 0, 1), form] if closer in self._tools.template else form
+
+    def push(self, text: str, last: bool = False) -> Parts:
+        parts = Parts()
+        self._held += text
+        while not self.finished:
+            if self._after_marker:
+                self._held = self._held.lstrip()
+                self._after_marker = not self._held
+            if not self._state(parts, last):
+                break
+        return parts
+
+    def _at_start(self, parts: Parts, last: bool) -> bool:
+        text, opener = self._held.lstrip(), self._thinking.opener
+        if text.startswith(opener):
+            self._held, self._after_marker, self._state = text[len(opener) :], True, self._in_thinking
+        elif opener.startswith(text) and not last:
+            return False
+        else:
+            self._begin_answer()
+        return True
+
+    def _in_thinking(self, parts: Parts, last: bool) -> bool:
+        text, found = self._take_until(self._thinking.closer, last)
+        parts.thinking += text
+        if found:
+            self._held, self._after_marker = self._held.lstrip().removeprefix(self._thinking.closer), True
+            self._begin_answer()
+        return found
+
+    def _begin_answer(self) -> None:
+        self._state = self._in_call if self._style and not self._style.opener else self._in_text
+
+    def _in_text(self, parts: Parts, last: bool) -> bool:
+        if last and self.called:
+            self._held = self._held.rstrip()
+        text, found = self._take_until(self._style.opener if self._style else "", last)
+        parts.text += text
+        if found:
+            self._state, self._tried = self._in_call, 0
+        return found
+
+    def _in_call(self, parts: Parts, last: bool) -> bool:
+        assert self._style
+        held, closer = self._held, self._style.closer
+        start = held.index(self._style.opener) + len(self._style.opener)
+        body = held[start:].lstrip()
+        if any(body.startswith(first) or first.startswith(body) for first in self._style.starts):
+            closing = closer and closer in held[max(0, self._tried - len(closer) + 1) :]
+            self._tried = len(held)
+            calls, end = self._tools.read(held, start) if closing or last else ([], 0)
+            rest = held[end:].lstrip() if closer else held[end:]
+            if calls and (rest.startswith(closer) or (last and closer.startswith(rest))):
+                parts.tool_calls += calls if self._tools.several else calls[:1]
+                self._held, self._state, self.called = rest[len(closer) :], self._in_text, True
+                return True
+            if not last:  # a closer may be part of a string, so the call can still come right
+                return False
+        parts.text += held[:start]
+        self._held, self._state = held[start:], self._in_text
+        return True
+
+    def _take_until(self, marker: str, last: bool) -> tuple[str, bool]:
+        """The text that is surely before `marker`, and whether that is next."""
+        held = self._held
+        found = bool(marker) and marker in held
+        if found:
+            text = held[: held.index(marker)].rstrip()
+        elif last or not marker:
+            text = held
+        else:
+            text = held[: min(Spellings([marker]).unfinished(held), default=len(held))].rstrip()
+        self._held = held[len(text) :]
+        return text, found

@@ -1,0 +1,98 @@
+"""How each family of models marks its thinking and its tool calls. A template's text says which family it is."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from webgguf.chat import call_forms as forms
+from webgguf.chat.call_readers import (
+    GEMMA_QUOTE,
+    Call,
+    Reader,
+    read_dsml,
+    read_gemma,
+    read_json,
+    read_mistral,
+    read_python,
+    read_xml,
+)
+
+
+@dataclass(frozen=True)
+class ThinkingStyle:
+    opener: str
+    closer: str
+
+
+@dataclass(frozen=True)
+class CallStyle:
+    family: str
+    sign: str  # a pattern that is found in the family's templates
+    opener: str  # with none, only the start of an answer can be a call
+    closer: str
+    starts: tuple[str, ...]  # what follows the opener begins with one of these
+    read: Reader
+    form: forms.Form
+    inner: tuple[str, ...] = ()  # other markers, which may be control tokens too
+    write: Callable[[list[Call]], str] | None = None  # for the family's templates that leave earlier calls out
+
+
+def _as_json(name: str, arguments: object) -> str:
+    return json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+
+
+def _write_hermes(calls: list[Call]) -> str:
+    return "\n".join(f"<tool_call>\n{_as_json(*call)}\n</tool_call>" for call in calls)
+
+
+def _write_phi(calls: list[Call]) -> str:
+    return f"<|tool_call|>[{', '.join(_as_json(*call) for call in calls)}]<|/tool_call|>"
+
+
+def _write_lfm(calls: list[Call]) -> str:
+    def spelled(name: str, arguments: dict[str, object]) -> str:
+        pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
+        return f"{name}({', '.join(pairs)})"
+
+    return f"<|tool_call_start|>[{', '.join(spelled(*call) for call in calls)}]<|tool_call_end|>"
+
+
+_TAGS, _JSON = ("<tool_call>", "</tool_call>"), ("{", "[")
+# The first whose sign is found wins.
+# fmt: off
+CALL_STYLES = (
+    CallStyle("Qwen3.5", "<parameter=",
+              *_TAGS, ("<function=",), read_xml, forms.xml),
+    CallStyle("Hermes", r'(?s)<tool_call>.{0,200}"arguments\\?"',
+              *_TAGS, _JSON, read_json, forms.hermes, write=_write_hermes),
+    CallStyle("Llama 3", '"parameters": dictionary of argument name',
+              "", "", ('{"name"', '{"type"', '{ "', "{\n"), read_json, forms.llama),
+    CallStyle("Mistral", r"\[ARGS\]",
+              "[TOOL_CALLS]", "", ("",), read_mistral, forms.mistral, inner=("[CALL_ID]", "[ARGS]")),
+    CallStyle("Mistral Nemo", r"\[TOOL_CALLS\]",
+              "[TOOL_CALLS]", "", _JSON, read_json, forms.json_list),
+    CallStyle("LFM2", r"List of tools: (<\|tool_list_start\|>)?\[",
+              "<|tool_call_start|>", "<|tool_call_end|>", ("[",), read_python, forms.python, write=_write_lfm),
+    CallStyle("Gemma 4", r"<\|tool_call>",
+              "<|tool_call>", "<tool_call|>", ("call:",), read_gemma, forms.gemma, inner=(GEMMA_QUOTE,)),
+    CallStyle("Phi-4-mini", r"<\|/tool\|>",
+              "<|tool_call|>", "<|/tool_call|>", _JSON, read_json, forms.phi, write=_write_phi),
+    CallStyle("DeepSeek-V4", "(?s)｜DSML｜.*tool_calls>",
+              "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, forms.dsml),
+)
+# fmt: on
+THINKING_STYLES = (
+    ThinkingStyle("<|channel>thought", "<channel|>"),
+    ThinkingStyle("[THINK]", "[/THINK]"),
+    ThinkingStyle("<think>", "</think>"),
+)
+
+
+def call_style(template: str) -> CallStyle | None:
+    return next((style for style in CALL_STYLES if re.search(style.sign, template)), None)
+
+
+def thinking_style(template: str) -> ThinkingStyle:
+    """Some models think in the commonest style though their templates never speak of it."""
+    return next((style for style in THINKING_STYLES if style.closer in template), THINKING_STYLES[-1])

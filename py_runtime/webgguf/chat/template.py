@@ -1,0 +1,57 @@
+"""Renders a chat template to the same text as transformers does."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from webgguf.errors import Error
+
+_MAX_TEMPLATE_LENGTH = 1 << 18
+# Templates and clients differ on where a message keeps its reasoning.
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+
+
+def render_chat(
+    template: str, messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool = True, **variables: Any
+) -> str:
+    """The text of a conversation. `variables` are the template's others, such as `tools` and `bos_token`."""
+    # Jinja takes a while to import in a browser, and raw completion never needs it.
+    from webgguf.chat.sandbox import render
+
+    if len(template) > _MAX_TEMPLATE_LENGTH:
+        raise Error(f"the chat template is too long: {len(template):,} characters")
+    variables = {"tools": None, "documents": None, **plain_data(variables)}
+    variables |= {"messages": plain_messages(messages), "add_generation_prompt": add_generation_prompt}
+    try:
+        return render(template, variables)
+    except Error:
+        raise
+    except Exception as error:  # A template is a program, and can raise anything.
+        line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
+        raise Error(f"the chat template failed{line}: {str(error) or type(error).__name__}") from error
+
+
+def plain_data(value: object) -> Any:
+    """A copy made only of JSON's types, so that a template never holds one of the caller's objects."""
+    try:
+        return json.loads(json.dumps(value, ensure_ascii=False, default=_as_dict))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Error(f"messages and template variables must be JSON data: {error}") from error
+
+
+def plain_messages(messages: object) -> list[dict[str, Any]]:
+    copies = plain_data(messages)
+    if not isinstance(copies, list) or not all(isinstance(message, dict) for message in copies):
+        raise Error('messages must be a list such as [{"role": "user", "content": "Hi"}]')
+    copies = [{key: value for key, value in message.items() if value is not None} for message in copies]
+    for message in copies:
+        if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+            message.setdefault("thinking", reasoning[0])
+            message["reasoning_content"] = reasoning[0]
+    return copies
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{type(value).__name__} is not")
+    return dict(value)

@@ -1,0 +1,39 @@
+"""What each transformers architecture is called in GGUF: its name, its keys and its tensors."""
+
+from webgguf.convert.architectures.decoder import Decoder
+from webgguf.convert.architectures.deepseek4 import DeepSeek4
+from webgguf.convert.architectures.gemma3 import Gemma3
+from webgguf.convert.architectures.gemma4 import Gemma4
+from webgguf.convert.architectures.lfm2 import Lfm2
+from webgguf.convert.architectures.llama import Llama, Mistral, SmolLM3
+from webgguf.convert.architectures.phi3 import Phi3
+from webgguf.convert.architectures.qwen import Qwen2, Qwen3, Qwen3Moe
+from webgguf.convert.architectures.qwen35 import Qwen35
+from webgguf.convert.architectures.settings import require
+from webgguf.convert.checkpoint import Json
+
+__all__ = ["ARCHITECTURES", "Decoder", "decoder_of"]
+
+ARCHITECTURES: dict[str, type[Decoder]] = {
+    "DeepseekV4ForCausalLM": DeepSeek4,
+    "Gemma3ForCausalLM": Gemma3,
+    "Gemma3ForConditionalGeneration": Gemma3,
+    "Gemma4ForCausalLM": Gemma4,
+    "Gemma4ForConditionalGeneration": Gemma4,
+    "Lfm2ForCausalLM": Lfm2,
+    "LlamaForCausalLM": Llama,
+    "MistralForCausalLM": Mistral,
+    "Phi3ForCausalLM": Phi3,
+    "Qwen2ForCausalLM": Qwen2,
+    "Qwen3ForCausalLM": Qwen3,
+    "Qwen3MoeForCausalLM": Qwen3Moe,
+    "Qwen3_5ForCausalLM": Qwen35,
+    "Qwen3_5ForConditionalGeneration": Qwen35,
+    "SmolLM3ForCausalLM": SmolLM3,
+}
+
+
+def decoder_of(config: Json) -> Decoder:
+    name = (config.get("architectures") or [config.get("model_type")])[0]
+    require("architecture", name, *ARCHITECTURES)
+    return ARCHITECTURES[name](config)

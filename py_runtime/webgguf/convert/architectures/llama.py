@@ -1,0 +1,50 @@
+"""Llama, and the models that share its layout."""
+
+import numpy as np
+
+from webgguf.convert.architectures.decoder import Decoder, Keys
+from webgguf.convert.architectures.settings import require
+from webgguf.convert.weights import Tensor
+from webgguf.errors import FormatError
+
+
+class Llama(Decoder):
+    name = "llama"
+    rope_kinds = (*Decoder.rope_kinds, "llama3")
+
+    def adjusted(self, name: str, tensor: Tensor) -> Tensor:
+        """GGUF turns neighbouring rows of Q and K together, where the checkpoint pairs the two halves of a head."""
+        if name.split(".")[-2] not in ("attn_q", "attn_k"):
+            return tensor
+        rows = tensor.shape[0]
+        if rows % self.head_width or self.head_width % 2:
+            raise FormatError(f"tensor {tensor.source} has {rows} rows, not whole heads of {self.head_width} in pairs")
+        return tensor.reordered(np.arange(rows).reshape(-1, 2, self.head_width // 2).swapaxes(1, 2).ravel())
+
+
+class Mistral(Llama):
+    defaults = {**Llama.defaults, "num_key_value_heads": 8, "sliding_window": 4096}
+
+    def own_keys(self) -> Keys:
+        return super().own_keys() | {"attention.sliding_window": self.settings.get("sliding_window")}
+
+
+class SmolLM3(Llama):
+    name = "smollm3"
+    defaults = {
+        **Llama.defaults,
+        "num_key_value_heads": 4,
+        "rope_theta": 2e6,
+        "tie_word_embeddings": True,
+    }
+    fixed = {"attention_bias": False, "mlp_bias": False}
+    rope_kinds = Decoder.rope_kinds
+
+    def own_keys(self) -> Keys:
+        # Readers leave rope out of every fourth layer, whatever the file says.
+        rotated = [(layer + 1) % 4 != 0 for layer in self.layers]
+        if "no_rope_layers" in self.settings:
+            require("no_rope_layers", self.settings["no_rope_layers"], [int(flag) for flag in rotated])
+        else:
+            require("no_rope_layer_interval", self.settings.get("no_rope_layer_interval", 4), 4)
+        return super().own_keys() | {"attention.rope_pattern": rotated}

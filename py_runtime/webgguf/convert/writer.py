@@ -1,0 +1,128 @@
+"""Converts a transformers checkpoint to GGUF, one tensor at a time and without torch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Stored
+from numpy.typing import NDArray
+
+from webgguf.convert.architectures import Decoder, decoder_of
+from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
+from webgguf.convert.vocabulary import vocabulary_keys
+from webgguf.convert.weights import Tensor
+from webgguf.errors import Error, FormatError, UnsupportedError
+from webgguf.progress import Progress, no_progress
+
+DEFAULT_TYPE = "Q8_0"
+FILE_TYPES = {
+    "F32": gguf.LlamaFileType.ALL_F32,
+    "F16": gguf.LlamaFileType.MOSTLY_F16,
+    "BF16": gguf.LlamaFileType.MOSTLY_BF16,
+    "Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
+    "Q4_0": gguf.LlamaFileType.MOSTLY_Q4_0,
+}
+# Small matrices that steer the rest, which llama.cpp's converter also leaves exact.
+_ALWAYS_F32 = (
+    "ffn_gate_inp.weight",
+    "ssm_conv1d.weight",
+    "shortconv.conv.weight",
+    "indexer.proj.weight",
+    "_fn.weight",
+    "_ape.weight",
+)
+
+
+def convert(folder: Path, out: Path, type_name: str, progress: Progress | None = None, name: str | None = None) -> None:
+    """Writes the checkpoint in `folder` to `out`, which appears whole or not at all. `name` is `general.name`."""
+    type_name = checked_type(type_name)
+    decoder, keys = read_settings(folder)
+    tensors = decoder.tensors(stored_tensors(folder))
+    keeps_fp4 = any(tensor.encoded_as == Stored.MXFP4 for tensor in tensors.values())
+    keys |= {
+        "general.name": name or folder.resolve().name,
+        "general.file_type": int(gguf.LlamaFileType.MOSTLY_MXFP4_MOE if keeps_fp4 else FILE_TYPES[type_name]),
+        "general.quantization_version": gguf.GGML_QUANT_VERSION,
+    }
+    report = partial(progress or no_progress, f"Converting to {type_name}")
+    with _replacing(out) as draft, closing(gguf.GGUFWriter(draft, decoder.name)) as writer:
+        _write(writer, keys, tensors, Stored[type_name], report)
+
+
+def checked_type(type_name: str) -> str:
+    if type_name.upper() not in FILE_TYPES:
+        raise UnsupportedError(f"cannot convert to {type_name}; the choices are {', '.join(FILE_TYPES)}")
+    return type_name.upper()
+
+
+def read_settings(folder: Path) -> tuple[Decoder, dict[str, Any]]:
+    """The config and GGUF's keys. It needs no weights, so a model can be refused before they are fetched."""
+    try:
+        decoder = decoder_of(read_json(folder / CONFIG))
+        keys = {f"{decoder.name}.{key}": value for key, value in decoder.keys.items()}
+        return decoder, keys | vocabulary_keys(folder, decoder.settings)
+    except KeyError as error:
+        raise FormatError(f"the config or tokenizer in {folder} lacks the setting {error}") from error
+    except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise FormatError(f"the config or tokenizer in {folder} has a malformed setting: {error}") from error
+
+
+def _stored_as(name: str, tensor: Tensor, wanted: Stored) -> Stored:
+    if tensor.encoded_as is not None:
+        return tensor.encoded_as
+    if len(tensor.shape) == 1 or name.endswith(_ALWAYS_F32):
+        return Stored.F32
+    return Stored.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0] else wanted
+
+
+def _encoded(tensor: Tensor, stored: Stored, nbytes: int) -> NDArray[np.uint8]:
+    data, end = np.empty(nbytes, np.uint8), 0
+    for piece in tensor.pieces():
+        encoded = piece if stored == tensor.encoded_as else gguf.quantize(np.ascontiguousarray(piece), stored)
+        start, end = end, end + encoded.nbytes
+        data[start:end] = encoded.reshape(-1).view(np.uint8)
+    return data
+
+
+def _write(
+    writer: gguf.GGUFWriter,
+    keys: dict[str, Any],
+    tensors: dict[str, Tensor],
+    wanted: Stored,
+    report: Callable[[int, int], None],
+) -> None:
+    for key, value in keys.items():
+        # llama.cpp wants its counts unsigned.
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, kind)
+    types = {name: _stored_as(name, tensor, wanted) for name, tensor in tensors.items()}
+    sizes = {name: prod(gguf.quant_shape_to_byte_shape(tensor.shape, types[name])) for name, tensor in tensors.items()}
+    for name, tensor in tensors.items():
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), sizes[name], types[name])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+
+    done, total = 0, sum(sizes.values())
+    report(done, total)
+    for name, tensor in tensors.items():
+        writer.write_tensor_data(_encoded(tensor, types[name], sizes[name]))
+        done += sizes[name]
+        report(done, total)
+
+
+@contextmanager
+def _replacing(out: Path) -> Iterator[Path]:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".converting-", dir=out.parent) as scratch:
+            yield Path(scratch, out.name)
+            Path(scratch, out.name).replace(out)
+    except OSError as error:
+        raise Error(f"cannot write {out}: {error.strerror or error}") from error

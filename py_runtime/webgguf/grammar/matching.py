@@ -1,0 +1,126 @@
+"""Fits a grammar to a model's vocabulary, and follows an answer through it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+from webgguf.errors import Error, UnsupportedError
+from webgguf.gguf.header import Header
+from webgguf.grammar.llguidance import Llguidance
+from webgguf.grammar.notation import TOKEN_MARK, token_spelling
+from webgguf.grammar.rules import (
+    ANY,
+    Node,
+    alt,
+    chars,
+    children,
+    kind,
+    lexeme,
+    optional,
+    points,
+    repeat,
+    rewrite,
+    seq,
+)
+from webgguf.grammar.xgrammar import XGrammar
+from webgguf.tokenizer.tokenizer import Tokenizer
+
+
+class Matcher(Protocol):
+    """An answer's place in its grammar."""
+
+    def mask(self) -> bytes:
+        """A bit a token, in whole 32-bit words, set for those that may come next."""
+
+    def accept(self, token: int) -> None: ...
+
+
+class Grammars:
+    """Makes matchers for one model, and does no work until the first."""
+
+    def __init__(self, header: Header, start_xgrammar: Callable[..., Awaitable[Any]] | None = None) -> None:
+        """A browser gives `start_xgrammar`."""
+        self._header = header
+        self._open_masker = partial(XGrammar, start_xgrammar) if start_xgrammar else Llguidance
+
+    async def matcher(self, grammar: str) -> Matcher:
+        """`grammar` is from `compose`."""
+        return await self._masker.matcher(self._rules(grammar))
+
+    def _rules(self, grammar: str) -> list[Node]:
+        composed = json.loads(grammar)
+        rules = [rewrite(body, self._spell) for body in composed["rules"]]
+        if composed["begins_text"] and self._tokenizer._prefix:
+            # The answer will lose a leading space. So the model may write one, and must if the grammar's text may.
+            rules.append(rules[0])
+            rules[0] = ("rule", len(rules) - 1)
+            rules[0] = seq(" " if _may_begin_with_space(rules) else optional(" "), rules[0])
+        return rules
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_header(self._header)
+
+    @cached_property
+    def _masker(self) -> Llguidance | XGrammar:
+        if not (end_ids := sorted(self._tokenizer.end_ids)):
+            raise UnsupportedError(f"{self._header.name} has no end token, which a schema or a grammar needs")
+        return self._open_masker(self._tokens(), end_ids)
+
+    def _tokens(self) -> list[bytes]:
+        """One with no bytes is never allowed."""
+        tokenizer = self._tokenizer
+        tokens = [b"" if TOKEN_MARK in text else text for text in map(tokenizer.token_bytes, range(len(tokenizer)))]
+        for token in tokenizer._vocabulary.control_ids | tokenizer.end_ids:
+            tokens[token] = token_spelling(token)
+        return tokens
+
+    def _spell(self, leaf: Node) -> Node:
+        if kind(leaf) not in ("spelled", "until", "without"):
+            return leaf
+        vocabulary = self._tokenizer._vocabulary
+        parts: list[Node] = []
+        for index, text in enumerate(vocabulary.control.pattern.split(leaf[1])):
+            if index % 2 and vocabulary._special_ids[text] in vocabulary.end_ids:
+                raise Error(f"a grammar cannot hold the end token {text}; an answer ends where its grammar does")
+            parts.append(("token", vocabulary._special_ids[text]) if index % 2 else text)
+        if kind(leaf) == "spelled":
+            return seq(*parts)
+        if len(parts) == 1:
+            return _free_text(parts[0], ends_in_it=kind(leaf) == "until")
+        # No text can be taken for a control token.
+        return seq(lexeme(seq(repeat(ANY), parts[0])), *parts[1:]) if kind(leaf) == "until" else lexeme(repeat(ANY))
+
+
+def _free_text(marker: str, ends_in_it: bool) -> Node:
+    """After each of the marker's first character but the last, the text goes on with something other than the rest."""
+    opening, rest = marker[0], marker[1:]
+    if opening in rest:
+        raise ValueError(f"the marker {marker!r} holds its first character twice")
+    run = repeat(chars(points(opening), negated=True))
+    misses = [
+        seq(rest[:length], optional(seq(chars(points(opening + char), negated=True), run)))
+        for length, char in enumerate(rest)
+    ]
+    return lexeme(seq(run, repeat(seq(opening, alt(*misses))), marker if ends_in_it else ""))
+
+
+def _may_begin_with_space(rules: list[Node]) -> bool:
+    """It may say yes wrongly, which only takes from the model the choice of a first token with no space."""
+    pending, seen = [rules[0]], set()
+    while pending:
+        match node := pending.pop():
+            case str() if node.startswith(" "):
+                return True
+            case ["chars", ranges] if any(first <= ord(" ") <= last for first, last in ranges):
+                return True
+            case ["rule", index] if index not in seen:
+                seen.add(index)
+                pending.append(rules[index])
+            case ["seq", *parts]:
+                solid = (at for at, part in enumerate(parts) if kind(part) in ("text", "chars"))
+                pending += parts[: next(solid, len(parts)) + 1]
+            case _:
+                pending += children(node)
+    return False

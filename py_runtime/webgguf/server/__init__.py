@@ -1,0 +1,1 @@
+"""HTTP, and a module for each wire format."""

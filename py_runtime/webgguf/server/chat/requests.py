@@ -1,0 +1,164 @@
+"""Checks a request, and makes its prompt. Whatever is wrong with it is raised here, before the model is used."""
+
+import json
+from contextlib import suppress
+from typing import Any, cast
+
+from webgguf.api.model import Model
+from webgguf.api.options import Options, checked, make_request
+from webgguf.errors import ContextError, Error, UnsupportedError
+from webgguf.server.chat.responses import ChatCompletion, Completion, TextCompletion
+from webgguf.step import MOST_ALTERNATIVES
+
+Body = dict[str, Any]
+
+MAX_DEPTH = 128
+MAX_CHOICES = 16
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 256
+
+_OPTIONS = {*Options.__annotations__} - {"logprobs"}
+# Other names for options. The last two are llama-server's.
+_ALIASES = {"max_completion_tokens": "max_tokens", "n_predict": "max_tokens", "repeat_penalty": "repetition_penalty"}
+_COMMON = {*_OPTIONS, *_ALIASES, "n", "stream", "stream_options", "logprobs", "response_format"}
+_CHAT = {
+    *("messages", "tools", "tool_choice", "parallel_tool_calls"),
+    *("top_logprobs", "reasoning_effort", "chat_template_kwargs"),
+}
+# These do not bear on the answer.
+_IGNORED = {
+    *("model", "user", "metadata", "safety_identifier", "service_tier", "prediction"),
+    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
+}
+# These are taken only with the value that asks for nothing.
+_NEUTRAL = {"store": False, "modalities": ["text"], "verbosity": "medium", "echo": False, "best_of": 1, "suffix": ""}
+
+
+def chat_completion(model: Model, request: object) -> Completion:
+    body = _body(request, _CHAT)
+    alternatives = checked("top_logprobs", body.get("top_logprobs", 0), 0, MOST_ALTERNATIVES, whole=True)
+    if alternatives and not _flag(body, "logprobs"):
+        raise Error("top_logprobs needs logprobs to be true")
+    choices = _choices(body, alternatives if _flag(body, "logprobs") else None)
+    messages, variables = _messages(body, model), _variables(body, model)
+    tools = model._offer(body.get("tools"), body.get("tool_choice"), _flag(body, "parallel_tool_calls", True), True)
+    answers = [model._chat(messages, False, variables, options, tools, _most(model)) for options in choices]
+    return ChatCompletion(model, answers, len(choices), _flag(body, "logprobs"), *_streaming(body))
+
+
+def text_completion(model: Model, request: object) -> Completion:
+    body = _body(request, {"prompt"})
+    prompts = [body["prompt"]] if isinstance(body.get("prompt"), str) else body.get("prompt")
+    if not (isinstance(prompts, list) and prompts and all(isinstance(prompt, str) for prompt in prompts)):
+        raise Error(f"prompt must be a string or a list of strings, not {prompts!r:.40}")
+    choices = _choices(body, body.get("logprobs"))
+    if len(prompts) * len(choices) > MAX_CHOICES:
+        raise Error(f"n times the number of prompts is past the limit of {MAX_CHOICES}")
+    answers = [
+        model._complete(prompt, make_request(options), _most(model)) for prompt in prompts for options in choices
+    ]
+    return TextCompletion(model, answers, len(choices), "logprobs" in body, *_streaming(body))
+
+
+def _body(request: object, own: set[str]) -> Body:
+    if not isinstance(request, dict):
+        raise Error(f"a request must be a JSON object, not {type(request).__name__}")
+    level: list[Any] = [request]
+    for _ in range(MAX_DEPTH):
+        inside = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [item for item in inside if isinstance(item, dict | list)]
+    if level:
+        raise too_deep()
+    body = {name: value for name, value in request.items() if value is not None and name not in _IGNORED}
+    for name in sorted(body.keys() - _COMMON - own):
+        if name not in _NEUTRAL:
+            raise UnsupportedError(f"the parameter {name!r:.60} is not supported")
+        if body[name] != _NEUTRAL[name]:
+            raise UnsupportedError(f"the parameter {name!r} is supported only as {_NEUTRAL[name]!r}")
+    return body
+
+
+def too_deep() -> Error:
+    return Error(f"the request is nested past the limit of {MAX_DEPTH} levels")
+
+
+def _most(model: Model) -> int:
+    """Past this many tokens a prompt is surely too long, however the rest of it would have been cut."""
+    return model.info.context + 256
+
+
+def _flag(body: Body, name: str, default: bool = False) -> bool:
+    if not isinstance(value := body.get(name, default), bool):
+        raise Error(f"{name} must be true or false, not {value!r:.40}")
+    return value
+
+
+def _object(body: Body, name: str) -> Body:
+    if not isinstance(value := body.get(name, {}), dict):
+        raise Error(f"{name} must be an object, not {value!r:.40}")
+    return {key: item for key, item in value.items() if item is not None}
+
+
+def _streaming(body: Body) -> tuple[bool, bool]:
+    return _flag(body, "stream"), _flag(_object(body, "stream_options"), "include_usage")
+
+
+def _choices(body: Body, logprobs: object) -> list[Options]:
+    """The options of each of the `n` answers."""
+    options = {name: body[name] for name in _OPTIONS & body.keys()}
+    options |= {name: body[alias] for alias, name in _ALIASES.items() if alias in body}
+    options = {
+        name: value for name, value in options.items() if (name, value) not in (("max_tokens", -1), ("seed", -1))
+    }
+    if (schema := _schema(body)) is not None:
+        if options.keys() & {"json_schema", "grammar"}:
+            raise Error("response_format cannot be given with json_schema or grammar")
+        options["json_schema"] = schema
+    stops = options.get("stop", [])
+    for index, stop in enumerate(stops if isinstance(stops, list) else [stops]):
+        if index == MAX_STOPS or len(str(stop)) > MAX_STOP_LENGTH:
+            raise Error(f"stop is past the limit of {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
+    seed, count = options.get("seed"), checked("n", body.get("n", 1), 1, MAX_CHOICES, whole=True)
+    seeds = [seed + index if type(seed) is int else seed for index in range(count)]
+    return [cast(Options, options | {"seed": seed, "logprobs": logprobs}) for seed in seeds]
+
+
+def _schema(body: Body) -> object:
+    """The schema that `response_format` asks for, if it does."""
+    match body.get("response_format"):
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            return schema
+        case {"type": "json_object" | "json_schema", "schema": dict(schema)}:  # llama-server's form
+            return schema
+        case {"type": "json_object", "schema": str(text)}:  # WebLLM's
+            with suppress(ValueError, RecursionError):
+                return json.loads(text)
+        case {"type": "json_object", **others} if others.get("schema") is None:
+            return {"type": "object"}
+    raise Error(
+        'response_format must be {"type": "text"}, {"type": "json_object"} or '
+        f'{{"type": "json_schema", "json_schema": {{"schema": {{...}}}}}}, not {body["response_format"]!r:.60}'
+    )
+
+
+def _messages(body: Body, model: Model) -> list[Body]:
+    messages = body.get("messages")
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise Error('messages must be a list such as [{"role": "user", "content": "Hi"}]')
+    if len(messages) >= model.info.context:
+        raise ContextError(f"{len(messages):,} messages leave no room in a context of {model.info.context:,} tokens")
+    # Most templates know no developer, and some would leave the message out.
+    return [message | {"role": "system"} if message.get("role") == "developer" else message for message in messages]
+
+
+def _variables(body: Body, model: Model) -> Body:
+    variables, effort = _object(body, "chat_template_kwargs"), body.get("reasoning_effort")
+    if effort is None:
+        return variables
+    if effort == "none":
+        return {"enable_thinking": False} | variables
+    if "reasoning_effort" not in model._chat_format.template:
+        raise UnsupportedError(f"the chat template of {model._name} takes no reasoning_effort but 'none'")
+    return {"enable_thinking": True, "reasoning_effort": effort} | variables

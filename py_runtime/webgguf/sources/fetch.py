@@ -1,0 +1,92 @@
+"""Turns whatever names a model (a path, a URL, a Hub name or a checkpoint) into a GGUF file on this disk."""
+
+import os
+import re
+from pathlib import Path
+
+from webgguf.convert.checkpoint import SMALL_FILES, weight_files
+from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert
+from webgguf.errors import Error
+from webgguf.gguf.header import Header
+from webgguf.gguf.source import FileSource
+from webgguf.models import check_model
+from webgguf.progress import Progress, no_progress
+from webgguf.sources import cache, hub
+from webgguf.sources.download import download
+from webgguf.sources.remote import Check
+from webgguf.tokenizer.tokenizer import Tokenizer
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_TAGGED = re.compile(r"(.+):([\w.-]+)")
+
+
+def resolve(source: str | os.PathLike[str], progress: Progress | None = None, check: Check | None = None) -> Path:
+    """`check` sees the header of a GGUF file that is about to be downloaded. Of a split model, this gives one part."""
+    text, progress = os.fspath(source), progress or no_progress
+    try:
+        if re.match(r"(?i)https?://", text):
+            return hub.from_url(text, progress, check) or download(text, progress, check)
+        return _resolve_name(text, progress, check, local=not isinstance(source, str))
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot open {text}: {error}") from error
+
+
+def resolve_runnable(source: str, progress: Progress) -> Path:
+    """For a caller that hands the file on, to a page or a process where an error would be harder to see."""
+    path = resolve(source, progress, check_runnable)
+    check_runnable(cache.header_of(FileSource(path)))
+    return path
+
+
+def quantisations(source: str) -> list[str]:
+    """A name for each GGUF model of a Hub repo. Any other source is its own."""
+    if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):
+        return [source]
+    try:
+        return [f"{source}:{file.rpartition('/')[2]}" for file in hub.model_files(source)] or [source]
+    except hub.RepoUnavailableError:  # `resolve` tells a mistyped path from a missing repo, and knows the cache
+        return [source]
+
+
+def check_runnable(header: Header) -> None:
+    check_model(header)
+    Tokenizer.from_header(header)
+
+
+def _resolve_name(text: str, progress: Progress, check: Check | None, local: bool) -> Path:
+    if not text:
+        raise Error("no model was named; give a path, a URL or a Hub name")
+    name, tag = text, None
+    if not _path(text).exists() and (tagged := _TAGGED.fullmatch(text)):
+        name, tag = tagged.groups()
+    path = _path(name)
+    if path.is_dir():
+        return _converted_folder(path, checked_type(tag or DEFAULT_TYPE), progress)
+    if path.exists() and not tag:
+        return path
+
+    missing = Error(f"no such file: {text}")
+    if local or not _HUB_NAME.fullmatch(name) or name.endswith((".gguf", ".safetensors")):
+        raise missing
+    try:
+        return hub.from_name(name, tag, progress, check)
+    except hub.RepoUnavailableError as error:
+        # `models/typo` has the form of a Hub name. With a folder `models` at hand, it was meant as a path.
+        if path.parent.is_dir():
+            raise missing from error
+        raise
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111  Path.expanduser raises for an unknown user.
+
+
+def _converted_folder(folder: Path, type_name: str, progress: Progress) -> Path:
+    folder = folder.resolve()
+    files = [folder / name for name in (*SMALL_FILES, *weight_files(folder))]
+    # Hashing the weights would take as long as converting them.
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
+    out = cache.entry("converted", f"{folder}@{stamps}", f"{folder.name}-{type_name}.gguf")
+    return cache.make_once(out, lambda: convert(folder, out, type_name, progress))

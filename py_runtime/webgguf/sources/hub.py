@@ -1,0 +1,197 @@
+"""Finds a model on the Hugging Face Hub: a published GGUF file, or a checkpoint to convert."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from huggingface_hub import (
+    constants,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    hf_raise_for_status,
+    model_info,
+    try_to_load_from_cache,
+)
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils.tqdm import tqdm
+
+from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, weight_files
+from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_settings
+from webgguf.errors import Error, FormatError, UnsupportedError
+from webgguf.gguf.parts import part_names, unsplit_name
+from webgguf.models import ARCHITECTURES
+from webgguf.progress import Progress, no_progress
+from webgguf.sources import cache
+from webgguf.sources.remote import Check, Reply, check_remote
+
+# The types that run, best first for someone who names none.
+_PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
+_TIMEOUT_SECONDS = 15
+
+
+class RepoUnavailableError(Error):
+    """The repo does not exist, or the Hub is out of reach."""
+
+
+def from_url(url: str, progress: Progress, check: Check | None = None) -> Path | None:
+    """The file behind one of the Hub's own `/blob/` or `/resolve/` addresses, or None for any other URL."""
+    match = re.match(re.escape(constants.ENDPOINT) + r"/([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+)", url)
+    return _Repo(match[1], unquote(match[2]), progress).gguf(unquote(match[3]), check) if match else None
+
+
+def from_name(name: str, tag: str | None, progress: Progress, check: Check | None = None) -> Path:
+    """The model at the repo's newest revision or, when the Hub does not answer, the one that this name last gave."""
+    note = cache.entry("names", f"{name}:{tag or ''}".lower(), "path.txt")
+    try:
+        with _explained(name):
+            info = model_info(name, timeout=_TIMEOUT_SECONDS)
+    except Error:
+        if note.exists() and (last := Path(note.read_text("utf-8"))).is_file():
+            return last
+        raise
+    repo = _Repo(name, info.sha or "main", progress)
+    files = [sibling.rfilename for sibling in info.siblings or []]
+    models = _models(files)
+    convertible = CONFIG in files and any(file.endswith(".safetensors") for file in files)
+    if (file := _choose(models, tag)) is not None:
+        _check_architecture(name, (info.gguf or {}).get("architecture"))
+        if missing := [part for part in part_names(file) if part not in files]:
+            raise Error(f"{name} lacks {missing[0]}, a part of the model")
+        path = repo.gguf(file, check)
+    elif convertible:
+        path = repo.converted(files, checked_type(tag or DEFAULT_TYPE))
+    elif models:
+        wanted = f"no single file for {tag}" if tag else "no single file of a type that webgguf runs"
+        raise Error(f"{name} has {wanted}; its files are {', '.join(models)}")
+    else:
+        raise Error(f"{name} has neither GGUF files nor a safetensors checkpoint")
+    note.parent.mkdir(parents=True, exist_ok=True)
+    note.write_text(str(path), "utf-8")
+    return path
+
+
+def model_files(name: str) -> list[str]:
+    """The repo's GGUF models, by their first parts. The one that its bare name loads comes first."""
+    with _explained(name):
+        models = _models([each.rfilename for each in model_info(name, timeout=_TIMEOUT_SECONDS).siblings or []])
+    usual = _choose(models, None)
+    return sorted({part_names(file)[0] for file in models}, key=lambda file: (file != usual, file))
+
+
+def _models(files: list[str]) -> list[str]:
+    return [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]
+
+
+def _choose(files: list[str], tag: str | None) -> str | None:
+    """A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16."""
+    for ending in [tag.removesuffix(".gguf")] if tag else _PREFERRED_TYPES:
+        pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}\.gguf$", re.IGNORECASE)
+        if matches := [file for file in files if pattern.search(file) or pattern.search(unsplit_name(file))]:
+            return min(matches, key=len)
+    # With one model there is no choice to make, unless its name says that it cannot run.
+    alone = len(set(map(unsplit_name, files))) == 1
+    return min(files, key=len) if not tag and alone and not re.search(r"(?i)iq[123]_|tq\d_", files[0]) else None
+
+
+def _check_architecture(name: str, architecture: str | None) -> None:
+    if architecture and architecture not in ARCHITECTURES:
+        raise UnsupportedError(f"{name} has the architecture {architecture!r}; supported: {', '.join(ARCHITECTURES)}")
+
+
+class _Repo:
+    def __init__(self, name: str, revision: str, progress: Progress) -> None:
+        self._name = name
+        self._revision = revision
+        self._progress = progress
+
+    def gguf(self, file: str, check: Check | None) -> Path:
+        """The first part of the model that `file` is a part of. The Hub's cache keeps the others beside it."""
+        parts = part_names(file)
+        held = (try_to_load_from_cache(self._name, part, revision=self._revision) for part in parts)
+        if check and not all(isinstance(path, str) for path in held):
+            check_remote([(f"{self._name}/{part}", partial(self._get, part)) for part in parts], check)
+        first, *_ = map(self._part, parts)
+        return first
+
+    @contextmanager
+    def _get(self, file: str, headers: dict[str, str]) -> Iterator[Reply]:
+        with _explained(self._name, file):
+            url = hf_hub_url(self._name, file, revision=self._revision)
+            headers = build_hf_headers(headers=headers | {"Accept-Encoding": "identity"})
+            with get_session().stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT_SECONDS
+            ) as response:
+                if response.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # as for an empty file
+                    hf_raise_for_status(response)
+                yield Reply(response.headers if response.is_success else {}, response.iter_bytes())
+
+    def _part(self, file: str) -> Path:
+        path = self._fetch(file, self._progress)
+        try:
+            cache.check_gguf(path, f"{self._name}/{file}")
+        except FormatError:
+            # The Hub's cache holds a link to the bytes. Both go, so that the next load fetches afresh.
+            path.resolve().unlink()
+            path.unlink(missing_ok=True)
+            raise
+        return path
+
+    def converted(self, files: list[str], type_name: str) -> Path:
+        model = self._name.partition("/")[2]
+        out = cache.entry("converted", f"{self._name}@{self._revision}", f"{model}-{type_name}.gguf")
+        return cache.make_once(
+            out, lambda: convert(self._checkpoint(files), out, type_name, self._progress, name=model)
+        )
+
+    def _checkpoint(self, files: list[str]) -> Path:
+        folder = self._fetch(CONFIG, no_progress).parent
+        for file in SMALL_FILES:
+            if file in files:
+                self._fetch(file, no_progress)
+        read_settings(folder)  # Whatever cannot be converted is refused here, before the weights are fetched.
+        for file in weight_files(folder):
+            self._fetch(file, self._progress)
+        return folder
+
+    def _fetch(self, file: str, progress: Progress) -> Path:
+        class Bar(tqdm):
+            """huggingface_hub reports progress only to a tqdm. This one draws nothing, and passes it on."""
+
+            def __init__(self, **options: Any) -> None:
+                super().__init__(**options | {"file": io.StringIO(), "disable": False})  # type: ignore[no-untyped-call]
+
+            def update_transfer(self, count: int) -> None:
+                """Without this, a Xet download makes a second bar, for its bytes on the wire."""
+
+            def set_transfer_postfix_str(self, postfix: str, refresh: bool = False) -> None:
+                """The rest of that protocol."""
+
+            def display(self, *args: Any, **kwargs: Any) -> bool:
+                progress(f"Downloading {file}", int(self.n), int(self.total or 0))
+                return True
+
+        with _explained(self._name, file):
+            return Path(hf_hub_download(self._name, file, revision=self._revision, tqdm_class=Bar))
+
+
+@contextmanager
+def _explained(name: str, file: str = "") -> Iterator[None]:
+    what = f"{name}/{file}" if file else name
+    try:
+        yield
+    except GatedRepoError as error:
+        raise Error(f"{name} is gated: accept its terms on the Hub, then run `hf auth login`") from error
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        raise RepoUnavailableError(f"no such file or Hub repo: {name} (a private one needs `hf auth login`)") from error
+    except HfHubHTTPError as error:
+        raise RepoUnavailableError(f"cannot fetch {what}: the Hub answered {error.response.status_code}") from error
+    except Exception as error:  # A network failure has the type of whichever client huggingface_hub is using.
+        raise RepoUnavailableError(f"cannot fetch {what} from the Hub: {' '.join(str(error).split())}") from error

@@ -1,0 +1,57 @@
+/** Finds a published GGUF file on the Hugging Face Hub, by the rules of webgguf/sources/hub.py. */
+
+import { messageOf, WebggufError } from "../errors";
+import { partNames, unsplitName } from "./parts";
+
+const HUB = "https://huggingface.co";
+const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
+const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
+
+export function isHubName(text: string): boolean {
+  return HUB_NAME.exec(text)?.[1]?.endsWith(".gguf") === false;
+}
+
+/** The address of a model's bytes. `text` is a URL, the address of a file's page on the Hub, or `owner/repo[:TYPE]`. */
+export async function locate(text: string, base: string, hub = HUB): Promise<string> {
+  const [, repo, tag] = HUB_NAME.exec(text) ?? [];
+  if (!repo || !isHubName(text)) {
+    if (!URL.canParse(text, base)) throw new WebggufError("Error", `${text} is neither a URL nor a Hub name`);
+    const { href } = new URL(text, base);
+    return href.startsWith(`${hub}/`) ? href.replace(/^(.+?\/\/[^/]+\/[^/]+\/[^/]+)\/blob\//, "$1/resolve/") : href;
+  }
+  const files = (await listFiles(hub, repo)).filter((file) => file.endsWith(".gguf") && !/mmproj/i.test(file));
+  if (files.length === 0) {
+    throw new WebggufError("Error", `${repo} has no GGUF files; \`webgguf convert\` makes one from safetensors`);
+  }
+  const file = choose(files, tag);
+  if (!file) {
+    const wanted = tag ? `for ${tag}` : "of a type that webgguf runs";
+    throw new WebggufError("Error", `${repo} has no single file ${wanted}; its files are ${files.join(", ")}`);
+  }
+  const missing = partNames(file).find((part) => !files.includes(part));
+  if (missing) throw new WebggufError("Error", `${repo} lacks ${missing}, a part of the model`);
+  return `${hub}/${repo}/resolve/main/${file.split("/").map(encodeURIComponent).join("/")}`;
+}
+
+async function listFiles(hub: string, repo: string): Promise<string[]> {
+  const response = await fetch(`${hub}/api/models/${repo}`).catch((cause) => {
+    throw new WebggufError("Error", `cannot reach the Hub: ${messageOf(cause)}`);
+  });
+  // To someone who is not signed in, the Hub answers 401 for a repo that does not exist.
+  if ([401, 404].includes(response.status)) throw new WebggufError("Error", `no such public Hub repo: ${repo}`);
+  if (!response.ok) throw new WebggufError("Error", `cannot list ${repo}: the Hub answered ${response.status}`);
+  const { gated, siblings }: { gated?: string | false; siblings: { rfilename: string }[] } = await response.json();
+  if (gated) throw new WebggufError("Error", `${repo} is gated: download it while signed in, then open the file`);
+  return siblings.map(({ rfilename }) => rfilename);
+}
+
+/** A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16. */
+function choose(files: string[], tag?: string): string | undefined {
+  const shortestFirst = files.toSorted((a, b) => a.length - b.length);
+  for (const ending of tag ? [tag.replace(/\.gguf$/, "")] : PREFERRED_TYPES) {
+    const pattern = new RegExp(`(^|[-._/])${ending.replaceAll(".", "\\.")}\\.gguf$`, "i");
+    const found = shortestFirst.find((file) => pattern.test(file) || pattern.test(unsplitName(file)));
+    if (found) return found;
+  }
+  return !tag && new Set(files.map(unsplitName)).size === 1 ? shortestFirst[0] : undefined;
+}
