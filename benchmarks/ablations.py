@@ -11,13 +11,13 @@ import numpy as np
 from webgguf.backends.adapters import choose_adapter
 from webgguf.backends.wgpu_native import WgpuExecutor
 from webgguf.compiler import MAX_BINDING_BYTES
+from webgguf.compiler.allocator import Allocator
 from webgguf.compiler.fuse import RULES, fuse, prune
-from webgguf.compiler.memory import Memory
 from webgguf.compiler.shaders import Shaders, templates
 from webgguf.compiler.wgsl import Target, lower_to_wgsl
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, FileSource
-from webgguf.models import build_entries
+from webgguf.models.entries import build_decoder
 from webgguf.program import Buffer, Dispatch, Kernel, Program
 from webgguf.step import Row, Sampling
 
@@ -69,13 +69,14 @@ async def main(path: Path) -> None:
 
     trials = {"nothing": RULES, "every fusion": ()}
     trials |= {rule.__name__: tuple(other for other in RULES if other is not rule) for rule in RULES[:-1]}
-    nodes, results = build_entries(header, 256, "f16", 2, 2, ()).graphs["decode"].nodes, []
+    parts = build_decoder(header, 256, "f16", 2, 2).entries["decode"].parts
+    nodes, results = [node for part in parts for node in part.nodes], []
     for name, rules in (trials | {"the reorder": RULES}).items():
         if not (reorder := name != "the reorder"):
             read_weights_as_stored()
         program = Program()
-        memory = Memory(program, min(executor.caps.max_binding_bytes, MAX_BINDING_BYTES), reorder)
-        target = Target(memory, Shaders(program, executor.caps), 1)
+        allocator = Allocator(program, min(executor.caps.max_binding_bytes, MAX_BINDING_BYTES), reorder)
+        target = Target(allocator, Shaders(program, executor.caps), 1)
         program.entries["decode"] = [*lower_to_wgsl(prune(fuse(nodes, rules)), target)]
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION, 1), np.int32).tobytes())

@@ -9,7 +9,7 @@ import numpy as np
 from webgguf.backends.hexagon import LINE, HexagonExecutor
 from webgguf.compiler.encoding import ABSENT, LAYOUTS
 from webgguf.conformance import scenes
-from webgguf.conformance.harness import Case, Setup, State, compile_case, run_case
+from webgguf.conformance.harness import ENTRY, Case, Setup, State, compile_case, run_case
 from webgguf.program import Caps, Instruction
 
 CORES, HEADS, HEAD, DEPTH, TOKENS = 4, 16, 64, 448, 64
@@ -51,7 +51,7 @@ async def product_counts(case: Case, executor: HexagonExecutor) -> tuple[list[in
     """Each core's instructions and HVX instructions, less those of loading the weights."""
     await run_case(case, executor, executor.caps)
     before = await executor.counts()
-    executor.submit(case.entry, case.rows)
+    executor.submit(ENTRY, case.rows)
     pairs = list(zip(await executor.counts(), before, strict=True))
     return (
         [new.instructions - old.instructions for new, old in pairs],

@@ -19,8 +19,9 @@ from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.header import Header, TensorInfo
 from webgguf.gguf.source import BytesSource
 from webgguf.graph.builder import Graph
+from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Node, Tensor
-from webgguf.models import build_entries
+from webgguf.models.entries import build_decoder
 from webgguf.program import Dispatch, Kernel
 from webgguf.step import Row
 
@@ -75,10 +76,8 @@ def synthetic_model() -> tuple[Header, BytesSource]:
     return Header("synthetic", 3, metadata, tensors, len(data)), BytesSource(data)
 
 
-def graph_of(nodes: list[Node]) -> Graph:
-    graph = Graph(1)
-    graph.nodes = nodes
-    return graph
+def entry_of(nodes: list[Node]) -> Entry:
+    return Entry("run", (Graph(1, nodes=nodes),))
 
 
 def alone(nodes: list[Node], op: str) -> list[Node]:
@@ -97,16 +96,16 @@ def alone(nodes: list[Node], op: str) -> list[Node]:
 
 async def main() -> None:
     header, source = synthetic_model()
-    nodes = build_entries(header, 256, "f16", 2, 2, ()).graphs["decode"].nodes[:-2]  # less sampling, so it stays put
-    graphs = {"token": graph_of(nodes), "token unfused": graph_of(spell_out(nodes, 1))}
+    nodes = build_decoder(header, 256, "f16", 2, 2).entries["forward"].parts[0].nodes
+    entries = {"token": entry_of(nodes), "token unfused": entry_of(spell_out(nodes, 1))}
     for op in "hc_pre", "hc_comb", "hc_post":
-        graphs |= {op: graph_of(alone(nodes, op)), f"{op} unfused": graph_of(spell_out(alone(nodes, op), 1))}
+        entries |= {op: entry_of(alone(nodes, op)), f"{op} unfused": entry_of(spell_out(alone(nodes, op), 1))}
 
     executor = WgpuExecutor(choose_adapter("auto", None))
     print(f"{executor.caps.adapter}\n\n| | subgroups | dispatches | µs | unfused: dispatches | µs | ratio |")
     print("|---" * 7 + "|")
     for caps in executor.caps, replace(executor.caps, subgroup_min=0):
-        program = compile_program(graphs, caps)
+        program = compile_program(entries, caps)
         program.kernels.append(Kernel("empty", EMPTY, (True,)))
         nothing = Dispatch(len(program.kernels) - 1, (program.ports["hc_comb.y"],), 1, 1, 0)
         for entry in "empty", "empty unfused":

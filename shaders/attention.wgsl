@@ -4,7 +4,7 @@
 // With splits, the results stay unnormalised for attention_merge.wgsl.
 
 # include "step.wgsl"
-# set caches = ["keys", "values"] + ["entries"] * (listed > 0)
+# set caches = ["keys", "values", "entries"] if listed else ["keys", "values"]
 # include "cache.wgsl"
 # include "seen.wgsl"
 # from "floats.wgsl" import vector

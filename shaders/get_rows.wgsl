@@ -12,7 +12,7 @@ const SLICES = (WIDTH + 31) / 32;
 fn main(@builtin(global_invocation_id) id: vec3u) {
   let row = u32(index[{{ index.offset }} + id.z * {{ index.strides[0] }}]){{ " %% %d" % period if period }} - {{ first }};
   if id.x >= SLICES || row >= {{ rows }} { return; }
-  let planes = vec4u({{ (table.planes + (0, 0, 0))[:4] | join(", ") }});
+  let planes = {{ table.planes_vector }};
   let w = decode_{{ table.dtype }}(load_{{ table.dtype }}(planes, row * SLICES + id.x));
   # for i in range(32)
   if {{ "id.x * 32 + %d < WIDTH" % i if width % 32 else "true" }} {

@@ -3,7 +3,6 @@
 // The norm's weights scale x as it is read, and its 1/rms scales the sums, so it needs no pass of its own.
 
 # from "floats.wgsl" import vector
-# set dtypes = parts | map(attribute="matrices") | sum(start=[]) | map(attribute="dtype") | unique | list
 # include "quants/slice.wgsl"
 # include "functions.wgsl"
 
@@ -14,7 +13,7 @@ const INPUT_ROWS = {{ capacity // stack.products if stack and stack.shared_input
 # else
 var<storage, read> x: array<{{ "f32" if width % 32 else "vec4f" }}>;
 # endif
-# if norm or parts | map(attribute="biases") | sum(start=[]) | select | list
+# if has_vectors
 var<storage, read> vectors: array<vec4u>;
 # endif
 # if stack and stack.lookup
@@ -40,14 +39,13 @@ struct Work { part: u32, planes: array<vec4u, 2>, expert: u32, rows: u32, row: u
 fn first_slice(work: Work, row: u32) -> u32 { return (work.expert * work.rows + min(row, work.rows - 1)) * SLICES; }
 
 // With a stack of matrices, a "token" is a place in a run of products that share one, and this is its result's row.
-# set run = ((capacity // stack.products + tokens - 1) // tokens * tokens) if stack
 fn result_row(token: u32) -> u32 {
   # if not stack or stack.lookup == "ids"
   return token;
   # elif stack.lookup == "tiles"
   return tiles[token];
   # else
-  return token % {{ run }} * {{ stack.products }} + token / {{ run }};
+  return token % {{ stack.stride }} * {{ stack.products }} + token / {{ stack.stride }};
   # endif
 }
 
@@ -125,10 +123,8 @@ fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
 
 {% block shared %}{% endblock %}
 
-# set mixes = []
-# for part in parts if part.matrices | map(attribute="dtype") | list not in mixes
-#   set formats = part.matrices | map(attribute="dtype") | list
-#   set _ = mixes.append(formats)
+# for mix in mixes
+#   set formats = mix.formats
 fn product_{{ formats | join("_") }}(work: Work, thread: u32, together: u32) {
 {% block product scoped %}{% endblock %}
 }
@@ -145,26 +141,26 @@ fn main(
   let expert = 0u;
   let token = group.z * {{ tokens }};
   # else
-  #   set expert, token = {
-        "tiles": ("tiles[group.y * %d]" % (1 + tokens), "group.y * %d + 1" % (1 + tokens)),
-        "ids": ("ids[group.y]", "group.y"),
-        "": ("group.y", "group.y * %d + group.z * %d" % (run, tokens)),
-      }[stack.lookup]
-  let expert = {{ expert }} - {{ stack.first }};
-  let token = {{ token }};
+  let place = group.y * {{ stack.stride }};
+  #   if stack.lookup
+  let expert = {{ stack.lookup }}[place] - {{ stack.first }};
+  #   else
+  let expert = group.y - {{ stack.first }};
+  #   endif
+  let token = place + {{ stack.header }} + group.z * {{ tokens }};
   if expert >= {{ stack.experts }} { return; }
   # endif
   {{ "add_branch(thread, group.x == 0);" if branch_norm }}
   var work: Work;
   # for part in parts
   if group.x >= {{ part.start }} {
-    let planes = array({% for i in (0, -1) %}vec4u({{ (part.matrices[i].planes + (0, 0, 0))[:4] | join(", ") }}), {% endfor %});
+    let planes = array({{ part.matrices[0].planes_vector }}, {{ part.matrices[-1].planes_vector }});
     work = Work({{ loop.index0 }}, planes, expert, {{ part.rows }}, (group.x - {{ part.start }}) * {{ outputs }}, token);
   }
   # endfor
-  # for formats in mixes
-  if {% for part in parts if part.matrices | map(attribute="dtype") | list == formats %}group.x - {{ part.start }} < {{ (part.rows + outputs - 1) // outputs }} || {% endfor %}false {
-    product_{{ formats | join("_") }}(work, thread, {{ "together" if shuffles else 1 }});
+  # for mix in mixes
+  if {% for part in mix.parts %}group.x - {{ part.start }} < {{ part.groups }} || {% endfor %}false {
+    product_{{ mix.formats | join("_") }}(work, thread, {{ "together" if shuffles else 1 }});
   }
   # endfor
 }

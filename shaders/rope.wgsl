@@ -20,7 +20,7 @@ var<storage, read_write> keys: array<CacheQuad>;
 var<storage, read_write> values: array<CacheQuad>;
 # endif
 
-const QUADS = {{ head // 4 }}u;
+const QUADS = {{ head_dim // 4 }}u;
 const PAIRS = {{ pairs }}u;
 var<workgroup> weighted: array<vec4f, QUADS>;
 var<workgroup> squares: array<f32, QUADS>;
@@ -61,8 +61,8 @@ fn rotate(own: vec4f, weights: vec4f, normed: bool, quad: u32, position: u32) ->
   var scale = 1.0;
   # if x_norm or k_norm
   if normed {
-    let total = {% for i in range(head // 4) %}squares[{{ i }}] + {% endfor %}0;
-    scale = inverseSqrt(total / {{ head }} + {{ epsilon }});
+    let total = {% for i in range(head_dim // 4) %}squares[{{ i }}] + {% endfor %}0;
+    scale = inverseSqrt(total / {{ head_dim }} + {{ epsilon }});
   }
   # endif
   return select(mine, turned * {{ magnitude }}, element < vec4u(2 * PAIRS)) * scale;

@@ -1,12 +1,18 @@
-/** The classes of webgguf/errors.py. An error crosses a boundary as its name and message. */
+/** The public classes of webgguf/errors.py. */
 export type ErrorName = "Error" | "FormatError" | "UnsupportedError" | "DeviceError" | "ContextError";
 
+/** Any of its classes. An error crosses a boundary as this and its message. */
+export type ErrorKind = ErrorName | "OutOfMemoryError" | "DeviceLostError";
+
 export class WebggufError extends Error {
+  override readonly name: ErrorName;
+
   constructor(
-    override readonly name: ErrorName,
+    readonly kind: ErrorKind,
     message: string,
   ) {
     super(message);
+    this.name = kind === "OutOfMemoryError" || kind === "DeviceLostError" ? "DeviceError" : kind;
   }
 }
 

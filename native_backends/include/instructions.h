@@ -62,7 +62,7 @@ typedef struct {
 typedef struct {
   View x, x_norm, y, batch, turns, factors, k, k_norm, v, keys, values;
   float epsilon, magnitude;
-  uint32_t head, adjacent, start, backwards;
+  uint32_t head_dim, adjacent, start, backwards;
 } Rope;
 typedef struct { View batch, y; uint32_t context, ring, ratio; } Locate;
 typedef struct {

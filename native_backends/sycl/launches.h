@@ -55,7 +55,7 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
     case OP_norm: return {{"norm", rows, width_of(&OP(Norm)->x) / width_of(&OP(Norm)->weight), WORK_GROUP}};
     case OP_project: return project_launches(OP(Project), rows, false);
     case OP_project_id: return project_launches(OP(Project), rows, true);
-    case OP_rope: return {{"rope", rows, width_of(&OP(Rope)->x) / OP(Rope)->head + OP(Rope)->keys.shape[1], SUB_GROUP}};
+    case OP_rope: return {{"rope", rows, width_of(&OP(Rope)->x) / OP(Rope)->head_dim + OP(Rope)->keys.shape[1], SUB_GROUP}};
     case OP_locate: return {each_element("locate", 1, rows)};
     case OP_attention:
       return {{"attention", rows, width_of(&OP(Attention)->q) / width_of(&OP(Attention)->keys), WORK_GROUP}};

@@ -17,5 +17,13 @@ class DeviceError(Error):
     """A back end is absent, too small for the model, or lost."""
 
 
+class OutOfMemoryError(DeviceError):
+    """A device could not allocate what the model needs."""
+
+
+class DeviceLostError(DeviceError):
+    """A device stopped working, and took the model with it."""
+
+
 class ContextError(Error):
     """A prompt does not fit the context."""

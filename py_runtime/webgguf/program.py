@@ -15,7 +15,11 @@ class Caps:
 
     backend: str
     adapter: str = ""
-    language: str = "wgsl"  # which lowerer serves it
+    language: str = "wgsl"  # which lowerer serves it; only the compiler asks
+    gpu: bool = True  # it is behind a graphics driver, which takes memory, and ends a submit that runs too long
+    runs_ahead: bool = True  # it works through its queue while the caller goes on
+    prefill_rows: int = 0  # the chunk that suits it; 0 if that follows from its speed
+    cache_type: str = "f16"  # of the KV cache, unless the user names another
     software: bool = False  # a CPU posing as a GPU, on which barriers are slow
     f16: bool = False
     subgroup_min: int = 0  # the smallest subgroup that a shader may get; 0 without subgroups
@@ -27,6 +31,10 @@ class Caps:
     max_total_bytes: int = 0  # of all buffers together; 0 if only trying tells
     threads: int = 1  # that run the C core
     reason: str = ""  # why `auto` chose this device, for the user
+
+
+# The C core. Its chunk is four tiles, which keep the activations in cache and the scratch small.
+CORE_CAPS = Caps("cpu", language="core", gpu=False, prefill_rows=128, f16=True, max_binding_bytes=1 << 40)
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,9 @@ class Program:
     entries: dict[str, list[Dispatch | Call | Instruction]] = field(default_factory=dict)
     prepare: list[Instruction] = field(default_factory=list)  # run once, after the uploads
     deferred: list[str] = field(default_factory=list)  # entries whose kernels can wait for their first use
+    deep: dict[str, str] = field(default_factory=dict)  # an entry's twin that splits attention along the context
+    # The most dispatches, times their rows, that a GPU may be given in one submit. A longer entry is sent in pieces.
+    submit_limits: dict[str, int] = field(default_factory=dict)
     ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
 
 

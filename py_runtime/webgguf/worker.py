@@ -18,13 +18,13 @@ from webgguf.api.model import Model
 from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
-from webgguf.engine import EngineLike, Sampling, Steering, start_engine
+from webgguf.engine import EngineLike, LoadOptions, Sampling, Steering, start_engine
 from webgguf.engine.plan import Memory
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
-from webgguf.models import check_model
+from webgguf.models.entries import check_model
 from webgguf.program import Program, Progress
 from webgguf.server import chat as openai
 from webgguf.tokenizer.tokenizer import Tokenizer
@@ -86,7 +86,7 @@ class Methods:
         self._model = await aload(source, progress=call.progress, **settings)
         call.reply("item", self._model.info)
 
-    async def rehearse(self, call: Call, url: str, backend: str = "auto", **settings: Any) -> None:
+    async def rehearse(self, call: Call, url: str, **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
         warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
         source = await open_source(url)
@@ -98,9 +98,9 @@ class Methods:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend)))
 
         memory = Memory(size, unified=True) if (size := browser.assumed_memory()) else None
-        engine = await start_engine(
-            header, source, await rehearsal(backend), open_host=rehearsal, memory=memory, **settings
-        )
+        options = LoadOptions(**settings)
+        executor = await rehearsal(options.backend)
+        engine = await start_engine(header, source, executor, options, open_host=rehearsal, memory=memory)
         call.reply("item", engine.info)
 
     async def chat(self, call: Call, **arguments: Any) -> None:
@@ -136,11 +136,12 @@ class Methods:
 
         return deliver()
 
-    async def start_engine(self, call: Call, url: str, threads: int | None, **settings: Any) -> None:
+    async def start_engine(self, call: Call, url: str, options: dict[str, Any]) -> None:
         source = await open_source(url, cache=False)
         header = await read_header(source)
-        settings |= {"progress": call.progress, "open_host": partial(open_executor, "wasm", threads)}
-        self._engine = await start_engine(header, source, self._executor, **settings)
+        wanted = LoadOptions(**options)
+        open_host = partial(open_executor, "wasm", wanted.threads)
+        self._engine = await start_engine(header, source, self._executor, wanted, call.progress, open_host=open_host)
         call.reply("item", self._engine.info)
 
     async def speed(self, call: Call) -> None:

@@ -16,7 +16,8 @@ from tests.support.variants import variant
 from webgguf.api import device_memory, planning
 from webgguf.backends import vulkan_memory
 from webgguf.backends.adapters import choose_adapter
-from webgguf.engine.layout import Machine, Settings
+from webgguf.engine.layout import Machine
+from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import Memory, Planner, gaps
 from webgguf.models import ARCHITECTURES
 from webgguf.program import Caps
@@ -27,7 +28,7 @@ GIB = 1 << 30
 
 def planned(file, backend, **settings):
     machine, memory = asyncio.run(planning.find_machine(backend, None, 2))
-    return Planner(header_of(file), machine, memory).needs(Settings(**settings))
+    return Planner(header_of(file), machine, memory).needs(LoadOptions(**settings))
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -48,14 +49,16 @@ def test_the_plan_is_what_a_gpu_allocates(name, monkeypatch):
 def test_the_cache_follows_its_shape():
     def kv(name, **settings):
         return (
-            Planner(header_of(variant(name).file), GPU, None).needs(Settings(**{"context": 4096} | settings)).kv_bytes
+            Planner(header_of(variant(name).file), GPU, None)
+            .needs(LoadOptions(**{"context": 4096} | settings))
+            .kv_bytes
         )
 
     cell = 2 * 2 * 32 * 2  # keys and values, of 2 heads of 32, in f16
     assert kv("qwen3") == 2 * 4096 * cell
-    assert kv("qwen3", sequences=3) == 3 * kv("qwen3")
+    assert kv("qwen3", parallel=3) == 3 * kv("qwen3")
     assert kv("qwen3", kv_type="q8_0") == kv("qwen3") * 34 // 64
-    ring = 2 * (12 + 512) * cell  # a window and a batch, and their checkpoint
+    ring = 2 * (12 + 512) * cell  # a window and a batch, and their saved copy
     assert kv("gemma3") == 5 * ring + 4096 * cell
     assert kv("gemma4-shared") == 2 * ring + 4096 * 2 * cell  # three of its six layers share
     assert kv("qwen35", context=8192) - kv("qwen35") == 4096 * 2 * cell  # one of its four layers has a cache
@@ -63,7 +66,7 @@ def test_the_cache_follows_its_shape():
 
 
 def test_what_is_advised_fits_and_a_step_more_does_not(smollm):
-    header, settings = header_of(smollm("Q8_0")), Settings(8192)
+    header, settings = header_of(smollm("Q8_0")), LoadOptions(context=8192)
     whole = Planner(header, GPU, Memory(64 * GIB, unified=False)).needs(settings).total_bytes
     planner = Planner(header, GPU, Memory(whole, unified=False))  # which leaves no headroom
     context, layers = planner.max_context(settings), planner.gpu_layers(settings)
@@ -102,7 +105,7 @@ def test_the_gaps_are_those_of_wgpus_allocator(layer, layers, taken):
 def test_load_says_what_to_change_and_auto_changes_it(monkeypatch):
     file = variant("qwen3").file
     whole = planned(file, "vulkan", context=4096).device_bytes
-    overhead = Planner(header_of(file), GPU, Memory(GIB, unified=False)).needs(Settings(4096)).overhead_bytes
+    overhead = Planner(header_of(file), GPU, Memory(GIB, unified=False)).needs(LoadOptions(context=4096)).overhead_bytes
     card = Memory(int((overhead + whole * 0.8) / 0.9), unified=False)
     monkeypatch.setattr(device_memory, "memory_of", lambda _: card)
     monkeypatch.setattr("webgguf.backends.wgpu_native.WgpuExecutor._recording", lambda *_: None)

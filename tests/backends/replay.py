@@ -3,12 +3,13 @@
 import asyncio
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from native_backends.build import FLAGS, SOURCES
 from webgguf.backends.cpu import PREPARE, code_of
 from webgguf.backends.upload import stream_weights
-from webgguf.program import Caps
+from webgguf.program import CORE_CAPS
 
 ALLOCATE, WRITE, RUN, READ = range(4)
 
@@ -20,7 +21,7 @@ def build_replay(compiler, program):
 
 class ReplayExecutor:
     def __init__(self, command, instruction_set, threads):
-        self.caps = Caps("cpu", language="core", f16=True, max_binding_bytes=1 << 32, threads=threads)
+        self.caps = replace(CORE_CAPS, max_binding_bytes=1 << 32, threads=threads)
         command = [*command, instruction_set, str(threads)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 

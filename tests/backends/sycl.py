@@ -28,7 +28,8 @@ from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import Case, compile_case, load_case
 from webgguf.gguf.formats import FORMATS, WEIGHT_FORMATS
 from webgguf.gguf.source import BytesSource, FileSource
-from webgguf.models import ARCHITECTURES, build_entries
+from webgguf.models import ARCHITECTURES
+from webgguf.models.entries import build_decoder
 from webgguf.program import Buffer, Program
 
 PANEL = 16
@@ -101,11 +102,11 @@ def test_every_matrix_of_a_published_mix_is_reordered_and_stays_so(smollm, execu
     """That includes the embedding, which is both looked up and multiplied by."""
     file = smollm("Q4_0")
     header, stored = header_of(file), np.memmap(file, mode="r")
-    graphs = build_entries(header, 64, "f16", 8, 8, ()).graphs
-    weights = {value.tensor for node in graphs["decode"].nodes for value in node.inputs.values()}
+    entries = build_decoder(header, 64, "f16", 8, 8).entries
+    weights = {value.tensor for node in entries["forward"].parts[0].nodes for value in node.inputs.values()}
     matrices = [tensor for tensor in weights if tensor.role == "weights" and len(tensor.shape) == 2]
     assert len(matrices) == 30 * 7 + 1
-    program = compile_program(graphs, executor.caps)
+    program = compile_program(entries, executor.caps)
 
     async def wrong_ones():
         await executor.load(program, FileSource(file))

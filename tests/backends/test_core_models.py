@@ -18,7 +18,7 @@ from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import tiny_gguf
 from webgguf.backends import adapters, cpu
-from webgguf.engine import start_engine
+from webgguf.engine import LoadOptions, start_engine
 from webgguf.gguf.source import FileSource
 from webgguf.step import Row
 
@@ -107,7 +107,7 @@ def test_a_model_that_is_dropped_unclosed_ends_its_threads(tiny):
 def test_endless_work_blocks_neither_the_event_loop_nor_closing(tiny):
     async def run():
         executor = cpu.CpuExecutor(2)
-        engine = await start_engine(header, FileSource(tiny), executor)
+        engine = await start_engine(header, FileSource(tiny), executor, LoadOptions())
         executor.write(engine._slots.program.ports["batch"], 0, struct.pack("<4i", *Row(1, 0, 0)))
         executor.submit("prefill", 1, 2**32 - 1)
         with pytest.raises(TimeoutError):
@@ -146,7 +146,7 @@ def test_weights_that_cannot_fit_are_told_the_largest_file_that_would(smollm):
     executor.caps = replace(executor.caps, max_total_bytes=64 << 20)
     header = header_of(smollm("Q4_0"))
     with pytest.raises(webgguf.DeviceError, match=r"a file of up to 4\d MiB would fit"):
-        asyncio.run(start_engine(header, FileSource(smollm("Q4_0")), executor))
+        asyncio.run(start_engine(header, FileSource(smollm("Q4_0")), executor, LoadOptions()))
 
 
 def test_auto_takes_a_gpu_then_the_cpu_then_a_software_adapter(tiny, monkeypatch):

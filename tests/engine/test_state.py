@@ -11,7 +11,7 @@ from tests.support.gguf_bytes import header_of
 from tests.support.oracles import transformers_logits, transformers_model
 from tests.support.variants import CONTEXT, variant
 from webgguf.backends.native import open_executor
-from webgguf.engine import Sampling, layout, start, start_engine
+from webgguf.engine import LoadOptions, Sampling, layout, start, start_engine
 from webgguf.gguf.source import FileSource
 
 GREEDY = Sampling(stop_at_end=False)
@@ -25,7 +25,9 @@ class Chat:
 
     async def open(self):
         executor = open_executor(self.backend, None, None)
-        self.engine = await start_engine(self.header, FileSource(self.file), executor, CONTEXT, "f32")
+        self.engine = await start_engine(
+            self.header, FileSource(self.file), executor, LoadOptions(context=CONTEXT, precision="f32")
+        )
 
     async def answer(self, prompt, limit, cancel_after=None, sampling=GREEDY):
         """The tokens, each checked, and how many of the prompt's were reused."""
@@ -52,7 +54,7 @@ def test_a_follow_up_a_regenerate_a_cancel_and_an_edit(name, backend, monkeypatc
     async def talk():
         await chat.open()
         first, _ = await chat.answer(words[:60], 50)
-        assert await chat.answer(words[:60], 50) == (first, 51)  # from the checkpoint, 9 tokens before the end
+        assert await chat.answer(words[:60], 50) == (first, 51)  # from the saved copy, 9 tokens before the end
 
         second = words[:60] + first + words[60:80]
         partial, reused = await chat.answer(second, 60, cancel_after=12)

@@ -1,12 +1,14 @@
 """What the probe's timings decide, on a device whose clock is scripted."""
 
 import asyncio
+import math
 
 import pytest
 
 from tests.support.gguf_bytes import header_of
 from webgguf.compiler.probe import INSTRUCTIONS
-from webgguf.engine.layout import Machine, Settings, lay_out
+from webgguf.engine.layout import Machine, lay_out
+from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import Speed, gpu_speed
 from webgguf.program import Caps
 
@@ -40,10 +42,11 @@ def test_the_probe_runs_once_and_tells_fast_bytes_from_emulated_ones(name, rates
 def test_the_speed_picks_the_kernel_and_the_length_of_a_submit(smollm):
     def prefill(speed, precision="auto", **caps):
         machine = Machine(Caps("webgpu", packed_dot=True, **caps), speed)
-        layout = lay_out(header_of(smollm("Q8_0")), machine, Settings(512, precision))
-        steps = [step for entry in layout.prefill for step in layout.program.entries[entry]]
+        layout = lay_out(header_of(smollm("Q8_0")), machine, LoadOptions(context=512, precision=precision))
+        steps = layout.program.entries["prefill"]
         names = [layout.program.kernels[step.kernel].name for step in steps]
-        return {name for name in names if name.startswith("mat")}, len(layout.prefill), names
+        submits = math.ceil(len(steps) / max(1, layout.program.submit_limits["prefill"] // layout.prefill_rows))
+        return {name for name in names if name.startswith("mat")}, submits, names
 
     fast, slow = prefill(Speed(6e13, True)), prefill(Speed(1e11, True))
     assert fast[:2] == ({"matmul_int8"}, 1)

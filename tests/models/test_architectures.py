@@ -18,8 +18,9 @@ from tests.support.variants import CONTEXT, VARIANTS, variant
 from webgguf.compiler import compile_program
 from webgguf.engine import layout
 from webgguf.gguf.formats import WEIGHT_FORMATS
-from webgguf.models import ARCHITECTURES, build_entries
-from webgguf.program import Caps
+from webgguf.models import ARCHITECTURES
+from webgguf.models.entries import build_decoder
+from webgguf.program import CORE_CAPS, Caps
 
 IDS = np.random.default_rng(0).integers(0, 384, 70).tolist()
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -83,7 +84,7 @@ def test_each_architecture_agrees_on_gpus_and_in_the_browser(name, backend):
 
 
 def program_of(header, caps, context=CONTEXT):
-    return compile_program(build_entries(header, context, "f16", 32, 32, ()).graphs, caps)
+    return compile_program(build_decoder(header, context, "f16", 32, 32).entries, caps)
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "phi3-window", "smollm3", "gemma3-linear-softcap"])
@@ -106,7 +107,9 @@ def test_every_format_stays_quantised_reordered_and_fused(form, language):
         tensors[name] = replace(info, shape=tuple(wider[size] for size in info.shape), type_name=dtype)
     sizes |= {"attention.key_length": 64, "attention.value_length": 64}
     metadata = header.metadata | {f"llama.{key}": value for key, value in sizes.items()}
-    program = program_of(replace(header, metadata=metadata, tensors=tensors), Caps("any", language=language))
+    program = program_of(
+        replace(header, metadata=metadata, tensors=tensors), {"wgsl": Caps("any"), "core": CORE_CAPS}[language]
+    )
 
     assert len(program.entries["decode"]) == 2 * 6 + {"wgsl": 5, "core": 4}[language]  # a GPU samples in two
     matrices = [info for info in tensors.values() if len(info.shape) > 1]

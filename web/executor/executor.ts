@@ -16,6 +16,17 @@ interface BoundDispatch {
   rowsPerGroup: number;
 }
 
+function replay(pass: GPUComputePassEncoder, dispatches: BoundDispatch[], rows: number, repeat: number): void {
+  for (let step = 0; step < repeat; step++) {
+    for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches) {
+      pass.setPipeline(kernel.pipeline);
+      pass.setBindGroup(0, bindings);
+      pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
+    }
+  }
+  pass.end();
+}
+
 /** Replays a Program on WebGPU. `write` and `submit` never throw: their failures reject the next `read`. */
 export class WebGpuExecutor {
   private readonly faults: Faults;
@@ -23,6 +34,7 @@ export class WebGpuExecutor {
   private readonly kernels = new Map<string, DeviceKernel>();
   private buffers: GPUBuffer[] = [];
   private entries = new Map<string, BoundDispatch[]>();
+  private submitLimits: Record<string, number> = {};
 
   static async open(defaultLimits: boolean): Promise<WebGpuExecutor> {
     const { device, caps } = await openDevice(defaultLimits);
@@ -61,9 +73,18 @@ export class WebGpuExecutor {
   }
 
   submit(entry: string, rows: number, repeat: number): void {
-    const encoder = this.device.createCommandEncoder();
-    this.replay(encoder.beginComputePass(), entry, rows, repeat);
-    this.device.queue.submit([encoder.finish()]);
+    const dispatches = this.dispatchesOf(entry);
+    const most = Math.max(1, Math.floor((this.submitLimits[entry] ?? Number.POSITIVE_INFINITY) / rows));
+    const pieces = [];
+    for (let first = 0; first < dispatches.length; first += most) pieces.push(dispatches.slice(first, first + most));
+    const [rounds, each] = pieces.length > 1 ? [repeat, 1] : [1, repeat];
+    for (let round = 0; round < rounds; round++) {
+      for (const piece of pieces) {
+        const encoder = this.device.createCommandEncoder();
+        replay(encoder.beginComputePass(), piece, rows, each);
+        this.device.queue.submit([encoder.finish()]);
+      }
+    }
   }
 
   async read(buffer: number, offset: number, size: number): Promise<ArrayBuffer> {
@@ -93,22 +114,16 @@ export class WebGpuExecutor {
 
   async gpuSeconds(entry: string, rows: number, repeat: number, only?: number): Promise<number | undefined> {
     if (!this.device.features.has("timestamp-query")) return undefined;
-    const seconds = timePass(this.device, (pass) => this.replay(pass, entry, rows, repeat, only));
+    const dispatches = this.dispatchesOf(entry).filter(({ index }) => index === (only ?? index));
+    const seconds = timePass(this.device, (pass) => replay(pass, dispatches, rows, repeat));
     await this.faults.check(seconds);
     return seconds;
   }
 
-  private replay(pass: GPUComputePassEncoder, entry: string, rows: number, repeat: number, only?: number): void {
-    const dispatches = this.entries.get(entry)?.filter(({ index }) => index === (only ?? index));
+  private dispatchesOf(entry: string): BoundDispatch[] {
+    const dispatches = this.entries.get(entry);
     if (!dispatches) this.faults.record(`the Program has no entry named ${entry}`);
-    for (let step = 0; step < repeat; step++) {
-      for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches ?? []) {
-        pass.setPipeline(kernel.pipeline);
-        pass.setBindGroup(0, bindings);
-        pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
-      }
-    }
-    pass.end();
+    return dispatches ?? [];
   }
 
   /** Kernels outlive a Program, since the next often has the same ones. */
@@ -131,6 +146,7 @@ export class WebGpuExecutor {
     const kernels = program.kernels.map((kernel) => this.kernelFor(kernel));
     const needed = new Set<DeviceKernel>();
     this.entries = new Map();
+    this.submitLimits = program.submit_limits;
     for (const [name, dispatches] of Object.entries(program.entries)) {
       const bound = dispatches.map(({ kernel: index, buffers, x, y, rows_per_group }) => {
         const kernel = at(kernels, index);

@@ -1,10 +1,10 @@
-import { messageOf, WebggufError } from "../errors";
+import { type ErrorKind, messageOf, WebggufError } from "../errors";
 
 // Innermost first. Running out of memory causes validation errors too, so it must be the one that is reported.
-const SCOPES: [GPUErrorFilter, string][] = [
-  ["out-of-memory", "the GPU is out of memory"],
-  ["internal", "the GPU driver failed"],
-  ["validation", "WebGPU rejected a command"],
+const SCOPES: [GPUErrorFilter, ErrorKind, string][] = [
+  ["out-of-memory", "OutOfMemoryError", "the GPU is out of memory"],
+  ["internal", "DeviceError", "the GPU driver failed"],
+  ["validation", "DeviceError", "WebGPU rejected a command"],
 ];
 
 /**
@@ -18,7 +18,7 @@ export class Faults {
 
   constructor(private readonly device: GPUDevice) {
     device.lost.then(({ reason, message }) => {
-      this.loss = new WebggufError("DeviceError", `the GPU device was lost: ${message || reason}`);
+      this.loss = new WebggufError("DeviceLostError", `the GPU device was lost: ${message || reason}`);
     });
     this.openScopes();
   }
@@ -47,13 +47,13 @@ export class Faults {
   }
 
   private drainScopes(): Promise<unknown> {
-    const popped = SCOPES.map(async ([, summary]) => {
+    const popped = SCOPES.map(async ([, kind, summary]) => {
       const error = await this.device.popErrorScope().catch((cause: Error) => cause);
-      return error && `${summary}: ${error.message}`;
+      return error && new WebggufError(kind, `${summary}: ${error.message}`);
     });
     this.openScopes();
-    this.checked = Promise.all([this.checked, ...popped]).then(([, ...messages]) => {
-      for (const message of messages) if (message) this.record(message);
+    this.checked = Promise.all([this.checked, ...popped]).then(([, ...errors]) => {
+      for (const error of errors) if (error) this.record(error);
     });
     return this.checked;
   }

@@ -11,6 +11,8 @@ export interface Caps {
   max_binding_bytes: number;
   max_shared_bytes: number;
   language?: string;
+  gpu?: boolean;
+  prefill_rows?: number;
   max_total_bytes?: number;
   threads?: number;
   reason?: string;
@@ -56,6 +58,7 @@ export interface Program<Step = Dispatch> {
   entries: Record<string, Step[]>;
   prepare: Instruction[];
   deferred: string[];
+  submit_limits: Record<string, number>;
 }
 
 export type Progress = (done: number, total: number) => void;

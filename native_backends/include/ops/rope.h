@@ -34,13 +34,13 @@ static void turn_head(const Worker *worker, const Rope *op, float *y, const floa
                       const Angles *angles) {
   uint32_t pairs = width_of(&op->turns);
   if (present(weight)) normalize(worker, y, x, weight, op->epsilon);
-  else __builtin_memcpy(y, x, op->head * sizeof *x);
+  else __builtin_memcpy(y, x, op->head_dim * sizeof *x);
   if (op->adjacent) turn_pairs(y + op->start, angles, pairs, 2, 1);
   else turn_pairs(y + op->start, angles, pairs, 1, pairs);
 }
 
 static void rope(const Worker *worker, const Rope *op) {
-  uint32_t head = op->head;
+  uint32_t head = op->head_dim;
   FOR_SHARE(index, worker->rows, worker) {
     const Row *row = row_of(worker, &op->batch, index);
     Angles angles;

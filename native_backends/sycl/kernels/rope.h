@@ -13,9 +13,9 @@ INLINE float part_of_turn(float position, float turns) {
 INLINE void turn_head(const Worker *worker, const Rope *op, uint32_t type, void *y, const float *x,
                       const View &weight) {
   uint32_t pairs = width_of(&op->turns), position = line<Row>(worker, op->batch)->position;
-  float scale = present(&weight) ? inverse_rms(sub_group(), x, op->head, op->epsilon) : 1;
+  float scale = present(&weight) ? inverse_rms(sub_group(), x, op->head_dim, op->epsilon) : 1;
   auto normed = [&](size_t i) { return present(&weight) ? x[i] * scale * number_at(worker, weight, i) : x[i]; };
-  for (uint32_t i = lane(); i < op->head; i += SUB_GROUP)
+  for (uint32_t i = lane(); i < op->head_dim; i += SUB_GROUP)
     if (i < op->start || i >= op->start + 2 * pairs) store_as(type, y, i, normed(i), true);
   for (uint32_t pair = lane(); pair < pairs; pair += SUB_GROUP) {
     float turns = number_at(worker, op->turns, pair);
@@ -30,7 +30,7 @@ INLINE void turn_head(const Worker *worker, const Rope *op, uint32_t type, void 
 }
 
 KERNEL(rope, Rope) {
-  size_t head = op->head, heads = width_of(&op->x) / head, cell = line<Row>(worker, op->batch)->cell;
+  size_t head = op->head_dim, heads = width_of(&op->x) / head, cell = line<Row>(worker, op->batch)->cell;
   if (worker->index < heads) {
     size_t at = worker->index * head;
     turn_head(worker, op, F32, line(worker, op->y) + at, line(worker, op->x) + at, op->x_norm);

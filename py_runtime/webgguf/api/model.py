@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from webgguf.api import runner
 from webgguf.api.display import card
-from webgguf.api.options import Options, Request, answer_form, checked, make_request
+from webgguf.api.options import Options, Request, answer_form, make_request
 from webgguf.chat.prompt import ChatFormat
 from webgguf.chat.reply import Parts, Reply
 from webgguf.chat.tools import ToolCall, Tools
+from webgguf.checks import checked
 from webgguf.engine import EngineLike, Logprob
 from webgguf.errors import ContextError, Error
 from webgguf.tokenizer.stream import TextStream

@@ -4,9 +4,9 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, TypedDict
 
+from webgguf.checks import checked
 from webgguf.errors import Error
 from webgguf.grammar import Gbnf, Json, Part, compose
 from webgguf.step import MOST_ALTERNATIVES, Sampling, Steering
@@ -40,14 +40,6 @@ class Request:
     sampling: Sampling
     stop: Sequence[str]
     steering: Steering | None
-
-
-def checked(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
-    kind: Any = Integral if whole else Real
-    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:
-        bounds = f" from {low:,} to {high:,}" if high < math.inf else f" of at least {low}" * (low > -math.inf)
-        raise Error(f"{name} must be a {'whole ' * whole}number{bounds}, not {value!r:.40}")
-    return int(value) if whole else float(value)
 
 
 def answer_form(options: Options) -> Part | None:

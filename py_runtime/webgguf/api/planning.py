@@ -1,19 +1,20 @@
 """What `plan` needs from this machine and from the network: devices with their memory, and headers without weights."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from webgguf.api.device_memory import memory_of, system_memory
 from webgguf.backends import native
 from webgguf.browser.headless import remote_machine
-from webgguf.engine.layout import Machine, Settings, default_context
+from webgguf.engine.layout import Machine, context_of
+from webgguf.engine.options import BROWSER_BACKENDS, LoadOptions
 from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
-from webgguf.models import check_model, layer_count
+from webgguf.models import layer_count
+from webgguf.models.entries import check_model
 from webgguf.progress import Progress
 from webgguf.sources import cache
 from webgguf.sources.fetch import resolve
@@ -47,7 +48,7 @@ def parse_size(text: str) -> int:
 
 
 async def find_machine(backend: str, device: int | None, threads: int | None) -> tuple[Machine, Memory | None]:
-    if backend in ("webgpu", "wasm"):
+    if backend in BROWSER_BACKENDS:
         return await remote_machine(backend, threads), system_memory()
     executor = native.open_executor(backend, device, threads)
     try:
@@ -60,24 +61,22 @@ def given_memory(size: int, machine: Machine, found: Memory | None, unified: boo
     """A size that is given for a GPU is its own memory, unless the GPU at hand is an integrated one."""
     caps = machine.device
     integrated = found is not None and found.unified and not caps.software and caps.backend != "webgpu"
-    return Memory(size, caps.language != "wgsl" or (integrated if unified is None else unified))
+    return Memory(size, not caps.gpu or (integrated if unified is None else unified))
 
 
-def report(header: Header, machine: Machine, memory: Memory | None, wanted: Settings) -> dict[str, Any]:
-    """`wanted.context` may be 0, for the default."""
+def report(header: Header, machine: Machine, memory: Memory | None, options: LoadOptions) -> dict[str, Any]:
     if memory is None:
         raise Error(f"{machine.device.adapter} does not tell how much memory it has; give --memory")
-    settings = replace(wanted, context=wanted.context or default_context(header))
     planner = Planner(header, machine, memory)
-    needs = planner.needs(settings)
+    needs = planner.needs(options)
     fits = planner.holds(needs)
     return {
         **{"model": header.name, "file_bytes": header.file_size, "layers": layer_count(header)},
         **{"backend": machine.device.backend, "adapter": machine.device.adapter},
-        **{"context": settings.context, "parallel": settings.sequences, "kv_type": settings.kv_type},
+        **{"context": context_of(header, options), "parallel": options.parallel, "kv_type": options.kv_type},
         **vars(needs),
         **{"device_bytes": needs.device_bytes, "total_bytes": needs.total_bytes},
         **{"memory_bytes": memory.size, "budget_bytes": memory.budget, "unified": memory.unified},
-        **{"fits": fits, "max_context": planner.max_context(settings), "gpu_layers": planner.gpu_layers(settings)},
-        "advice": [] if fits else planner.advice(settings),
+        **{"fits": fits, "max_context": planner.max_context(options), "gpu_layers": planner.gpu_layers(options)},
+        "advice": [] if fits else planner.advice(options),
     }

@@ -158,4 +158,4 @@ def _own_errors() -> Iterator[None]:
     try:
         yield
     except JsException as error:
-        raise error_named(error.name, error.message) from error
+        raise error_named(getattr(error, "kind", error.name), error.message) from error

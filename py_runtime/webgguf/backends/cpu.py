@@ -6,6 +6,7 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -17,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from webgguf.backends.upload import stream_weights
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, OutOfMemoryError
 from webgguf.gguf.source import Source
-from webgguf.program import Caps, Instruction, Program, Progress
+from webgguf.program import CORE_CAPS, Instruction, Program, Progress
 
 LIBRARY = Path(__file__).parent.parent / "_native" / "core.bin"
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
@@ -68,7 +69,7 @@ class CpuExecutor:
             raise DeviceError(f"this processor does not run {self._instruction_set}; it runs {', '.join(available)}")
         threads = threads or joblib.cpu_count(only_physical_cores=True)
         adapter = f"CPU ({self._instruction_set}, {threads} thread{'s' * (threads > 1)})"
-        self.caps = Caps("cpu", adapter, language="core", f16=True, max_binding_bytes=1 << 40, threads=threads)
+        self.caps = replace(CORE_CAPS, adapter=adapter, threads=threads)
         self._loaded: Team | None = None
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
@@ -114,7 +115,7 @@ class Team:
         try:
             memory = np.zeros(total + ALIGNMENT, np.uint8)  # in one piece, for which NumPy asks for huge pages
         except MemoryError as error:
-            raise DeviceError(f"out of memory: the model needs {total:,} bytes; try a shorter context") from error
+            raise OutOfMemoryError(f"out of memory: the model needs {total:,} bytes; try a shorter context") from error
         memory = memory[-memory.ctypes.data % ALIGNMENT :]
         state, *self._buffers = (memory[start : start + size] for start, size in zip(starts, sizes, strict=True))
         self._addresses = np.array([buffer.ctypes.data for buffer in self._buffers], np.uintp)

@@ -6,7 +6,7 @@ import struct
 import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -15,9 +15,9 @@ import numpy as np
 from webgguf.backends.cpu import PREPARE, code_of
 from webgguf.backends.hexagon_transport import MESSAGE_BYTES, Emulator, Transport, find_transport
 from webgguf.backends.upload import stream_weights
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from webgguf.gguf.source import Source
-from webgguf.program import EMULATED, Caps, Program, Progress
+from webgguf.program import CORE_CAPS, EMULATED, Program, Progress
 
 # As in native_backends/hexagon.
 ALLOCATE, START, WRITE, RUN, READ = range(5)
@@ -55,8 +55,7 @@ class HexagonExecutor:
         self._link: Link | None = None
         way = EMULATED if self._connect is Emulator else "over FastRPC"
         adapter = f"Hexagon ({way}, {cores} core{'s' * (cores > 1)})"
-        limits: dict[str, Any] = {"max_binding_bytes": 1 << 40, "max_total_bytes": MAX_BYTES}
-        self.caps = Caps("hexagon", adapter, language="core", f16=True, threads=cores, **limits)
+        self.caps = replace(CORE_CAPS, backend="hexagon", adapter=adapter, threads=cores, max_total_bytes=MAX_BYTES)
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
         if not self._link:
@@ -152,9 +151,9 @@ class Link:
         order = struct.pack("<5I", kind, offset, size, rows, repeat)
         status, reply = self.transport.call(order, data, size * (kind == READ))
         if status == NO_MEMORY:
-            raise DeviceError("the Hexagon device is out of memory; try a shorter context or a smaller model")
+            raise OutOfMemoryError("the Hexagon device is out of memory; try a shorter context or a smaller model")
         if status:
-            raise DeviceError(f"the Hexagon device was lost: it answered an order with error {status % 2**32:#x}")
+            raise DeviceLostError(f"the Hexagon device was lost: it answered an order with error {status % 2**32:#x}")
         return reply
 
     def write(self, offset: int, data: bytes) -> None:

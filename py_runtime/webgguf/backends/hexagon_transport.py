@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, DeviceLostError
 
 BUILT = Path(__file__).parent.parent / "_native" / "hexagon"
 MESSAGE_BYTES = 1 << 20  # the most data in an order or its reply
@@ -59,7 +59,7 @@ class Emulator:
         if len(answer) < 4 + reply_bytes:
             last_words = " ".join(process.stderr.read().decode(errors="replace").split())[-300:]
             ending = f"{self.PROGRAM} ended with status {process.wait()}. {last_words}"
-            raise DeviceError(f"the Hexagon device was lost: {ending}".strip())
+            raise DeviceLostError(f"the Hexagon device was lost: {ending}".strip())
         return int.from_bytes(answer[:4], "little"), answer[4:]
 
     def interrupt(self) -> None:

@@ -9,7 +9,7 @@ from gguf.quants import dequantize, quantize
 
 from webgguf.backends.reference import OPS, Array
 from webgguf.backends.upload import stream_weights
-from webgguf.errors import DeviceError
+from webgguf.errors import OutOfMemoryError
 from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.source import Source
 from webgguf.program import Call, Caps, Operand, Program, Progress
@@ -34,7 +34,17 @@ def decode_state(data: bytes, dtype: str) -> Array:
 
 
 class NumpyExecutor:
-    caps = Caps("numpy", "CPU", language="numpy", software=True, f16=True, max_binding_bytes=1 << 40)
+    caps = Caps(
+        "numpy",
+        "CPU",
+        language="numpy",
+        gpu=False,
+        runs_ahead=False,
+        cache_type="f32",
+        software=True,
+        f16=True,
+        max_binding_bytes=1 << 40,
+    )
 
     def __init__(self) -> None:
         self._program = Program()
@@ -47,7 +57,7 @@ class NumpyExecutor:
         try:
             self._buffers = [np.zeros(buffer.size, np.uint8) for buffer in program.buffers]
         except MemoryError as error:
-            raise DeviceError(f"out of memory: {error}; try a shorter context") from error
+            raise OutOfMemoryError(f"out of memory: {error}; try a shorter context") from error
         async for _ in stream_weights(program, source, self.write, progress):
             pass
 

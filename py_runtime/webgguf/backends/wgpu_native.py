@@ -20,7 +20,7 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 from webgguf.backends.adapters import Adapter, card_of
 from webgguf.backends.cpu import library
 from webgguf.backends.upload import stream_weights
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from webgguf.gguf.source import Source
 from webgguf.program import Dispatch, Kernel, Program, Progress
 
@@ -72,9 +72,11 @@ def device_errors(doing: str) -> Iterator[None]:
     except (wgpu.GPUError, RuntimeError) as error:
         detail = " ".join(str(error).split())
         if isinstance(error, wgpu.GPUOutOfMemoryError) or "not enough memory" in detail.lower():
-            raise DeviceError(f"the GPU ran out of memory while {doing}; try a smaller model or context") from error
+            raise OutOfMemoryError(
+                f"the GPU ran out of memory while {doing}; try a smaller model or context"
+            ) from error
         if "device is lost" in detail.lower():
-            raise DeviceError(LOST) from error
+            raise DeviceLostError(LOST) from error
         raise DeviceError(f"the GPU failed while {doing}: {detail}") from error
 
 
@@ -117,7 +119,13 @@ class WgpuExecutor:
             self.device.queue.write_buffer(self._buffers[buffer], offset, data)
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
-        self._replay(entry, self._recording(entry), rows, repeat, ffi.NULL)
+        steps, limit = self._recording(entry), self._program.submit_limits.get(entry)
+        if limit is None or len(steps) * rows <= limit:
+            self._replay(entry, steps, rows, repeat, ffi.NULL)
+            return
+        most = max(1, limit // rows)
+        for first in [*range(0, len(steps), most)] * repeat:
+            self._replay(entry, steps[first : first + most], rows, 1, ffi.NULL)
 
     def details(self) -> dict[str, Any]:
         limits = dict(self.device.limits) | {"subgroup-min-size": self.caps.subgroup_min}
@@ -197,7 +205,7 @@ class WgpuExecutor:
             staging, size, result = self._reads.popleft()
             if staging.status != lib.WGPUMapAsyncStatus_Success or self._lost():
                 if not result.done():
-                    result.set_exception(DeviceError(LOST))
+                    result.set_exception(DeviceLostError(LOST))
                     result.exception()  # a read may be dropped unawaited
                 continue
             if not result.done():

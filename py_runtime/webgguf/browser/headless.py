@@ -12,7 +12,7 @@ from typing import Any
 from webgguf.backends.wire import program_json
 from webgguf.browser.channel import Channel, StageProgress
 from webgguf.browser.site import model_url
-from webgguf.engine import EngineLike, Info, Logprob, Sampling, Steering, Step
+from webgguf.engine import EngineLike, Info, LoadOptions, Logprob, Sampling, Steering, Step
 from webgguf.engine.layout import Machine
 from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
@@ -23,20 +23,10 @@ START_SECONDS = 120
 
 
 async def start_remote_engine(
-    path: Path,
-    backend: str,
-    context: int | None,
-    precision: str,
-    progress: StageProgress | None,
-    *,
-    threads: int | None = None,
-    default_limits: bool = False,
-    **layout: Any,
+    path: Path, options: LoadOptions, progress: StageProgress | None, *, default_limits: bool = False
 ) -> EngineLike:
-    async with _starting(path, backend, threads, default_limits) as (channel, _):
-        started = channel.request(
-            "start_engine", url=model_url(path), context=context, precision=precision, threads=threads, **layout
-        )
+    async with _starting(path, options.backend, options.threads, default_limits) as (channel, _):
+        started = channel.request("start_engine", url=model_url(path), options=options)
         return RemoteEngine(channel, Info(**await started.result(progress)))
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from webgguf.api.loading import BACKENDS, KV_TYPES, PRECISIONS, load
+from webgguf.api.loading import load
 from webgguf.api.model import Model
-from webgguf.engine.layout import MAX_PARALLEL
+from webgguf.engine.options import BACKENDS, KV_TYPES, MAX_PARALLEL, PRECISIONS
 from webgguf.progress import terminal_progress
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -18,7 +18,7 @@ from webgguf.cli.common import (
     print_json,
     printable,
 )
-from webgguf.engine.layout import Settings
+from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import mib
 from webgguf.errors import Error, UnsupportedError
 from webgguf.progress import terminal_progress
@@ -49,7 +49,7 @@ def plan(
         size = planning.parse_size(memory) if memory is not None else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--memory") from error
-    settings = Settings(context or 0, precision, kv_type, sequences=parallel)
+    settings = LoadOptions(context=context, precision=precision, kv_type=kv_type, parallel=parallel)
     machine, found = runner.wait(planning.find_machine(backend, device, threads))
     judged = planning.given_memory(size, machine, found, unified) if size else found
 

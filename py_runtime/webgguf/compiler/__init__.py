@@ -1,45 +1,63 @@
-"""Graphs in, a Program out: fuse, plan the memory, lower."""
+"""Entries in, a Program out: fuse, allocate, lower."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 
+from webgguf.compiler.allocator import Allocator
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core import CoreLowerer
-from webgguf.compiler.fuse import RULES, fuse, fuse_branch, prune
-from webgguf.compiler.memory import Memory
+from webgguf.compiler.fuse import RULES, Rule, fuse, fuse_branch, prune
 from webgguf.compiler.shaders import Shaders
 from webgguf.compiler.wgsl import Target, lower_to_wgsl
 from webgguf.graph.builder import Graph
+from webgguf.graph.entry import Entry, Kind
 from webgguf.graph.ir import Node
-from webgguf.program import Caps, Program
+from webgguf.program import Call, Caps, Dispatch, Instruction, Program
 
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
-STEPPING = ("decode", "forward_many")  # the entries that take one token of each sequence
+
+# Takes a part, its entry's kind, and whether attention is to be split along the context.
+Lowerer = Callable[[Graph, Kind, bool], Sequence[Dispatch | Call | Instruction]]
 
 
-def compile_program(graphs: dict[str, Graph], caps: Caps, fused: bool = True, sizes_only: bool = False) -> Program:
-    """On a GPU, each of `STEPPING` gains a twin, such as `decode_deep`, with attention split along the context."""
-
-    def optimized(graph: Graph) -> list[Node]:
-        # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-        one_token = caps.language == "wgsl" and graph.rows == 1
-        return prune(fuse(graph.nodes, [*RULES, *[fuse_branch] * one_token] if fused else []))
-
+def compile_program(entries: dict[str, Entry], caps: Caps, fused: bool = True, sizes_only: bool = False) -> Program:
+    """With `sizes_only`, the Program has its buffers and no shaders."""
     program = Program()
-    if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
-        memory = Memory(program, caps.max_binding_bytes, reorder=False)
-        program.entries = {name: [*lower_to_calls(prune(graph.nodes), memory)] for name, graph in graphs.items()}
-    elif caps.language in ("core", "sycl"):  # the SYCL kernels read the C core's instructions
-        core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
-        program.entries = {name: [*core.lower(optimized(graph))] for name, graph in graphs.items()}
-    else:
-        caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
-        memory, shaders = Memory(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
-        for name, graph in graphs.items():
-            nodes = optimized(graph)
-            target = partial(Target, memory, shaders, graph.rows, stepping=name in STEPPING)
-            program.entries[name] = [*lower_to_wgsl(nodes, target())]
-            if name in STEPPING and not caps.software:
-                program.entries[f"{name}_deep"] = [*lower_to_wgsl(nodes, target(deep=True))]
+    lower = cache(_lowerer(program, caps, fused, sizes_only))
+
+    def add(name: str, entry: Entry, deep: bool) -> None:
+        program.entries[name] = [step for part in entry.parts for step in lower(part, entry.kind, deep)]
+        if entry.deferred:
+            program.deferred.append(name)
+
+    for name, entry in entries.items():
+        add(name, entry, deep=False)
+        if entry.kind == "step" and caps.gpu and not caps.software:
+            program.deep[name] = f"{name}_deep"
+            add(program.deep[name], entry, deep=True)
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program
+
+
+def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Lowerer:
+    @cache
+    def optimized(part: Graph, *extra: Rule) -> list[Node]:
+        # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
+        return prune(fuse(part.nodes, [*RULES, *extra] if fused else []))
+
+    if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
+        as_stored = Allocator(program, caps.max_binding_bytes, reorder=False)
+        return lambda part, *_: lower_to_calls(prune(part.nodes), as_stored)
+    if caps.language in ("core", "sycl"):  # the SYCL kernels read the C core's instructions
+        core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
+        return lambda part, *_: core.lower(optimized(part))
+
+    caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
+    allocator, shaders = Allocator(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
+
+    def lower(part: Graph, kind: Kind, deep: bool) -> list[Dispatch]:
+        nodes = optimized(part, fuse_branch) if part.rows == 1 else optimized(part)
+        return lower_to_wgsl(nodes, Target(allocator, shaders, part.rows, kind == "step", deep))
+
+    return lower

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from math import prod
 
+from webgguf.compiler.allocator import Allocator, aligned
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.encoding import encode
-from webgguf.compiler.memory import Memory, aligned
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node
 from webgguf.program import Buffer, Call, Instruction, Operand, Program
@@ -23,12 +23,12 @@ class CoreLowerer:
     def __init__(self, program: Program, limit: int, threads: int) -> None:
         self._program = program
         self._threads = threads
-        self._memory = Memory(program, limit, reorder=False)  # the core reorders in place, as `prepare` tells it
+        self._allocator = Allocator(program, limit, reorder=False)  # the core reorders in place, as `prepare` tells it
         self._matrices: set[int] = set()
         program.buffers += [Buffer("workspace", 16, "scratch")] * (1 + threads)
 
     def lower(self, nodes: list[Node]) -> list[Instruction]:
-        calls = [respelled(call) for call in lower_to_calls(nodes, self._memory)]
+        calls = [respelled(call) for call in lower_to_calls(nodes, self._allocator)]
         for call in calls:
             self._reserve(*space_for(call))
             for operand in call.operands.values():

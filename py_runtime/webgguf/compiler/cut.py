@@ -1,42 +1,68 @@
-"""Cuts a model's graphs in two at a layer, for two devices to run one after the other."""
+"""Cuts a model's entries in two at a layer, for two devices to run one after the other."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from webgguf.errors import UnsupportedError
 from webgguf.graph.builder import Graph
+from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Node, Tensor
 
 SHARED_STATE = "batch"  # which the host writes to both
 
 
+class Handover(NamedTuple):
+    """What passes between the two sides of an entry."""
+
+    front_entry: str
+    tensors: list[Tensor]  # the state that the front leaves for the back
+    advances: bool  # the back changes the batch, which the front then needs
+
+
 class Cut(NamedTuple):
-    front: dict[str, Graph]
-    back: dict[str, Graph]
-    handed: dict[str, list[Tensor]]  # for each entry, the state that the front leaves for the back
+    front: dict[str, Entry]
+    back: dict[str, Entry]
+    handovers: dict[str, Handover]
 
 
-def cut_at(graphs: dict[str, Graph], layer: int) -> Cut:
-    """The back starts with the first use of that layer's weights. An entry that uses none follows its state."""
+class Halves(NamedTuple):
+    front: Graph
+    back: Graph
+    handed: list[Tensor]
+
+
+def cut_at(entries: dict[str, Entry], layer: int) -> Cut:
+    """The back starts with the first use of that layer's weights. A part that uses none follows its state."""
+    parts = dict.fromkeys(part for entry in entries.values() for part in entry.parts)
+    front_state = state_of([node for part in parts for node in part.nodes[: first_use(part.nodes, layer)]])
+    halves = {part: cut_part(part, layer, front_state) for part in parts}
     cut = Cut({}, {}, {})
-    front_state = state_of(graphs["decode"].nodes[: first_use(graphs["decode"].nodes, layer)])
-    for entry, graph in graphs.items():
-        if start := first_use(graph.nodes, layer):
-            front, back = graph.nodes[:start], graph.nodes[start:]
-        else:
-            front = [node for node in graph.nodes if state_of([node]) & front_state]
-            back = [node for node in graph.nodes if not state_of([node]) & front_state]
-        if shared := state_of(front) & state_of(back):
-            name = min(tensor.name for tensor in shared)
-            raise UnsupportedError(f"the model cannot be split at layer {layer}: both sides use the cache {name}")
-        made = {value.tensor for node in front for value in node.outputs.values() if value.tensor.role == "scratch"}
-        crossing = dict.fromkeys(v.tensor for node in back for v in node.inputs.values() if v.tensor in made)
-        handed = {old: replace(old, name=f"handed.{entry}.{i}", role="state") for i, old in enumerate(crossing)}
-        cut.handed[entry] = list(handed.values())
-        for side, nodes in (cut.front, front), (cut.back, back):
-            side[entry] = Graph(graph.rows)
-            side[entry].nodes = [with_tensors(node, handed) for node in nodes]
+    for name, entry in entries.items():
+        fronts, backs, handed = zip(*(halves[part] for part in entry.parts), strict=True)
+        cut.front[name], cut.back[name] = replace(entry, parts=fronts), replace(entry, parts=backs)
+        written = {value.tensor.name for back in backs for node in back.nodes for value in node.outputs.values()}
+        cut.handovers[name] = Handover(name, [*chain(*handed)], SHARED_STATE in written)
     return cut
+
+
+def cut_part(part: Graph, layer: int, front_state: set[Tensor]) -> Halves:
+    if start := first_use(part.nodes, layer):
+        front, back = part.nodes[:start], part.nodes[start:]
+    else:
+        front = [node for node in part.nodes if state_of([node]) & front_state]
+        back = [node for node in part.nodes if not state_of([node]) & front_state]
+    if shared := state_of(front) & state_of(back):
+        name = min(tensor.name for tensor in shared)
+        raise UnsupportedError(f"the model cannot be split at layer {layer}: both sides use the cache {name}")
+    made = {value.tensor for node in front for value in node.outputs.values() if value.tensor.role == "scratch"}
+    crossing = dict.fromkeys(v.tensor for node in back for v in node.inputs.values() if v.tensor in made)
+    handed = {old: replace(old, name=f"handed.{part.name}.{i}", role="state") for i, old in enumerate(crossing)}
+
+    def graph_of(nodes: list[Node]) -> Graph:
+        return Graph(part.rows, part.name, (with_tensors(node, handed) for node in nodes))
+
+    return Halves(graph_of(front), graph_of(back), list(handed.values()))
 
 
 def first_use(nodes: list[Node], layer: int) -> int:

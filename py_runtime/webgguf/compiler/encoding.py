@@ -27,7 +27,7 @@ LAYOUTS = {
     "project_id": (PROJECT, "epsilon function limit"),
     "rope": (
         "x x_norm y batch turns factors k k_norm v keys values",
-        "epsilon magnitude head adjacent start backwards",
+        "epsilon magnitude head_dim adjacent start backwards",
     ),
     "locate": ("batch y", "context ring ratio"),
     "attention": ("q keys values batch sinks entries chosen y", "scale consecutive window ring spans"),

@@ -126,7 +126,7 @@ def fuse_norm(graph: Rewriter, node: Node) -> None:
     if node.op == "project":
         absorb_norm(graph, node, "x", "norm", node.inputs["weight0"].width)
     elif node.op == "rope":
-        absorb_norm(graph, node, "x", "x_norm", node.attrs["head"])
+        absorb_norm(graph, node, "x", "x_norm", node.attrs["head_dim"])
 
 
 def fuse_cache_writes(graph: Rewriter, node: Node) -> None:

@@ -11,7 +11,7 @@ def probe_program(caps: Caps) -> Program:
     """Its entries are `floats` and, where the device has packed dot products, `bytes`."""
     program = Program([Buffer("result", 64, "state")])
     shaders = Shaders(program, caps)
-    for entry in ("floats", "bytes")[: 1 + caps.packed_dot]:
+    for entry in ("floats", "bytes") if caps.packed_dot else ("floats",):
         sizes = {"threads": THREADS, "steps": STEPS, "packed": entry == "bytes"}
         program.entries[entry] = [shaders.dispatch("probe", {"result": 0}, (GROUPS, 1, 0), **sizes)]
     return program

@@ -87,9 +87,9 @@ def row_cases() -> Iterator[Case]:
     yield Case("norm", "f32", "heads", partial(scenes.norm, width=120, span=40), 3)
     for adjacent, (head, pairs) in product((True, False), ((64, 32), (20, 5))):
         label = f"{'adjacent' if adjacent else 'halves'}-{2 * pairs}-of-{head}"
-        build = partial(scenes.rope, head=head, pairs=pairs, adjacent=adjacent, with_factors=head == 64)
+        build = partial(scenes.rope, head_dim=head, pairs=pairs, adjacent=adjacent, with_factors=head == 64)
         yield Case("rope", "f32", label, build, 4, tolerance=ROPE_TOLERANCE)
-    build = partial(scenes.rope, head=20, pairs=3, adjacent=True, magnitude=1.3, start=14, backwards=True)
+    build = partial(scenes.rope, head_dim=20, pairs=3, adjacent=True, magnitude=1.3, start=14, backwards=True)
     yield Case("rope", "f32", "tail-backwards", build, 4, tolerance=ROPE_TOLERANCE, full=True)
 
 
@@ -105,7 +105,7 @@ def matmul_cases() -> Iterator[Case]:
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
         if form.block > 1:
             yield plain(form.name, "narrow", 512, 141, rows=140, live=133, full=True)
-    few: dict[str, Any] = {"rows": 7, "live": 6, "entry": "forward_many", "kernels": ("matvec_few",)}
+    few: dict[str, Any] = {"rows": 7, "live": 6, "kind": "step", "kernels": ("matvec_few",)}
     for dtype in "q8_0", "q2_k", "mxfp4":  # Q2_K has a scale and a minimum for each half of a slice
         yield plain(dtype, "few-tokens", 768, 37, **few, full=dtype != "q8_0")
     for dtype, rows in product(FLOATS, (1, 5)):
@@ -134,7 +134,7 @@ def matmul_cases() -> Iterator[Case]:
     yield Case("matmul", "q4_k", "ffn-narrow", partial(ffn, gate="q4_k", down="q8_0"), 130, full=True)
     yield Case("matmul", "q8_0", "after-branch", scenes.after_branch, kernels=("matvec", "columns"), full=True)
     yield Case("matmul", "q8_0", "ffn-many-rows", partial(ffn, width=1024, hidden=4128), full=True)
-    stepping = partial(Case, "matmul", rows=5, entry="forward_many", full=True)
+    stepping = partial(Case, "matmul", rows=5, kind="step", full=True)
     yield stepping("q4_0", "qkv-few", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]))
     yield stepping("q8_0", "ffn-many-rows-few", partial(ffn, hidden=4128))
     yield stepping("f32", "ffn-ragged-few", ragged)
@@ -148,7 +148,7 @@ def attention_cases() -> Iterator[Case]:
         build, size = partial(scenes.attention, dtype=dtype, shape=shape), "x".join(map(str, shape))
         case = partial(Case, "attention", dtype, half_state=dtype == "f16", full=shape[2] != 64)
         yield case(size, partial(build, positions=[0, 63, 64, 200], first_cells=[5, 0, 100, 1]), 4)
-        yield case(f"split-{size}", partial(build, positions=[2, 300, 2100], first_cells=7), 3, entry="decode_deep")
+        yield case(f"split-{size}", partial(build, positions=[2, 300, 2100], first_cells=7), 3, kind="step", deep=True)
         yield case(
             f"tiled-{size}", partial(build, positions=np.arange(70) + 61, first_cells=3, consecutive=True), 70, 66
         )
@@ -166,7 +166,7 @@ def rope_store_cases() -> Iterator[Case]:
         yield case(dtype, "decode", kernels=("rope", "attention"))
     yield case("f16", "past-f16", v_scale=1e5, leaves_f16=True)
     yield case("f32", "prefill", qwen=False, rows=7, live=5, kernels=("rope", "attention_tiled"), full=True)
-    yield case("f32", "sharded-decode", binding_limit=80_000, entry="decode_deep", full=True)
+    yield case("f32", "sharded-decode", binding_limit=80_000, kind="step", deep=True, full=True)
     yield case("f32", "sharded-prefill", rows=3, binding_limit=80_000, full=True)
     yield case("f32", "unfused", rows=3, fused=False, full=True)
 

@@ -15,10 +15,12 @@ from webgguf.compiler import compile_program
 from webgguf.gguf.formats import FORMATS, Format
 from webgguf.gguf.source import BytesSource
 from webgguf.graph.builder import Graph
+from webgguf.graph.entry import Entry, Kind
 from webgguf.graph.ir import Tensor, Value
 from webgguf.program import Caps, Executor, Program
 
 SENTINEL = 776  # exact in every type
+ENTRY = "case"
 
 State = dict[str, Array]
 
@@ -32,7 +34,8 @@ class Case:
     rows: int = 1
     live: int | None = None  # rows that are submitted; all of them by default
     tolerance: float = 1e-5  # relative to each result's largest element; 0 asks for equal values
-    entry: str = "run"
+    kind: Kind = "run"
+    deep: bool = False  # it is the twin of a `step` that splits attention, where there is one
     fused: bool = True
     binding_limit: int | None = None
     kernels: tuple[str, ...] = ()  # the dispatches that it must lower to on a hardware adapter
@@ -116,11 +119,10 @@ class Setup:
 def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, Program]:
     """The Program has one entry."""
     setup = Setup(case, widened)
-    if case.binding_limit and caps.language == "wgsl":
-        caps = replace(caps, max_binding_bytes=case.binding_limit * (1 + widened))
-    program = compile_program({case.entry.removesuffix("_deep"): setup.graph}, caps, case.fused)
-    entry = case.entry if case.entry in program.entries else "decode"
-    program.entries = {entry: program.entries[entry]}
+    if case.binding_limit and caps.gpu:
+        caps = replace(caps, max_binding_bytes=case.binding_limit * (2 if widened else 1))
+    program = compile_program({ENTRY: Entry(case.kind, (setup.graph,))}, caps, case.fused)
+    program.entries = {ENTRY: program.entries[program.deep.get(ENTRY, ENTRY) if case.deep else ENTRY]}
     return setup, program
 
 
@@ -141,7 +143,7 @@ async def load_case(setup: Setup, program: Program, executor: Executor) -> None:
 async def run_case(case: Case, executor: Executor, caps: Caps, widened: bool = False) -> State:
     setup, program = compile_case(case, caps, widened)
     await load_case(setup, program, executor)
-    executor.submit(next(iter(program.entries)), setup.live)
+    executor.submit(ENTRY, setup.live)
     reads = {
         tensor: [
             executor.read(buffer, 0, at.stop - at.start + -at.stop % 4) for buffer, at in shards_of(program, tensor)

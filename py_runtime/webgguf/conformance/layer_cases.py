@@ -30,7 +30,7 @@ def window_cases() -> Iterator[Case]:
         build = partial(scenes.window, dtype=dtype, size=size, ring=ring)
         apart = partial(build, positions=[0, 89, 90, 700], consecutive=False)
         yield case(label, apart, 4)
-        yield case(f"split-{label}", apart, 4, entry="decode_deep")
+        yield case(f"split-{label}", apart, 4, kind="step", deep=True)
         for start in 0, 290:
             yield case(
                 f"tiled-{label}-{start}", partial(build, positions=start + np.arange(70), consecutive=True), 70, 66
@@ -39,7 +39,7 @@ def window_cases() -> Iterator[Case]:
         case = partial(Case, "attention", dtype, half_state=dtype == "f16")
         build = partial(scenes.compressed_attention, dtype=dtype, head=head)
         yield case("compressed", build, 3)
-        yield case("split-compressed", build, 3, entry="decode_deep")
+        yield case("split-compressed", build, 3, kind="step", deep=True)
 
 
 def quantised_cache_cases() -> Iterator[Case]:
@@ -73,7 +73,7 @@ def expert_cases() -> Iterator[Case]:
         build = partial(scenes.experts, dtype="q4_0", interleaved=True)
         yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
         yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
-    stepping = partial(Case, "matmul_id", "q8_0", rows=7, live=6, entry="forward_many")
+    stepping = partial(Case, "matmul_id", "q8_0", rows=7, live=6, kind="step")
     yield stepping("ffn-few", partial(scenes.experts, dtype="q8_0"), kernels=("expert_tiles", "matvec_few") * 2)
     build = partial(scenes.one_expert_each, dtype="q8_0", routed=False)
     yield stepping("in-turn-few", build, kernels=("matvec_few",))

@@ -9,12 +9,11 @@ from webgguf.backends.oracle import NumpyExecutor, decode_state
 from webgguf.backends.reference import Array
 from webgguf.compiler import compile_program
 from webgguf.compiler.fuse import fuse
-from webgguf.engine import start_engine
+from webgguf.engine import LoadOptions, start_engine
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
-from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Node, Tensor
-from webgguf.models import build_entries
+from webgguf.models.entries import build_decoder
 from webgguf.program import Executor
 from webgguf.step import Row
 
@@ -49,19 +48,20 @@ async def compare_precisions(subject: Subject, executor: Executor) -> dict[str, 
     result["ops_used"] = ops_used(subject.header)
     result["costs"] = [await cost(subject, executor, precision, logits) for precision in ("f32", "auto")]
     divergences = [result["kl"], *(entry["decode_kl"] for entry in result["costs"])]
-    divergences += [result["numpy_kl"]] * subject.with_numpy
+    if subject.with_numpy:
+        divergences.append(result["numpy_kl"])
     result["status"] = "pass" if all(kl is not None and kl < MAX_MEAN_KL for kl in divergences) else "fail"
     return result
 
 
 async def trace(subject: Subject, executor: Executor, cache_type: str) -> list[tuple[str, Array]]:
     """Every dispatch's result for one batch, in order; the last is the logits."""
-    graph = Graph(TOKENS)
-    graph.nodes = build_entries(subject.header, CONTEXT, cache_type, TOKENS, TOKENS, ()).graphs["score"].nodes
+    score = build_decoder(subject.header, CONTEXT, cache_type, TOKENS, TOKENS).entries["score"]
+    (graph,) = score.parts
     if executor.caps.language != "numpy":
         graph.nodes = fuse(graph.nodes)
     kept = keep_scratch(graph.nodes)
-    program = compile_program({"score": graph}, executor.caps, fused=False)
+    program = compile_program({"score": replace(score, deferred=False)}, executor.caps, fused=False)
     await executor.load(program, subject.source)
     rows = [Row(token, position, position) for position, token in enumerate(subject.ids)]
     executor.write(program.ports["batch"], 0, np.array(rows, np.int32).tobytes())
@@ -106,7 +106,8 @@ def agreement(reference: Array, other: Array) -> dict[str, float | None]:
 
 def ops_used(header: Header) -> list[str]:
     """The ops that the model is dispatched as, and those that run only inside a fused one."""
-    graphs = build_entries(header, CONTEXT, "f16", TOKENS, TOKENS, ()).graphs.values()
+    entries = build_decoder(header, CONTEXT, "f16", TOKENS, TOKENS).entries.values()
+    graphs = [part for entry in entries for part in entry.parts]
     written = {node.op for graph in graphs for node in graph.nodes}
     dispatched = {node.op.replace("project", "matmul") for graph in graphs for node in fuse(graph.nodes)}
     return sorted(dispatched) + sorted(f"{op} (fused)" for op in written - dispatched)
@@ -114,7 +115,9 @@ def ops_used(header: Header) -> list[str]:
 
 async def cost(subject: Subject, executor: Executor, precision: str, logits: Array) -> dict[str, Any]:
     """Runs the model as users do. The trace met only the prefill kernels, so those for decode are checked here."""
-    engine = await start_engine(subject.header, subject.source, executor, CONTEXT, precision)
+    engine = await start_engine(
+        subject.header, subject.source, executor, LoadOptions(context=CONTEXT, precision=precision)
+    )
     rows = [np.frombuffer(row, np.float32) async for row in engine.logits(subject.ids[:DECODE_STEPS], True)]
     rates = await engine.measure(TOKENS, DECODE_STEPS, depth=0, runs=3)
     return {

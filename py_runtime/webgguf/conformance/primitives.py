@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from webgguf.conformance import scenes
-from webgguf.conformance.harness import Case, compile_case, load_case
+from webgguf.conformance.harness import ENTRY, Case, compile_case, load_case
 from webgguf.conformance.trials import Trial
 from webgguf.gguf.formats import FORMATS
 from webgguf.program import EMULATED, Executor, GpuExecutor
@@ -25,7 +25,7 @@ def primitives(dtype: str) -> list[tuple[Case, int]]:
     return [
         (Case("fill", dtype, "", clear), CELLS * cell),
         (Case("set_rows", dtype, "", write, ROWS), ROWS * (cell + 4 * KV_HEADS * HEAD)),
-        (Case("attention", dtype, "", attend, entry="decode_deep"), 2 * CELLS * cell),
+        (Case("attention", dtype, "", attend, kind="step", deep=True), 2 * CELLS * cell),
     ]
 
 
@@ -40,7 +40,7 @@ async def time_primitives(executor: Executor) -> AsyncIterator[dict[str, Any]]:
                 continue
             setup, program = compile_case(case, trial.caps_on(executor.caps))
             await load_case(setup, program, executor)
-            sample = partial(seconds_for, executor, next(iter(program.entries)), case.rows)
+            sample = partial(seconds_for, executor, ENTRY, case.rows)
             await sample(1)  # the first may include compiling
             repeat = 1
             while repeat < MAX_REPEAT and (await sample(repeat))[0] < MIN_SECONDS:

@@ -117,10 +117,10 @@ def rope_turns(s: Setup, pairs: int) -> Value:
     return s.weight("f32", pairs, values=10000.0 ** -(np.arange(pairs) / pairs) / math.tau)
 
 
-def rope(s: Setup, head: int, pairs: int, adjacent: bool, with_factors: bool = False, **style: Any) -> None:
+def rope(s: Setup, head_dim: int, pairs: int, adjacent: bool, with_factors: bool = False, **style: Any) -> None:
     factors = s.weight("f32", pairs, values=2.0 ** s.rng.integers(0, 4, pairs)) if with_factors else None
     batch = s.batch([0, 1, 1000, 131071])
-    s.keep(s.graph.rope(s.activations(3 * head), batch, rope_turns(s, pairs), factors, head, adjacent, **style))
+    s.keep(s.graph.rope(s.activations(3 * head_dim), batch, rope_turns(s, pairs), factors, head_dim, adjacent, **style))
 
 
 def cache(s: Setup, dtype: str, kv_heads: int, cells: int, head: int) -> Value:

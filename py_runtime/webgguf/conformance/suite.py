@@ -8,8 +8,8 @@ from typing import Any
 from webgguf.conformance.models import TOKENS, Subject, compare_precisions
 from webgguf.conformance.primitives import time_primitives
 from webgguf.conformance.tiny import VOCABULARY, tiny_model
-from webgguf.conformance.trials import TRIALS, matches, run_trial, was_lost
-from webgguf.errors import Error
+from webgguf.conformance.trials import TRIALS, matches, run_trial
+from webgguf.errors import DeviceLostError, Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, Source
 from webgguf.program import Executor, GpuExecutor
@@ -54,7 +54,7 @@ async def run_suite(
         async for event in _events(open_executor, choice.names(), model):
             yield event
     except Error as error:
-        ending = {"status": "lost" if was_lost(error) else "error", "problem": str(error)}
+        ending = {"status": "lost" if isinstance(error, DeviceLostError) else "error", "problem": str(error)}
     yield ending | {"seconds": time.perf_counter() - started}
 
 

@@ -11,7 +11,7 @@ from webgguf.compiler.tiling import NARROW_TOKENS
 from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import Case, Setup, run_case
 from webgguf.conformance.judge import F16_STEP, judge
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, DeviceLostError
 from webgguf.gguf.formats import FORMATS
 from webgguf.program import Caps, Executor
 
@@ -61,7 +61,7 @@ def trials_of(case: Case) -> list[Trial]:
         return [Trial(case, dtype, full=case.full)]
     if case.rows >= NARROW_TOKENS:
         return [Trial(case, dtype, variant, case.full) for variant in ("int8", "matrix")]
-    if case.rows > 1 and case.entry == "run":
+    if case.rows > 1 and case.kind == "run":
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
     teams = [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
     # The serial kernel is the same for one token as for many, whatever their sequences.
@@ -105,12 +105,8 @@ async def run_trial(trial: Trial, executor: Executor) -> dict[str, Any]:
             tolerance = case.tolerance + F16_STEP * (case.op == "rope_store")
             result["fp32_error"], parted = judge(actual, twin, tolerance, loose)
             problem = problem or (parted and f"against this adapter's own FP32 result, {parted}")
+    except DeviceLostError:
+        raise
     except DeviceError as error:
-        if was_lost(error):
-            raise
         problem = str(error)
     return result | {"status": "fail" if problem else "pass", "reason": problem}
-
-
-def was_lost(error: Exception) -> bool:
-    return "device was lost" in str(error)

@@ -1,32 +1,20 @@
 """What a model becomes on a device, or on a GPU and the C core together. Loading and planning both start here."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from webgguf.compiler import compile_program
-from webgguf.compiler.cut import cut_at
-from webgguf.engine.tuning import Speed, prefill_rows, split_prefill, tuned
+from webgguf.compiler.cut import Handover, cut_at
+from webgguf.engine.options import LoadOptions
+from webgguf.engine.tuning import Speed, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError
 from webgguf.gguf.header import Header
-from webgguf.graph.ir import Tensor
-from webgguf.models import build_entries, layer_count
+from webgguf.models import layer_count
+from webgguf.models.entries import build_decoder
 from webgguf.program import Caps, Program
 
 DEFAULT_CONTEXT = 4096
-MAX_CONTEXT = 1 << 21
-MAX_PARALLEL = 64
 SCORE_ROWS = 32
-
-GpuLayers = int | Literal["auto"] | None
-
-
-@dataclass(frozen=True)
-class Settings:
-    context: int
-    precision: str = "auto"
-    kv_type: str = "auto"
-    gpu_layers: int | None = None  # the last ones, with the head; None is all
-    sequences: int = 1
 
 
 class Machine(NamedTuple):
@@ -38,11 +26,11 @@ class Machine(NamedTuple):
 class Layout(NamedTuple):
     program: Program
     front: Program | None  # the host's layers, when they are split
-    handed: dict[str, list[Tensor]]
+    handovers: dict[str, Handover]  # then for each of `program`'s entries
     on_host: bool  # `program` is the host's, and the GPU has nothing
+    context: int
     cache: str  # as `Info.precision` names it
     prefill_rows: int
-    prefill: tuple[str, ...]  # the entries that make it up
     rewind: int
     state: frozenset[str]  # the names of the model's caches and rings
 
@@ -52,44 +40,44 @@ def trained_context(header: Header) -> int | None:
     return length if length > 0 else None
 
 
-def default_context(header: Header) -> int:
-    return min(DEFAULT_CONTEXT, trained_context(header) or DEFAULT_CONTEXT)
+def context_of(header: Header, options: LoadOptions) -> int:
+    return options.context or min(DEFAULT_CONTEXT, trained_context(header) or DEFAULT_CONTEXT)
 
 
-def cache_form(caps: Caps, settings: Settings) -> str:
-    if settings.precision == "f16" and not caps.f16:
+def cache_form(caps: Caps, options: LoadOptions) -> str:
+    if options.precision == "f16" and not caps.f16:
         raise DeviceError(f"precision f16 needs the shader-f16 feature, which {caps.adapter} lacks; use auto or f32")
-    wanted = settings.precision if settings.kv_type == "auto" else settings.kv_type
-    wanted = wanted if wanted != "auto" else "f32" if caps.language == "numpy" else "f16"
+    wanted = next(form for form in (options.kv_type, options.precision, caps.cache_type) if form != "auto")
     return "packed-f16" if wanted == "f16" and not caps.f16 else wanted
 
 
 def lay_out(
-    header: Header, machine: Machine, settings: Settings, end_ids: tuple[int, ...] = (), sizes_only: bool = False
+    header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...] = (), sizes_only: bool = False
 ) -> Layout:
-    """With `sizes_only`, the Programs have their buffers and no shaders."""
+    """The planner resolves `gpu_layers="auto"` first. With `sizes_only`, the Programs have no shaders."""
     caps, speed, host = machine
-    front_layers = 0 if settings.gpu_layers is None else max(0, layer_count(header) - settings.gpu_layers)
-    if front_layers and host and not settings.gpu_layers:
-        alone = lay_out(header, Machine(host), replace(settings, gpu_layers=None), end_ids, sizes_only)
-        return alone._replace(on_host=True)
+    front_layers = 0
+    if host and isinstance(options.gpu_layers, int):
+        front_layers = max(0, layer_count(header) - options.gpu_layers)
+        if options.gpu_layers == 0:
+            alone = lay_out(header, Machine(host), replace(options, gpu_layers=None), end_ids, sizes_only)
+            return alone._replace(on_host=True)
 
-    cache, context = cache_form(caps, settings), settings.context
+    cache, context = cache_form(caps, options), context_of(header, options)
     rows = prefill_rows(caps, speed, context)
-    rows = min(rows, prefill_rows(host, speed, context)) if front_layers and host else rows
-    graphs, rewind, state = build_entries(
-        header, context, cache.removeprefix("packed-"), rows, SCORE_ROWS, end_ids, settings.sequences
+    if front_layers and host:
+        rows = min(rows, prefill_rows(host, speed, context))
+    entries, rewind, state = build_decoder(
+        header, context, cache.removeprefix("packed-"), rows, SCORE_ROWS, end_ids, options.parallel
     )
     front: Program | None = None
-    handed: dict[str, list[Tensor]] = {}
+    handovers: dict[str, Handover] = {}
     if front_layers and host:
-        front_graphs, graphs, handed = cut_at(graphs, front_layers)
-        front = compile_program(front_graphs, host)
-        front.entries["forward"], handed["forward"] = front.entries["decode"], handed["decode"]
-    program = compile_program(graphs, tuned(caps, speed, settings.precision), sizes_only=sizes_only)
-    picking = len(program.entries["steer"]) - 1  # after its first step, it ends as `decode` does
-    for whole in {"decode", "decode_deep"} & program.entries.keys():
-        program.entries[whole.replace("decode", "forward")] = program.entries[whole][:-picking]
-    program.deferred = ["score", "forward", "forward_deep", "logprobs", *["steer"] * (settings.sequences == 1)]
-    prefill = split_prefill(program, header, speed, rows, context) if caps.language == "wgsl" else ["prefill"]
-    return Layout(program, front, handed, False, cache, rows, tuple(prefill), rewind, state)
+        front_entries, entries, handovers = cut_at(entries, front_layers)
+        front = compile_program(front_entries, host)
+    program = compile_program(entries, tuned(caps, speed, options.precision), sizes_only=sizes_only)
+    handovers |= {twin: handovers[entry] for entry, twin in program.deep.items() if entry in handovers}
+    if caps.gpu:
+        tokens = tokens_per_submit(header, speed, context)
+        program.submit_limits["prefill"] = max(1, int(tokens * len(program.entries["prefill"])))
+    return Layout(program, front, handovers, False, context, cache, rows, rewind, state)

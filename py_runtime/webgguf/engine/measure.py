@@ -48,7 +48,7 @@ async def measure(
         return await timed(length, new_tokens)
 
     await after_prefixes(prompt_tokens, 1)  # this may compile kernels, which leaves a GPU idle
-    warm_at = time.perf_counter() + GPU_WARM_SECONDS * bool(info.gpu_layers)
+    warm_at = time.perf_counter() + (GPU_WARM_SECONDS if info.gpu_layers else 0)
     while time.perf_counter() < warm_at:
         await after_prefixes(prompt_tokens, 1)
     prefills = [await after_prefixes(prompt_tokens, 1) for _ in range(runs)]

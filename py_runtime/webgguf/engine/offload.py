@@ -20,7 +20,7 @@ class Offloaded:
         assert layout.front
         self.caps = gpu.caps
         self._gpu, self._host = gpu, host
-        self._front, self._back, self._handed = layout.front, layout.program, layout.handed
+        self._front, self._back, self._handovers = layout.front, layout.program, layout.handovers
         self._latest: Awaitable[object] | None = None
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
@@ -54,16 +54,15 @@ class Offloaded:
         self._host.close()
 
     async def _step(self, entry: str, rows: int) -> None:
-        whole = entry.removesuffix("_deep")
-        if whole in self._front.entries:  # the later pieces of a prefill are the GPU's alone
-            self._host.submit(whole, rows)
-            for tensor in self._handed[whole]:
-                if tensor.name in self._back.ports:
-                    size = tensor.nbytes // tensor.shape[0] * rows
-                    data = await self._host.read(self._front.ports[tensor.name], 0, size)
-                    self._gpu.write(self._back.ports[tensor.name], 0, data)
+        handover = self._handovers[entry]
+        self._host.submit(handover.front_entry, rows)
+        for tensor in handover.tensors:
+            if tensor.name in self._back.ports:
+                size = tensor.nbytes // tensor.shape[0] * rows
+                data = await self._host.read(self._front.ports[tensor.name], 0, size)
+                self._gpu.write(self._back.ports[tensor.name], 0, data)
         self._gpu.submit(entry, rows)
-        if whole in ("decode", "steer"):
+        if handover.advances:
             advanced = await self._gpu.read(self._back.ports["batch"], 0, rows * ROW_BYTES)
             self._host.write(self._front.ports["batch"], 0, advanced)
 

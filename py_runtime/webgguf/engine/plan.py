@@ -4,17 +4,16 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache
 
-from webgguf.engine.layout import MAX_CONTEXT, Layout, Machine, Settings, lay_out, trained_context
+from webgguf.engine.layout import Layout, Machine, context_of, lay_out, trained_context
+from webgguf.engine.options import BROWSER_BACKENDS, MAX_CONTEXT, LoadOptions
 from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
-from webgguf.program import Caps, Program
+from webgguf.program import CORE_CAPS, Caps
 
 CONTEXT_STEP = 256
 GPU_SHARE = 0.9  # of a GPU's own free memory that a model may take; the rest is headroom
 UNIFIED_SHARE = 0.75  # of memory that the system and its programs live in too
-
-ANY_HOST = Caps("cpu", language="core", f16=True, max_binding_bytes=1 << 40)  # to plan an offload with
 
 # What a process holds beside the buffers. benchmarks/plan.py measures these.
 PROCESS_BYTES = 68 << 20
@@ -40,7 +39,7 @@ class Memory:
 @dataclass(frozen=True)
 class Needs:
     weights_bytes: int
-    kv_bytes: int  # caches, window rings and recurrent state, with their checkpoints
+    kv_bytes: int  # caches, window rings and recurrent state, with their saved copies
     scratch_bytes: int
     overhead_bytes: int
 
@@ -57,15 +56,16 @@ class Planner:
     def __init__(self, header: Header, machine: Machine, memory: Memory | None) -> None:
         """Without `memory`, only the device's hard limit counts."""
         self.header = header
-        self.machine = machine = machine._replace(host=machine.host or ANY_HOST)
+        self.machine = machine = machine._replace(host=machine.host or CORE_CAPS)
         self.memory = memory
-        self.needs = cache(lambda settings: self.needs_of(lay_out(header, machine, settings, sizes_only=True)))
+        self.needs = cache(lambda options: self.needs_of(lay_out(header, machine, options, sizes_only=True)))
 
     def needs_of(self, layout: Layout) -> Needs:
         """In the memory that is being planned for: a GPU's own leaves out the host's layers."""
         unified = self.memory is None or self.memory.unified
-        programs: list[Program] = [layout.program] * (unified or not layout.on_host)
-        programs += [layout.front] if layout.front and self.memory and unified else []
+        programs = [layout.program] if unified or not layout.on_host else []
+        if layout.front and self.memory and unified:
+            programs.append(layout.front)
         sizes = {"weights": 0, "kv": 0, "scratch": 0}
         for buffer in (buffer for program in programs for buffer in program.buffers):
             kind = "weights" if buffer.role == "weights" else "kv" if buffer.name in layout.state else "scratch"
@@ -83,64 +83,64 @@ class Planner:
         hard = (self.machine.device.max_total_bytes or float("inf")) - needs.device_bytes
         return min(hard, self.memory.budget - needs.total_bytes) if self.memory else hard
 
-    def fits(self, settings: Settings) -> bool:
+    def fits(self, options: LoadOptions) -> bool:
         try:
-            return self.holds(self.needs(settings))
+            return self.holds(self.needs(options))
         except (DeviceError, UnsupportedError):  # a buffer is too large to bind, or the settings do not suit the model
             return False
 
-    def max_context(self, settings: Settings) -> int:
+    def max_context(self, options: LoadOptions) -> int:
         """0 if not even a short one fits."""
         longest = min(trained_context(self.header) or MAX_CONTEXT, MAX_CONTEXT)
         contexts = [*range(CONTEXT_STEP, longest, CONTEXT_STEP), longest]
-        if self.fits(replace(settings, context=contexts[-1])):
+        if self.fits(replace(options, context=contexts[-1])):
             return contexts[-1]
-        fitting = bisect_left(contexts, True, key=lambda context: not self.fits(replace(settings, context=context)))
+        fitting = bisect_left(contexts, True, key=lambda context: not self.fits(replace(options, context=context)))
         return contexts[fitting - 1] if fitting else 0
 
-    def gpu_layers(self, settings: Settings) -> int:
+    def gpu_layers(self, options: LoadOptions) -> int:
         """The most that fit. Where memory is unified, that is all of them or none."""
         layers = layer_count(self.header)
-        if self.machine.device.language != "wgsl":
+        if not self.machine.device.gpu:
             return 0
-        if self.fits(replace(settings, gpu_layers=None)):
+        if self.fits(replace(options, gpu_layers=None)):
             return layers
         if self.memory is None or self.memory.unified:
             return 0
         # From the top down, since layers that share a cache rule out the smallest numbers.
         counts = range(layers - 1, 0, -1)
-        index = bisect_left(counts, True, key=lambda count: not self._too_large(replace(settings, gpu_layers=count)))
-        return counts[index] if index < len(counts) and self.fits(replace(settings, gpu_layers=counts[index])) else 0
+        index = bisect_left(counts, True, key=lambda count: not self._too_large(replace(options, gpu_layers=count)))
+        return counts[index] if index < len(counts) and self.fits(replace(options, gpu_layers=counts[index])) else 0
 
-    def advice(self, settings: Settings) -> list[str]:
+    def advice(self, options: LoadOptions) -> list[str]:
         """Changes, each of which would make it fit."""
         changes = []
-        if context := self.max_context(settings):
+        if context := self.max_context(options):
             changes.append(f"a context of {context:,} tokens")
-        if settings.kv_type != "q8_0" and self.fits(replace(settings, kv_type="q8_0")):
+        if options.kv_type != "q8_0" and self.fits(replace(options, kv_type="q8_0")):
             changes.append("a q8_0 cache")
-        if layers := self.gpu_layers(settings):
+        if layers := self.gpu_layers(options):
             changes.append(f"{layers} of its {layer_count(self.header)} layers on the GPU")
         if not context:
-            short = self.needs(replace(settings, context=min(settings.context, CONTEXT_STEP)))
+            short = self.needs(replace(options, context=min(context_of(self.header, options), CONTEXT_STEP)))
             if (largest := int(short.weights_bytes + self.room(short))) >= 1 << 20:
                 changes.append(f"a file of up to {mib(largest)}")
         return changes
 
-    def explain(self, settings: Settings, needs: Needs) -> str:
+    def explain(self, options: LoadOptions, needs: Needs) -> str:
         """Why it does not fit, and what to change."""
         parts = f"{mib(needs.weights_bytes)} of weights, {mib(needs.kv_bytes)} of cache"
-        rest = needs.scratch_bytes + needs.overhead_bytes * bool(self.memory)
+        rest = needs.scratch_bytes + (needs.overhead_bytes if self.memory else 0)
         total = needs.weights_bytes + needs.kv_bytes + rest
-        advice = " or ".join(self.advice(settings)) or "no model"
+        advice = " or ".join(self.advice(options)) or "no model"
         return (
             f"{self.header.name} needs {mib(total)} ({parts} and {mib(rest)} to work in) and the "
             f"{self.machine.device.backend} back end has {mib(int(total + self.room(needs)))}; {advice} would fit"
         )
 
-    def _too_large(self, settings: Settings) -> bool:
+    def _too_large(self, options: LoadOptions) -> bool:
         try:
-            return not self.holds(self.needs(settings))
+            return not self.holds(self.needs(options))
         except UnsupportedError:
             return False
         except DeviceError:
@@ -149,8 +149,9 @@ class Planner:
 
 def overhead(header: Header, caps: Caps, unified: bool) -> int:
     host = PROCESS_BYTES + BYTES_A_TOKEN * header.tensors["token_embd.weight"].shape[0]
-    host += BROWSER_BYTES * (caps.backend in ("webgpu", "wasm"))
-    return DRIVER_BYTES * (caps.language == "wgsl") + host * unified
+    if caps.backend in BROWSER_BACKENDS:
+        host += BROWSER_BYTES
+    return (DRIVER_BYTES if caps.gpu else 0) + (host if unified else 0)
 
 
 def gaps(sizes: list[int]) -> int:

@@ -42,8 +42,11 @@ async def profile(
         buffers = [program.buffers[index] for _, step in steps for index in step.buffers]
         weights = [buffer for buffer in buffers if buffer.role == "weights"]
         caches = [buffer for buffer in buffers if re.match(r"(k|v|kv)\.\d", buffer.name)]
-        size = sum(buffer.size for buffer in weights) * name.startswith("mat")
-        size += round(filled * sum(buffer.size for buffer in caches)) * name.startswith("attention")
+        size = 0
+        if name.startswith("mat"):
+            size = sum(buffer.size for buffer in weights)
+        elif name.startswith("attention"):
+            size = round(filled * sum(buffer.size for buffer in caches))
         routed = any("_exps" in buffer.name for buffer in weights)  # how many experts it reads is known only there
         about = re.sub(r"^blk\.\d+\.|\.weight", "", max(weights, key=lambda b: b.size).name) if weights else ""
         line = {"kernel": name, "weights": about, "dispatches": len(steps), "seconds": seconds}

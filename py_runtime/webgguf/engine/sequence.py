@@ -9,12 +9,12 @@ def common_prefix(a: list[int], b: list[int]) -> int:
 
 @dataclass
 class Sequence:
-    """A plain cache can be cut back to any prefix. Rings go back only `rewind` tokens, or to their checkpoint."""
+    """A plain cache can be cut back to any prefix. Rings go back only `rewind` tokens, or to their saved copy."""
 
     rewind: int
     tokens: list[int] = field(default_factory=list)  # that the state is known to have taken in
     reach: int = 0  # no ring has seen this position; queued steps may have run past `tokens`
-    saved_tokens: int = 0  # those two at the checkpoint; 0 if there is none
+    saved_tokens: int = 0  # those two in the saved copy; 0 if there is none
     saved_reach: int = 0
 
     def cut_to(self, wanted: list[int]) -> str | None:

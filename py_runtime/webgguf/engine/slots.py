@@ -4,6 +4,7 @@ import struct
 from array import array
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from webgguf.engine.answer import Answer
 from webgguf.engine.protocol import Info
@@ -13,7 +14,7 @@ from webgguf.program import Executor, Program
 from webgguf.step import Row, Steering, mask_words
 
 DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
-CHECKPOINT_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
+SAVE_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
 INVERTED = bytes(range(255, -1, -1))
 
 
@@ -23,7 +24,6 @@ class Limits:
     score_rows: int
     end_ids: frozenset[int]
     rewind: int
-    prefill: tuple[str, ...]  # the entries that make it up
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Slot:
     first_cell: int
     sequence: Sequence
     owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
-    intake: Iterator[None] | None = None  # the rest of an Answer's prefill
+    pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
     prompt_reach: int = 0  # the sequence's reach before any step of decode
     steered: bool = False  # its steering on the device is not all zeros
     last_taken: int = 0
@@ -45,8 +45,17 @@ class Slot:
         return Row(token, position, self.first_cell + position)
 
 
+class Merit(NamedTuple):
+    """The reasons to evict a slot, weightiest first."""
+
+    free: bool
+    resting: bool  # nothing is reading its answer
+    shared_tokens: int
+    age: int
+
+
 class Slots:
-    """Every method only queues work. Those that write `batch` must wait until a `Group` has drained."""
+    """Every method only queues work. Those that write `batch` must wait until the `Stepper` has drained."""
 
     def __init__(self, executor: Executor, program: Program, info: Info, limits: Limits) -> None:
         self.program = program
@@ -70,18 +79,20 @@ class Slots:
     def take(self, owner: object, tokens: list[int]) -> Slot:
         """The slot that is least missed. A few shared tokens are no reason to evict a long conversation."""
 
-        def merit(slot: Slot) -> tuple[bool, bool, int, int]:
+        def merit(slot: Slot) -> Merit:
             shared = common_prefix(slot.sequence.tokens, tokens)
-            fitting = 2 * shared >= min(len(tokens), len(slot.sequence.tokens))
-            return not slot.answer, not (slot.answer and slot.answer.wanted), shared * fitting, -slot.last_taken
+            if 2 * shared < min(len(tokens), len(slot.sequence.tokens)):
+                shared = 0
+            resting = not (slot.answer and slot.answer.wanted)
+            return Merit(free=not slot.answer, resting=resting, shared_tokens=shared, age=-slot.last_taken)
 
         slot = max(self.all, key=merit)
-        slot.owner, slot.intake, slot.last_taken = owner, None, 1 + max(each.last_taken for each in self.all)
+        slot.owner, slot.pending_chunks, slot.last_taken = owner, None, 1 + max(each.last_taken for each in self.all)
         return slot
 
     def forget(self, slot: Slot) -> None:
         """For a slot whose state may be nonsense."""
-        slot.owner, slot.intake, slot.sequence = None, None, Sequence(self.limits.rewind)
+        slot.owner, slot.pending_chunks, slot.sequence = None, None, Sequence(self.limits.rewind)
 
     def cut(self, slot: Slot, tokens: list[int]) -> int:
         """Keeps what the slot has of these tokens, and says how many that is."""
@@ -89,25 +100,24 @@ class Slots:
             self._submit_for(slot, entry)
         return len(slot.sequence.tokens)
 
-    def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[None]:
-        """Takes in the rest of the tokens that it was cut to, and pauses between chunks."""
-        early = len(tokens) - CHECKPOINT_MARGIN
-        saves = "checkpoint" in self.program.entries and early > len(slot.sequence.tokens)
-        for end in [early] * saves + [len(tokens)]:
+    def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[int]:
+        """Takes in the rest of the tokens that it was cut to. Between chunks it yields how many are still to go."""
+        early = len(tokens) - SAVE_MARGIN
+        saves = "save" in self.program.entries and early > len(slot.sequence.tokens)
+        for end in (early, len(tokens)) if saves else (len(tokens),):
             for first in range(len(slot.sequence.tokens), end, self.limits.prefill_rows):
                 rows = tokens[first : min(end, first + self.limits.prefill_rows)]
                 self.write_run(slot, rows, first)
-                for entry in self.limits.prefill:
-                    self.device.submit(entry, len(rows))
+                self.device.submit("prefill", len(rows))
                 slot.sequence.extend(rows)
-                if first + len(rows) < len(tokens):
-                    yield
+                if to_go := len(tokens) - first - len(rows):
+                    yield to_go
             if end < len(tokens):
-                self._submit_for(slot, "checkpoint")
+                self._submit_for(slot, "save")
                 slot.sequence.save()
         slot.prompt_reach = slot.sequence.reach
 
-    def equip(self, slot: Slot, answer: Answer) -> None:
+    def write_answer(self, slot: Slot, answer: Answer) -> None:
         """Writes what the end of a step needs to know of an answer."""
         self.write("history", 4 * slot.first_cell, array("i", answer.tokens).tobytes())
         if not answer.steering and not slot.steered:
@@ -129,8 +139,7 @@ class Slots:
         self.write("banned", slot.index * len(mask), mask.translate(INVERTED))
 
     def entry_at(self, entry: str, position: int) -> str:
-        deep = f"{entry}_deep"
-        return deep if position >= DEEP_POSITION and deep in self.program.entries else entry
+        return self.program.deep.get(entry, entry) if position >= DEEP_POSITION else entry
 
     def write_run(self, slot: Slot, tokens: list[int], first: int) -> None:
         self.write_rows([slot.row(token, position) for position, token in enumerate(tokens, first)])

@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import partial
 
 from webgguf.engine import layout as layouts
-from webgguf.engine.generation import Engine
-from webgguf.engine.layout import GpuLayers, Layout, Machine, Settings, default_context, lay_out
+from webgguf.engine.layout import Layout, Machine, lay_out
 from webgguf.engine.offload import Offloaded
+from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.protocol import Info
+from webgguf.engine.scheduler import Engine
 from webgguf.engine.slots import Limits, Slots
 from webgguf.engine.tuning import gpu_speed
-from webgguf.errors import DeviceError, Error, FormatError
+from webgguf.errors import DeviceError, Error, FormatError, OutOfMemoryError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
 from webgguf.grammar import Grammars
@@ -27,13 +28,9 @@ async def start_engine(
     header: Header,
     source: Source,
     executor: Executor,
-    context: int | None = None,
-    precision: str = "auto",
+    options: LoadOptions,
     progress: Callable[[str, int, int], None] | None = None,
     *,
-    kv_type: str = "auto",
-    gpu_layers: GpuLayers = None,
-    parallel: int = 1,
     open_host: Callable[[], Awaitable[Executor]] | None = None,
     memory: Memory | None = None,
 ) -> Engine:
@@ -45,18 +42,17 @@ async def start_engine(
         end_ids, vocabulary = tokens.end_ids, header.tensors["token_embd.weight"].shape[0]
         if len(tokens.tokens) != vocabulary:
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")
-        if caps.language != "wgsl" and gpu_layers not in (None, 0, "auto") and not caps.reason:
+        if not caps.gpu and options.gpu_layers not in (None, 0, "auto") and not caps.reason:
             raise Error(f"gpu_layers needs a GPU back end, not {caps.backend}")
-        if caps.language == "wgsl" and open_host and gpu_layers is not None:
+        if caps.gpu and open_host and options.gpu_layers is not None:
             opened.append(await open_host())
         machine = Machine(caps, await gpu_speed(executor), opened[1].caps if opened[1:] else None)
         planner = Planner(header, machine, memory)
-        settings = Settings(context or default_context(header), precision, kv_type, sequences=parallel)
-        if machine.host:
-            settings = replace(settings, gpu_layers=_gpu_layers(planner, settings, gpu_layers))
+        gpu_layers = _gpu_layers(planner, options) if machine.host else None
+        options = replace(options, gpu_layers=gpu_layers)
 
-        layout = lay_out(header, machine, settings, tuple(sorted(end_ids)))
-        _check_fit(planner, settings, layout)
+        layout = lay_out(header, machine, options, tuple(sorted(end_ids)))
+        _check_fit(planner, options, layout)
         if layout.front:
             executor = Offloaded(executor, opened[1], layout)
         elif machine.host:
@@ -66,17 +62,18 @@ async def start_engine(
             unused.close()
         try:
             await executor.load(layout.program, source, partial(progress, "Loading weights") if progress else None)
-        except DeviceError as error:
-            if "out of memory" not in str(error) or layout.on_host or caps.language != "wgsl":
+        except OutOfMemoryError as error:
+            if not executor.caps.gpu:
                 raise
-            raise DeviceError(f"{error}; a q8_0 cache, or fewer than {layers} layers on the GPU, take less") from error
+            advice = f"a q8_0 cache, or fewer than {layers} layers on the GPU, take less"
+            raise OutOfMemoryError(f"{error}; {advice}") from error
     except BaseException:
         for each in opened:
             each.close()
         raise
-    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.prefill)
-    on_gpu = min(layers, settings.gpu_layers or layers) * (executor.caps.language == "wgsl")
-    slots = Slots(executor, layout.program, _info(executor.caps, layout, settings, vocabulary, on_gpu), limits)
+    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind)
+    on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
+    slots = Slots(executor, layout.program, _info(executor.caps, layout, options, vocabulary, on_gpu), limits)
     return Engine(slots, _grammars(header).matcher)
 
 
@@ -88,22 +85,22 @@ def _grammars(header: Header) -> Grammars:
     return Grammars(header)
 
 
-def _gpu_layers(planner: Planner, settings: Settings, wanted: GpuLayers) -> int | None:
-    if wanted != "auto":
-        return wanted
-    return planner.gpu_layers(settings) if planner.memory and not planner.memory.unified else None
+def _gpu_layers(planner: Planner, options: LoadOptions) -> int | None:
+    if options.gpu_layers != "auto":
+        return options.gpu_layers
+    return planner.gpu_layers(options) if planner.memory and not planner.memory.unified else None
 
 
-def _check_fit(planner: Planner, settings: Settings, layout: Layout) -> None:
+def _check_fit(planner: Planner, options: LoadOptions, layout: Layout) -> None:
     """Past a hard limit is an error. Past the memory is a warning, as the system may still find room."""
     for judge in Planner(planner.header, planner.machine, None), planner:
         if not judge.holds(needs := judge.needs_of(layout)):
             if judge.memory is None:
-                raise DeviceError(judge.explain(settings, needs))
-            warnings.warn(judge.explain(settings, needs), stacklevel=1)
+                raise DeviceError(judge.explain(options, needs))
+            warnings.warn(judge.explain(options, needs), stacklevel=1)
 
 
-def _info(caps: Caps, layout: Layout, settings: Settings, vocabulary: int, gpu_layers: int) -> Info:
+def _info(caps: Caps, layout: Layout, options: LoadOptions, vocabulary: int, gpu_layers: int) -> Info:
     size, dispatches = sum(buffer.size for buffer in layout.program.buffers), len(layout.program.entries["decode"])
-    sizes = settings.context, vocabulary, size, dispatches
-    return Info(caps.backend, caps.adapter, layout.cache, *sizes, caps.reason, gpu_layers, settings.sequences)
+    sizes = layout.context, vocabulary, size, dispatches
+    return Info(caps.backend, caps.adapter, layout.cache, *sizes, caps.reason, gpu_layers, options.parallel)

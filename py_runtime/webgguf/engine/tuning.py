@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from webgguf.compiler.probe import INSTRUCTIONS, probe_program
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import BytesSource
-from webgguf.program import Caps, Executor, GpuExecutor, Program
+from webgguf.program import Caps, Executor, GpuExecutor
 
 MIN_SECONDS = 0.002  # of one sample; browsers round timestamps to 0.1 ms
 MAX_REPEAT = 1024
@@ -28,7 +28,7 @@ _known: dict[Caps, Speed] = {}
 async def gpu_speed(executor: Executor) -> Speed:
     """Measured once for each device in a process. It replaces the executor's Program."""
     caps = executor.caps
-    if caps.software or caps.language != "wgsl":
+    if caps.software or not caps.gpu:
         return Speed(0, False)
     if caps not in _known:
         program = probe_program(caps)
@@ -57,8 +57,8 @@ def tuned(caps: Caps, speed: Speed, precision: str) -> Caps:
 
 
 def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
-    if caps.language == "core":
-        return 128  # four tiles, which keep the activations in cache and the scratch small
+    if caps.prefill_rows:
+        return caps.prefill_rows
     if caps.software:
         return 32
     if speed.flops > 1e13 and caps.max_binding_bytes >= 1 << 30:
@@ -66,16 +66,8 @@ def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
     return 512
 
 
-def split_prefill(program: Program, header: Header, speed: Speed, rows: int, context: int) -> list[str]:
-    """Cuts a GPU's `prefill` into entries that each take a short time, even at the context's end, and names them."""
+def tokens_per_submit(header: Header, speed: Speed, context: int) -> float:
+    """How many tokens a GPU can prefill in one short submit, even at the context's end. It may be less than one."""
     width, layers = (header.get(f"{header.architecture}.{key}", int) for key in ("embedding_length", "block_count"))
     weights = sum(math.prod(tensor.shape) for tensor in header.tensors.values())
-    seconds = rows * (2 * weights + 8 * context * width * layers) / (EFFICIENCY * (speed.flops or UNKNOWN_FLOPS))
-    dispatches = program.entries.pop("prefill")
-    size = max(1, int(len(dispatches) * SUBMIT_SECONDS / seconds))
-    pieces = {
-        f"prefill.{first}" if first else "prefill": dispatches[first : first + size]
-        for first in range(0, len(dispatches), size)
-    }
-    program.entries |= pieces
-    return list(pieces)
+    return SUBMIT_SECONDS * EFFICIENCY * (speed.flops or UNKNOWN_FLOPS) / (2 * weights + 8 * context * width * layers)

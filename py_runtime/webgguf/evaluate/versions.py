@@ -5,8 +5,8 @@ import platform
 import subprocess
 from importlib import metadata
 
-from webgguf.api.loading import BROWSER_BACKENDS
 from webgguf.engine import Info
+from webgguf.engine.options import BROWSER_BACKENDS
 
 
 def versions(info: Info) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The ops. backends/reference defines each in NumPy. Activations are f32 and shaped (rows, width)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,16 +9,16 @@ from webgguf.step import CELL, logprobs_width
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
 Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "sigmoid_mul"]
-Operand = Value | None
 STREAMS = 4  # of a hyper-connected residual
 
 
 class Graph:
-    """The nodes of one entry, in order, for batches of up to `rows` tokens."""
+    """The nodes of one part of an entry, in order, for batches of up to `rows` tokens."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, name: str = "", nodes: Iterable[Node] = ()) -> None:
         self.rows = rows
-        self.nodes: list[Node] = []
+        self.name = name
+        self.nodes = list(nodes)
 
     def get_rows(self, table: Value, index: Value, cyclic: bool = False) -> Value:
         """With `cyclic`, indices wrap around the table."""
@@ -37,7 +37,7 @@ class Graph:
         """Sets every element of a contiguous view."""
         self.nodes.append(Node("fill", {}, {"target": target}, {"value": value}))
 
-    def copy(self, target: Value, source: Operand, batch: Value, context: int) -> None:
+    def copy(self, target: Value, source: Value | None, batch: Value, context: int) -> None:
         """The first row's sequence, between whole tensors seen as (heads, sequences, elements). No source is zeros."""
         inputs = _given({"source": source, "batch": batch})
         self.nodes.append(Node("copy", inputs, {"target": target}, {"context": context}))
@@ -65,8 +65,8 @@ class Graph:
         x: Value,
         batch: Value,
         turns: Value,
-        factors: Operand,
-        head: int,
+        factors: Value | None,
+        head_dim: int,
         adjacent: bool,
         magnitude: float = 1.0,
         start: int = 0,
@@ -78,7 +78,7 @@ class Graph:
         """
         inputs = {"x": x, "batch": batch, "turns": turns, "factors": factors}
         style = {"adjacent": adjacent, "magnitude": magnitude, "start": start, "backwards": backwards}
-        return self._compute("rope", x.width, inputs, head=head, **style)
+        return self._compute("rope", x.width, inputs, head_dim=head_dim, **style)
 
     def locate(self, batch: Value, context: int, ring: int = 0, ratio: int = 0) -> Value:
         """The batch again, with the cells of a smaller cache than the one that gives each sequence `context` cells.
@@ -90,11 +90,11 @@ class Graph:
 
     def cache_write(self, cache: Value, x: Value, batch: Value) -> None:
         """Puts each row's heads into that row's cell of a (heads, cells, head width) cache."""
-        heads, _, head = cache.shape
+        heads, _, head_dim = cache.shape
         cells = batch.column(CELL)
         self.set_rows(
             replace(cache, shape=(1, *cache.shape), strides=(0, *cache.strides)),
-            Value(x.tensor, (1, heads, self.rows, head), (0, head, x.width, 1), row_axis=2),
+            Value(x.tensor, (1, heads, self.rows, head_dim), (0, head_dim, x.width, 1), row_axis=2),
             Value(cells.tensor, (1, 1, self.rows), (0, 0, *cells.strides), cells.offset, row_axis=2),
             saturate=True,
         )
@@ -109,9 +109,9 @@ class Graph:
         consecutive: bool,
         window: int = 0,
         ring: int = 0,
-        sinks: Operand = None,
-        entries: Operand = None,
-        chosen: Operand = None,
+        sinks: Value | None = None,
+        entries: Value | None = None,
+        chosen: Value | None = None,
     ) -> Value:
         """Each row attends to its sequence up to itself, or to the last `window` tokens of that.
 
@@ -131,10 +131,10 @@ class Graph:
         used: int,
         function: Literal["softmax", "sqrt_softplus"],
         scale: float = 1.0,
-        bias: Operand = None,
-        scales: Operand = None,
-        table: Operand = None,
-        batch: Operand = None,
+        bias: Value | None = None,
+        scales: Value | None = None,
+        table: Value | None = None,
+        batch: Value | None = None,
     ) -> tuple[Value, Value]:
         """The ids of the `used` best experts by score plus `bias`, or those in the `table`'s row for the token.
 
@@ -145,7 +145,7 @@ class Graph:
         self.nodes.append(Node("route", inputs, {"ids": ids, "y": weights}, {"function": function, "scale": scale}))
         return ids, weights
 
-    def matmul_id(self, x: Value, weight: Value, ids: Operand) -> Value:
+    def matmul_id(self, x: Value, weight: Value, ids: Value | None) -> Value:
         """A product for each of `ids`, side by side, with that matrix of a stack; without `ids`, with each in turn.
 
         `x` is one input for all the products, or one for each.
@@ -167,8 +167,8 @@ class Graph:
         batch: Value,
         consecutive: bool,
         silu: bool = False,
-        before: Operand = None,
-        after: Operand = None,
+        before: Value | None = None,
+        after: Value | None = None,
     ) -> Value:
         """`after * conv(before * x)` along the sequence, with each channel's `taps` side by side, oldest first."""
         inputs = {"x": x, "taps": taps, "batch": batch, "before": before, "after": after}
@@ -209,7 +209,7 @@ class Graph:
         inputs = {"q": q, "weights": weights, "keys": keys, "batch": batch}
         return self._compute("index_score", max(1, context // ratio), inputs, context=context, ratio=ratio)
 
-    def top_k(self, scores: Operand, batch: Value, k: int, context: int, ratio: int) -> Value:
+    def top_k(self, scores: Value | None, batch: Value, k: int, context: int, ratio: int) -> Value:
         """A count, and then the cells of that many complete blocks, in order: the `k` best, the first on a tie."""
         return self._compute("top_k", 1 + k, {"scores": scores, "batch": batch}, "i32", context=context, ratio=ratio)
 
@@ -269,17 +269,17 @@ class Graph:
         return Tensor("scratch", dtype, (self.rows, width), "scratch").whole(row_axis=0)
 
     def _compute(
-        self, op: str, width: int, inputs: Mapping[str, Operand], dtype: str = "f32", /, **attrs: Any
+        self, op: str, width: int, inputs: Mapping[str, Value | None], dtype: str = "f32", /, **attrs: Any
     ) -> Value:
         result = self._scratch(dtype, width)
         self.nodes.append(Node(op, _given(inputs), {"y": result}, attrs))
         return result
 
-    def _update(self, op: str, width: int, inputs: Mapping[str, Operand], ring: Value, **attrs: Any) -> Value:
+    def _update(self, op: str, width: int, inputs: Mapping[str, Value | None], ring: Value, **attrs: Any) -> Value:
         result = self._compute(op, width, inputs, **attrs)
         self.nodes[-1].outputs["ring"] = ring
         return result
 
 
-def _given(operands: Mapping[str, Operand]) -> dict[str, Value]:
+def _given(operands: Mapping[str, Value | None]) -> dict[str, Value]:
     return {name: value for name, value in operands.items() if value}

@@ -9,7 +9,7 @@ from webgguf.gguf.formats import I32
 from webgguf.graph.builder import STREAMS
 from webgguf.graph.ir import Value
 from webgguf.models.experts import experts, router
-from webgguf.models.layers import MAX_HEAD_WIDTH, Layers
+from webgguf.models.layers import MAX_HEAD_DIM, Layers
 from webgguf.models.rope import Rope, read_rope
 from webgguf.step import POSITION
 
@@ -19,7 +19,7 @@ MAX_ITERATIONS = 256
 MAX_RATIO = 1024
 
 
-def forward(net: Layers) -> Value:
+def body(net: Layers, x: Value) -> Value:
     file, graph = net.file, net.graph
     required = {"hyper_connection.count": STREAMS, "expert_gating_func": SQRT_SOFTPLUS, "expert_weights_norm": True}
     for key, value in required.items():
@@ -39,31 +39,35 @@ def forward(net: Layers) -> Value:
         h = net.norm(graph.hc_pre(x, *mixing, epsilon), f"{block}.{kind}_norm")
         return graph.hc_post(branch(h), x, shares)
 
-    x = graph.columns(net.embed(), 0, net.width, times=STREAMS)
+    x = graph.columns(x, 0, net.width, times=STREAMS)
     for layer in range(net.count):
         x = connect(x, f"blk.{layer}", "attn", partial(attention, net, layer))
         x = connect(x, f"blk.{layer}", "ffn", partial(feed_forward, net, layer))
     x = graph.hc_pre(x, *gates(x, "output_hc", STREAMS, 1), epsilon)
-    return net.linear(net.norm(x, "output_norm"), "output", net.vocabulary)
+    return net.norm(x, "output_norm")
+
+
+def head(net: Layers, x: Value) -> Value:
+    return net.linear(x, "output", net.vocabulary)
 
 
 def attention(net: Layers, layer: int, h: Value) -> Value:
     file, graph, block = net.file, net.graph, f"blk.{layer}"
     heads, window = file.count("attention.head_count"), file.count("attention.sliding_window")
     ratio = file.count("attention.compress_ratios", layer=layer, least=0, most=MAX_RATIO)
-    rope = layer_rope(net, net.head, ratio)
+    rope = layer_rope(net, net.head_dim, ratio)
 
     r = net.linear(h, f"{block}.attn_q_a", file.count("attention.q_lora_rank"))
-    kv = net.linear(h, f"{block}.attn_kv", net.head)
+    kv = net.linear(h, f"{block}.attn_kv", net.head_dim)
     entries = compressed(net, h, f"{block}.attn_compressor", rope, ratio) if ratio else None
     r = net.norm(r, f"{block}.attn_q_a_norm")
-    q = net.linear(r, f"{block}.attn_q_b", heads * net.head)
+    q = net.linear(r, f"{block}.attn_q_b", heads * net.head_dim)
     chosen = choose_blocks(net, h, r, block, ratio) if ratio else None
-    q = net.rope(net.rms(q, net.head), rope)
-    recent = net.remember(net.rope(kv, rope, f"{block}.attn_kv_a_norm"), f"kv.{layer}", net.head, window)
+    q = net.rope(net.rms(q, net.head_dim), rope)
+    recent = net.write_cache(net.rope(kv, rope, f"{block}.attn_kv_a_norm"), f"kv.{layer}", net.head_dim, window)
 
     ring, sinks = net.state.ring_for(window), file.weight(f"{block}.attn_sinks.weight", heads)
-    batch, scale = net.located(ring), net.head**-0.5
+    batch, scale = net.located(ring), net.head_dim**-0.5
     mixed = graph.attention(q, recent, recent, batch, scale, False, window, ring, sinks, entries, chosen)
     mixed = net.rope(mixed, replace(rope, backwards=True))
 
@@ -74,21 +78,21 @@ def attention(net: Layers, layer: int, h: Value) -> Value:
     return net.linear(graph.matmul_id(mixed, by_group, None), f"{block}.attn_output_b", net.width)
 
 
-def layer_rope(net: Layers, head: int, ratio: int) -> Rope:
+def layer_rope(net: Layers, head_dim: int, ratio: int) -> Rope:
     """It turns the end of a head, and YaRN changes only its speeds."""
     base_key = "attention.compress_rope_freq_base" if ratio else "rope.freq_base"
-    rope = read_rope(net.file, head, adjacent=True, base_key=base_key, scaled=bool(ratio))
-    return replace(rope, magnitude=1.0, start=head - 2 * rope.turns.width)
+    rope = read_rope(net.file, head_dim, adjacent=True, base_key=base_key, scaled=bool(ratio))
+    return replace(rope, magnitude=1.0, start=head_dim - 2 * rope.turns.width)
 
 
 def compressed(net: Layers, h: Value, name: str, rope: Rope, ratio: int) -> Value:
     """Adds the blocks that these rows complete to a cache with one entry a block, and returns it."""
     graph, halves = net.graph, 2 if ratio == INDEXED_RATIO else 1
-    x, gate = (net.linear(h, f"{name}_{part}", halves * rope.head) for part in ("kv", "gate"))
+    x, gate = (net.linear(h, f"{name}_{part}", halves * rope.head_dim) for part in ("kv", "gate"))
     bias = graph.get_rows(net.file.weight(f"{name}_ape.weight", ratio, x.width), net.batch.column(POSITION), True)
     pending = net.state.recurrent(f"{name}.pending", halves * ratio, 2 * x.width)
     pooled = graph.compress(x, gate, bias, pending, net.located(halves * ratio), net.consecutive, ratio, halves)
-    blocks, entries = net.located(ratio=ratio), net.state.cache(name, 1, rope.head, ratio=ratio)
+    blocks, entries = net.located(ratio=ratio), net.state.cache(name, 1, rope.head_dim, ratio=ratio)
     graph.cache_write(entries, graph.rope(net.norm(pooled, f"{name}_norm"), blocks, **vars(rope)), blocks)
     return entries
 
@@ -97,11 +101,11 @@ def choose_blocks(net: Layers, h: Value, r: Value, block: str, ratio: int) -> Va
     file, context = net.file, net.state.context
     most, scores = max(1, context // ratio), None
     if ratio == INDEXED_RATIO:
-        heads, head = file.count("attention.indexer.head_count"), file.count("attention.indexer.key_length")
-        if head % 4 or head > MAX_HEAD_WIDTH:
-            raise file.bad_key("attention.indexer.key_length", f"must be a multiple of 4, up to {MAX_HEAD_WIDTH}")
-        rope = layer_rope(net, head, ratio)
-        q = net.linear(r, f"{block}.indexer.attn_q_b", heads * head)
+        heads, head_dim = file.count("attention.indexer.head_count"), file.count("attention.indexer.key_length")
+        if head_dim % 4 or head_dim > MAX_HEAD_DIM:
+            raise file.bad_key("attention.indexer.key_length", f"must be a multiple of 4, up to {MAX_HEAD_DIM}")
+        rope = layer_rope(net, head_dim, ratio)
+        q = net.linear(r, f"{block}.indexer.attn_q_b", heads * head_dim)
         weights = net.linear(h, f"{block}.indexer.proj", heads)
         keys = compressed(net, h, f"{block}.indexer_compressor", rope, ratio)
         # Scores only select, so their positive scale is left out.

@@ -7,13 +7,16 @@ from webgguf.models.rope import read_rope
 LAYERS_OF_27B = 62
 
 
-def forward(net: Layers) -> Value:
+def embed(net: Layers) -> Value:
+    return net.with_number("mul", net.embed(), net.width**0.5)
+
+
+def body(net: Layers, x: Value) -> Value:
     file = net.file
-    wide_rope = read_rope(file, net.head, adjacent=False)
-    window_rope = read_rope(file, net.head, adjacent=False, base_key="rope.freq_base_swa", scaled=False)
+    wide_rope = read_rope(file, net.head_dim, adjacent=False)
+    window_rope = read_rope(file, net.head_dim, adjacent=False, base_key="rope.freq_base_swa", scaled=False)
     # No key records the 27B model's scale.
     scale = (net.width / file.count("attention.head_count")) ** -0.5 if net.count == LAYERS_OF_27B else 0.0
-    x = net.with_number("mul", net.embed(), net.width**0.5)
     for layer in range(net.count):
         block, window = f"blk.{layer}", window_of(net, layer)
         h = net.norm(x, f"{block}.attn_norm")
@@ -21,7 +24,11 @@ def forward(net: Layers) -> Value:
         x = net.add(x, net.norm(h, f"{block}.post_attention_norm"))
         h = net.feed_forward(net.norm(x, f"{block}.ffn_norm"), layer, "gelu_mul")
         x = net.add(x, net.norm(h, f"{block}.post_ffw_norm"))
-    return net.logits(net.norm(x, "output_norm"), file.positive("final_logit_softcapping", 0.0, or_zero=True))
+    return net.norm(x, "output_norm")
+
+
+def head(net: Layers, x: Value) -> Value:
+    return net.logits(x, net.file.positive("final_logit_softcapping", 0.0, or_zero=True))
 
 
 def window_of(net: Layers, layer: int) -> int:

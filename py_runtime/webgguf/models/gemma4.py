@@ -7,16 +7,15 @@ from webgguf.models.layers import Layers
 from webgguf.models.rope import Rope, read_rope
 
 
-def forward(net: Layers) -> Value:
+def body(net: Layers, x: Value) -> Value:
     file = net.file
-    wide_rope = read_rope(file, net.head, adjacent=False)
+    wide_rope = read_rope(file, net.head_dim, adjacent=False)
     window_rope = read_rope(
-        file, net.head_width("_swa"), False, "rope.freq_base_swa", "rope.dimension_count_swa", scaled=False
+        file, net.read_head_dim("_swa"), False, "rope.freq_base_swa", "rope.dimension_count_swa", scaled=False
     )
     owners = net.count - file.count("attention.shared_kv_layers", 0, least=0, most=net.count - 1)
     caches: dict[int, tuple[Value, Value]] = {}  # the latest of each kind, by its window
 
-    x = net.with_number("mul", net.embed(), net.width**0.5)
     side = file.count("embedding_length_per_layer_input", 0, least=0)
     side_inputs = per_layer_inputs(net, x, side) if side else None
     for layer in range(net.count):
@@ -24,10 +23,10 @@ def forward(net: Layers) -> Value:
         rope = window_rope if window else wide_rope
         h = net.norm(x, f"{block}.attn_norm")
         if layer < owners:
-            q, caches[window] = remember(net, h, layer, rope, window)
+            q, caches[window] = project_and_cache(net, h, layer, rope, window)
         elif window in caches:
             file.ignore(f"{block}.attn_k", f"{block}.attn_v")
-            q = net.linear(h, f"{block}.attn_q", net.head_counts(layer)[0] * rope.head)
+            q = net.linear(h, f"{block}.attn_q", net.head_counts(layer)[0] * rope.head_dim)
             q = net.rope(q, rope, f"{block}.attn_q_norm")
         else:
             raise file.bad_key("attention.shared_kv_layers", f"leaves layer {layer} no cache of its kind to share")
@@ -40,7 +39,11 @@ def forward(net: Layers) -> Value:
             x = net.add(x, net.norm(net.linear(h, f"{block}.proj", net.width), f"{block}.post_norm"))
         if scale := file.optional(f"{block}.layer_output_scale.weight", 1):
             x = net.graph.map("mul", x, scale)
-    return net.logits(net.norm(x, "output_norm"), file.positive("final_logit_softcapping", 30.0, or_zero=True))
+    return net.norm(x, "output_norm")
+
+
+def head(net: Layers, x: Value) -> Value:
+    return net.logits(x, net.file.positive("final_logit_softcapping", 30.0, or_zero=True))
 
 
 def per_layer_inputs(net: Layers, x: Value, side: int) -> Value:
@@ -49,17 +52,20 @@ def per_layer_inputs(net: Layers, x: Value, side: int) -> Value:
     return net.with_number("mul", net.add(looked_up, net.norm(projected, "per_layer_proj_norm", side)), 0.5**0.5)
 
 
-def remember(net: Layers, h: Value, layer: int, rope: Rope, window: int) -> tuple[Value, tuple[Value, Value]]:
+def project_and_cache(net: Layers, h: Value, layer: int, rope: Rope, window: int) -> tuple[Value, tuple[Value, Value]]:
     """The queries, and the layer's own caches."""
     block, (heads, kv_heads) = f"blk.{layer}", net.head_counts(layer)
     if net.file.has(f"{block}.attn_v.weight") or net.file.has(f"{block}.attn_qkv.weight"):
-        q, k, v = net.qkv(h, layer, rope.head)
+        q, k, v = net.qkv(h, layer, rope.head_dim)
     else:
-        q = net.linear(h, f"{block}.attn_q", heads * rope.head)
-        k = v = net.linear(h, f"{block}.attn_k", kv_heads * rope.head)
-    v = net.rms(v, rope.head)
+        q = net.linear(h, f"{block}.attn_q", heads * rope.head_dim)
+        k = v = net.linear(h, f"{block}.attn_k", kv_heads * rope.head_dim)
+    v = net.rms(v, rope.head_dim)
     q, k = net.rope(q, rope, f"{block}.attn_q_norm"), net.rope(k, rope, f"{block}.attn_k_norm")
-    return q, (net.remember(k, f"k.{layer}", rope.head, window), net.remember(v, f"v.{layer}", rope.head, window))
+    return q, (
+        net.write_cache(k, f"k.{layer}", rope.head_dim, window),
+        net.write_cache(v, f"v.{layer}", rope.head_dim, window),
+    )
 
 
 def feed_forward(net: Layers, x: Value, layer: int) -> Value:

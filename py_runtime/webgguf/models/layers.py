@@ -5,17 +5,17 @@ from itertools import repeat
 from webgguf.errors import FormatError, UnsupportedError
 from webgguf.graph.builder import Function, Graph
 from webgguf.graph.ir import Value
-from webgguf.models.checkpoint import Checkpoint
+from webgguf.models.file import ModelFile
 from webgguf.models.rope import Rope
 from webgguf.models.state import State
 from webgguf.step import TOKEN
 
-MAX_HEAD_WIDTH = 512
+MAX_HEAD_DIM = 512
 MAX_TAPS = 16
 
 
 class Layers:
-    def __init__(self, graph: Graph, file: Checkpoint, state: State, batch: Value, consecutive: bool) -> None:
+    def __init__(self, graph: Graph, file: ModelFile, state: State, batch: Value, consecutive: bool) -> None:
         self.graph = graph
         self.file = file
         self.state = state
@@ -25,21 +25,23 @@ class Layers:
         self.width = file.count("embedding_length")
         self.vocabulary = file.shape("token_embd.weight")[0]
         self.epsilon = file.positive("attention.layer_norm_rms_epsilon")
-        self.head = self.head_width()
+        self.head_dim = self.read_head_dim()
         self.window = file.count("attention.sliding_window", 0, least=0)
         self._located = {(0, 0): batch}
 
-    def head_width(self, suffix: str = "") -> int:
+    def read_head_dim(self, suffix: str = "") -> int:
         file = self.file
-        usual = self.head if suffix else file.option("attention.key_length", 0)
-        head = file.count(f"attention.key_length{suffix}", usual or self.width // file.count("attention.head_count"))
-        value_head = file.count(f"attention.value_length{suffix}", head)
-        if head != value_head or head % 4 or head > MAX_HEAD_WIDTH:
+        usual = self.head_dim if suffix else file.option("attention.key_length", 0)
+        head_dim = file.count(
+            f"attention.key_length{suffix}", usual or self.width // file.count("attention.head_count")
+        )
+        value_dim = file.count(f"attention.value_length{suffix}", head_dim)
+        if head_dim != value_dim or head_dim % 4 or head_dim > MAX_HEAD_DIM:
             raise UnsupportedError(
-                f"heads have key width {head} and value width {value_head}; "
-                f"they must be equal, a multiple of 4 and at most {MAX_HEAD_WIDTH}"
+                f"heads have key width {head_dim} and value width {value_dim}; "
+                f"they must be equal, a multiple of 4 and at most {MAX_HEAD_DIM}"
             )
-        return head
+        return head_dim
 
     def head_counts(self, layer: int) -> tuple[int, int]:
         heads = self.file.count("attention.head_count", layer=layer)
@@ -89,20 +91,20 @@ class Layers:
             return list(map(self._biased, self.fused_linear(x, fused, list(widths.values())), widths))
         return [self.linear(x, name, width) for name, width in widths.items()]
 
-    def qkv(self, x: Value, layer: int, head: int | None = None) -> list[Value]:
+    def qkv(self, x: Value, layer: int, head_dim: int | None = None) -> list[Value]:
         heads, kv_heads = self.head_counts(layer)
         counts = {"q": heads, "k": kv_heads, "v": kv_heads}
-        widths = {f"blk.{layer}.attn_{part}": count * (head or self.head) for part, count in counts.items()}
+        widths = {f"blk.{layer}.attn_{part}": count * (head_dim or self.head_dim) for part, count in counts.items()}
         return self.linears(x, widths, f"blk.{layer}.attn_qkv")
 
     def rope(self, x: Value, rope: Rope, norm: str | None = None) -> Value:
         """`norm` names a norm that each head gets first."""
-        return self.graph.rope(self.norm(x, norm, rope.head) if norm else x, self.batch, **vars(rope))
+        return self.graph.rope(self.norm(x, norm, rope.head_dim) if norm else x, self.batch, **vars(rope))
 
-    def remember(self, x: Value, name: str, head: int, window: int = 0) -> Value:
+    def write_cache(self, x: Value, name: str, head_dim: int, window: int = 0) -> Value:
         """Adds the rows to the cache of that name, and returns it."""
         ring = self.state.ring_for(window)
-        cache = self.state.cache(name, x.width // head, head, ring)
+        cache = self.state.cache(name, x.width // head_dim, head_dim, ring)
         self.graph.cache_write(cache, x, self.located(ring))
         return cache
 
@@ -111,20 +113,22 @@ class Layers:
         scale = scale or self.file.option("attention.scale", 0.0) or keys.width**-0.5
         return self.graph.attention(q, keys, values, self.located(ring), scale, self.consecutive, window, ring)
 
-    def mix_tokens(
+    def self_attend(
         self, qkv: list[Value], layer: int, rope: Rope, normed: bool = False, window: int = 0, scale: float = 0.0
     ) -> Value:
         """From Q, K and V to the heads' results. `normed` says that Q and K have a norm for each head."""
         q, k, v = qkv
         q = self.rope(q, rope, f"blk.{layer}.attn_q_norm" if normed else None)
         k = self.rope(k, rope, f"blk.{layer}.attn_k_norm" if normed else None)
-        keys, values = (self.remember(x, f"{kind}.{layer}", rope.head, window) for kind, x in (("k", k), ("v", v)))
+        keys, values = (
+            self.write_cache(x, f"{kind}.{layer}", rope.head_dim, window) for kind, x in (("k", k), ("v", v))
+        )
         return self.attend(q, keys, values, window, scale)
 
     def attention(
         self, x: Value, layer: int, rope: Rope, normed: bool = False, window: int = 0, scale: float = 0.0
     ) -> Value:
-        mixed = self.mix_tokens(self.qkv(x, layer), layer, rope, normed, window, scale)
+        mixed = self.self_attend(self.qkv(x, layer), layer, rope, normed, window, scale)
         return self.linear(mixed, f"blk.{layer}.attn_output", self.width)
 
     def convolve(

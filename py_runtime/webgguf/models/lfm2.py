@@ -5,9 +5,8 @@ from webgguf.models.layers import Layers
 from webgguf.models.rope import read_rope
 
 
-def forward(net: Layers) -> Value:
-    rope = read_rope(net.file, net.head, adjacent=False)
-    x = net.embed()
+def body(net: Layers, x: Value) -> Value:
+    rope = read_rope(net.file, net.head_dim, adjacent=False)
     for layer in range(net.count):
         h = net.norm(x, f"blk.{layer}.attn_norm")
         if net.file.count("attention.head_count_kv", layer=layer, least=0):
@@ -15,7 +14,7 @@ def forward(net: Layers) -> Value:
         else:
             x = net.add(x, convolution(net, h, f"blk.{layer}.shortconv"))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
-    return net.logits(net.norm(x, "token_embd_norm"))
+    return net.norm(x, "token_embd_norm")
 
 
 def convolution(net: Layers, h: Value, name: str) -> Value:

@@ -6,12 +6,11 @@ from webgguf.models.layers import Layers
 from webgguf.models.rope import read_rope
 
 
-def forward(net: Layers) -> Value:
+def body(net: Layers, x: Value) -> Value:
     if experts := net.file.option("expert_count", 0):
         raise UnsupportedError(f"this model has {experts} experts, and the llama architecture is supported without")
-    rope = read_rope(net.file, net.head, adjacent=True)
-    x = net.embed()
+    rope = read_rope(net.file, net.head_dim, adjacent=True)
     for layer in range(net.count):
         x = net.add(x, net.attention(net.norm(x, f"blk.{layer}.attn_norm"), layer, rope, window=net.window))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
-    return net.logits(net.norm(x, "output_norm"))
+    return net.norm(x, "output_norm")

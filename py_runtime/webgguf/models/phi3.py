@@ -5,16 +5,15 @@ from webgguf.models.layers import Layers
 from webgguf.models.rope import read_rope
 
 
-def forward(net: Layers) -> Value:
+def body(net: Layers, x: Value) -> Value:
     file = net.file
     # The configured context decides, as in llama.cpp, so that cached keys never go stale.
     long = net.state.context > file.option("rope.scaling.original_context_length", net.state.context)
     file.ignore("rope_factors_")
-    rope = read_rope(file, net.head, adjacent=False, factors=f"rope_factors_{'long' if long else 'short'}.weight")
-    x = net.embed()
+    rope = read_rope(file, net.head_dim, adjacent=False, factors=f"rope_factors_{'long' if long else 'short'}.weight")
     for layer in range(net.count):
         x = net.add(x, net.attention(net.norm(x, f"blk.{layer}.attn_norm"), layer, rope, window=net.window))
         hidden = file.count("feed_forward_length", layer=layer)
         gate, up = net.fused_linear(net.norm(x, f"blk.{layer}.ffn_norm"), f"blk.{layer}.ffn_up", [hidden] * 2)
         x = net.add(x, net.linear(net.graph.map("silu_mul", gate, up), f"blk.{layer}.ffn_down", net.width))
-    return net.logits(net.norm(x, "output_norm"))
+    return net.norm(x, "output_norm")

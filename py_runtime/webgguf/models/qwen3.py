@@ -5,10 +5,9 @@ from webgguf.models.layers import Layers
 from webgguf.models.rope import read_rope
 
 
-def forward(net: Layers) -> Value:
-    rope = read_rope(net.file, net.head, adjacent=False)
-    x = net.embed()
+def body(net: Layers, x: Value) -> Value:
+    rope = read_rope(net.file, net.head_dim, adjacent=False)
     for layer in range(net.count):
         x = net.add(x, net.attention(net.norm(x, f"blk.{layer}.attn_norm"), layer, rope, normed=True))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
-    return net.logits(net.norm(x, "output_norm"))
+    return net.norm(x, "output_norm")

@@ -7,41 +7,40 @@ from webgguf.models.rope import Rope, read_rope
 MAX_STATE_WIDTH = 256
 
 
-def forward(net: Layers) -> Value:
+def body(net: Layers, x: Value) -> Value:
     file = net.file
-    rope = read_rope(file, net.head, adjacent=False)
+    rope = read_rope(file, net.head_dim, adjacent=False)
     interval = file.count("full_attention_interval", 4)
-    x = net.embed()
     for layer in range(net.count):
         h = net.norm(x, f"blk.{layer}.attn_norm")
         recurrent = file.for_layer("attention.recurrent_layers", (layer + 1) % interval, layer)
         x = net.add(x, delta_net(net, h, f"blk.{layer}") if recurrent else gated_attention(net, h, layer, rope))
         x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
-    return net.logits(net.norm(x, "output_norm"))
+    return net.norm(x, "output_norm")
 
 
 def gated_attention(net: Layers, h: Value, layer: int, rope: Rope) -> Value:
     heads, kv_heads = net.head_counts(layer)
-    matrices = net.file.alternating(f"blk.{layer}.attn_q.weight", heads, net.head, net.width)
+    matrices = net.file.alternating(f"blk.{layer}.attn_q.weight", heads, net.head_dim, net.width)
     q, gate = (net.graph.matmul(h, matrix) for matrix in matrices)
-    k, v = (net.linear(h, f"blk.{layer}.attn_{part}", kv_heads * net.head) for part in "kv")
-    mixed = net.mix_tokens([q, k, v], layer, rope, normed=True)
+    k, v = (net.linear(h, f"blk.{layer}.attn_{part}", kv_heads * net.head_dim) for part in "kv")
+    mixed = net.self_attend([q, k, v], layer, rope, normed=True)
     return net.linear(net.graph.map("sigmoid_mul", gate, mixed), f"blk.{layer}.attn_output", net.width)
 
 
 def delta_net(net: Layers, h: Value, block: str) -> Value:
     file = net.file
     key_heads, heads = file.count("ssm.group_count"), file.count("ssm.time_step_rank")
-    head = file.count("ssm.state_size", most=MAX_STATE_WIDTH)
-    if head % 4:
-        raise file.bad_key("ssm.state_size", f"is {head}, but must be a multiple of 4")
-    wide = {f"{block}.attn_qkv": (2 * key_heads + heads) * head, f"{block}.attn_gate": heads * head}
+    head_dim = file.count("ssm.state_size", most=MAX_STATE_WIDTH)
+    if head_dim % 4:
+        raise file.bad_key("ssm.state_size", f"is {head_dim}, but must be a multiple of 4")
+    wide = {f"{block}.attn_qkv": (2 * key_heads + heads) * head_dim, f"{block}.attn_gate": heads * head_dim}
     qkv, gate = net.linears(h, wide, f"{block}.attn_qkv_gate")
     beta, alpha = net.linears(h, {f"{block}.ssm_beta": heads, f"{block}.ssm_alpha": heads}, f"{block}.ssm_beta_alpha")
     qkv = net.convolve(qkv, f"{block}.ssm_conv1d", "ssm.conv_kernel", silu=True)
 
     rates, bias = file.weight(f"{block}.ssm_a", heads), file.weight(f"{block}.ssm_dt.bias", heads)
-    memory = net.state.recurrent(f"{block}.ssm", 1, heads, head, head)
+    memory = net.state.recurrent(f"{block}.ssm", 1, heads, head_dim, head_dim)
     read = net.graph.gated_delta(qkv, alpha, beta, rates, bias, memory, net.located(1), net.consecutive, net.epsilon)
-    gated = net.graph.map("silu_mul", gate, net.norm(read, f"{block}.ssm_norm", head))
+    gated = net.graph.map("silu_mul", gate, net.norm(read, f"{block}.ssm_norm", head_dim))
     return net.linear(gated, f"{block}.ssm_out", net.width)

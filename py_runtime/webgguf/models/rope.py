@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from webgguf.errors import UnsupportedError
 from webgguf.graph.ir import Value
-from webgguf.models.checkpoint import Checkpoint
+from webgguf.models.file import ModelFile
 
 SCALINGS = ("none", "linear", "yarn")
 
@@ -16,7 +16,7 @@ class Rope:
 
     turns: Value
     factors: Value | None
-    head: int
+    head_dim: int
     adjacent: bool
     magnitude: float = 1.0
     start: int = 0
@@ -24,30 +24,30 @@ class Rope:
 
 
 def read_rope(
-    file: Checkpoint,
-    head: int,
+    file: ModelFile,
+    head_dim: int,
     adjacent: bool,
     base_key: str = "rope.freq_base",
     count_key: str = "rope.dimension_count",
     scaled: bool = True,
     factors: str = "rope_freqs.weight",
 ) -> Rope:
-    rotated = file.count(count_key, head)
-    if rotated % 2 or rotated > head:
-        raise file.bad_key(count_key, f"is {rotated}, but must be even and at most {head}")
+    rotated = file.count(count_key, head_dim)
+    if rotated % 2 or rotated > head_dim:
+        raise file.bad_key(count_key, f"is {rotated}, but must be even and at most {head_dim}")
     pairs, base = rotated // 2, file.positive(base_key, 10000.0)
     slowing, magnitude = _scaling(file, pairs, base) if scaled else ([1.0] * pairs, 1.0)
     turns = (base ** (-pair / pairs) * slowing[pair] / math.tau for pair in range(pairs))
     divisors = file.optional(factors, pairs) if scaled else None
-    return Rope(file.constant(f"turns.{pairs}.{base}.{scaled}", turns), divisors, head, adjacent, magnitude)
+    return Rope(file.constant(f"turns.{pairs}.{base}.{scaled}", turns), divisors, head_dim, adjacent, magnitude)
 
 
-def no_rope(file: Checkpoint, head: int) -> Rope:
+def no_rope(file: ModelFile, head_dim: int) -> Rope:
     """Turning by nothing keeps a layer on the kernel that also writes the cache."""
-    return Rope(file.constant("turns.none", [0.0]), None, head, adjacent=True)
+    return Rope(file.constant("turns.none", [0.0]), None, head_dim, adjacent=True)
 
 
-def _scaling(file: Checkpoint, pairs: int, base: float) -> tuple[list[float], float]:
+def _scaling(file: ModelFile, pairs: int, base: float) -> tuple[list[float], float]:
     """What multiplies each pair's speed, and what multiplies the turned pairs."""
     kind = file.option("rope.scaling.type", "linear")
     if kind not in SCALINGS:

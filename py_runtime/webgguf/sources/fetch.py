@@ -9,7 +9,7 @@ from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert
 from webgguf.errors import Error
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
-from webgguf.models import check_model
+from webgguf.models.entries import check_model
 from webgguf.progress import Progress, no_progress
 from webgguf.sources import cache, hub
 from webgguf.sources.download import download

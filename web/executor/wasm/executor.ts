@@ -26,6 +26,8 @@ export class WasmExecutor {
       backend: "wasm",
       adapter: `CPU (${isRelaxed ? "relaxed SIMD" : "SIMD128"}, ${count}${limit})`,
       language: "core",
+      gpu: false,
+      prefill_rows: 128, // as CORE_CAPS in webgguf/program.py
       software: false,
       f16: true,
       subgroup_min: 0,

@@ -83,7 +83,7 @@ def rope(
     batch: Array,
     turns: Array,
     y: Array,
-    head: int,
+    head_dim: int,
     adjacent: bool,
     magnitude: float,
     start: int,
@@ -97,7 +97,7 @@ def rope(
     cos, sin = magnitude * np.cos(angle), magnitude * np.sin(-angle if backwards else angle)
     first = start + np.arange(pairs) * (2 if adjacent else 1)
     second = first + (1 if adjacent else pairs)
-    heads = x.reshape(len(x), -1, head).copy()
+    heads = x.reshape(len(x), -1, head_dim).copy()
     a, b = heads[..., first], heads[..., second]
     heads[..., first] = a * cos - b * sin
     heads[..., second] = b * cos + a * sin
@@ -128,14 +128,14 @@ def attention(
     entries: Array | None = None,
     chosen: Array | None = None,
 ) -> None:
-    kv_heads, _, head = keys.shape
+    kv_heads, _, head_dim = keys.shape
     for index, (position, cell) in enumerate(batch[:, [POSITION, CELL]]):
         seen = np.arange(position + 1)[-window:]
         cells = cell - position % ring + seen % ring if ring else cell - position + seen
         k, v = (cache[:, cells].astype(np.float32) for cache in (keys, values))
         if entries is not None and chosen is not None:
             k, v = (np.hstack([own, entries[:, chosen[index, 1 : 1 + chosen[index, 0]]]]) for own in (k, v))
-        scores = q[index].reshape(kv_heads, -1, head) @ k.transpose(0, 2, 1) * scale
+        scores = q[index].reshape(kv_heads, -1, head_dim) @ k.transpose(0, 2, 1) * scale
         if sinks is not None:
             scores = np.dstack([scores, sinks.reshape(kv_heads, -1)])
         y[index] = (softmax(scores)[..., : v.shape[1]] @ v).ravel()

@@ -30,6 +30,7 @@ class SyclExecutor:
             "sycl",
             f"{host.name} ({'GPU' if host.is_gpu else 'CPU device'})",
             language="sycl",
+            gpu=False,  # Intel's runtime drives it, and not a graphics driver
             software=not host.is_gpu,
             f16=True,
             subgroup_min=16,

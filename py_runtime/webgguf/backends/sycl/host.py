@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 from webgguf.backends.sycl import runtime
-from webgguf.errors import DeviceError
+from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 REQUEST = struct.Struct("<5Q")
 EXITS = {
@@ -16,6 +16,7 @@ EXITS = {
     "and the CPU device needs `pip install intel-opencl-rt`; ONEAPI_DEVICE_SELECTOR hides devices if it is set",
     3: "the SYCL device is out of memory; try a shorter context or a smaller file",
 }
+EXIT_ERRORS = {2: DeviceError, 3: OutOfMemoryError}
 
 
 class Request(IntEnum):
@@ -87,4 +88,4 @@ class Host:
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
         words = f"{what}: its process ended ({cause}). {runtime.last_words(self._log.read())}"
         self._failure = self._failure or EXITS.get(status, words.strip())
-        return DeviceError(self._failure)
+        return EXIT_ERRORS.get(status, DeviceLostError)(self._failure)

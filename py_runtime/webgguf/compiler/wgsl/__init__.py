@@ -25,4 +25,4 @@ LOWERINGS: dict[str, Callable[[Target, Node], Iterator[Dispatch]]] = {
 
 
 def lower_to_wgsl(nodes: list[Node], target: Target) -> list[Dispatch]:
-    return [dispatch for node in target.memory.walk(nodes) for dispatch in LOWERINGS[node.op](target, node)]
+    return [dispatch for node in target.allocator.walk(nodes) for dispatch in LOWERINGS[node.op](target, node)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from webgguf.compiler.memory import Rows
+from webgguf.compiler.allocator import Rows
 from webgguf.compiler.tiling import next_power_of_two
 from webgguf.compiler.wgsl.target import Target
 from webgguf.graph.ir import Node
@@ -15,7 +15,7 @@ MAX_SHARED_QUERIES = 1024  # elements; more would pass the default limit of shar
 
 
 def rope(target: Target, node: Node) -> Iterator[Dispatch]:
-    heads = node.inputs["x"].width // node.attrs["head"]
+    heads = node.inputs["x"].width // node.attrs["head_dim"]
     yield _rope(target, node, {}, heads, first_head=0, cache=None)
 
 
@@ -70,6 +70,6 @@ def _rope(target: Target, node: Node, caches: dict[str, int], heads: int, first_
 
 
 def _cache_shards(target: Target, node: Node) -> Iterator[tuple[Rows, dict[str, int]]]:
-    keys, values = (target.memory.shards(node.operands[name].tensor) for name in ("keys", "values"))
+    keys, values = (target.allocator.shards(node.operands[name].tensor) for name in ("keys", "values"))
     for (run, key_buffer), (_, value_buffer) in zip(keys, values, strict=True):
         yield run, {"keys": key_buffer, "values": value_buffer}

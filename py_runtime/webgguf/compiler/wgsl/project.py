@@ -1,19 +1,27 @@
 """The fused matmul. Weights that are too large to bind are sharded by rows, or a stack of them by experts."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from webgguf.compiler.allocator import Rows
 from webgguf.compiler.fuse import is_stacked, part_count
-from webgguf.compiler.memory import Rows
-from webgguf.compiler.tiling import SLICE, ceil_div, choose_tiling
+from webgguf.compiler.tiling import SLICE, Tiling, ceil_div, choose_tiling
 from webgguf.compiler.wgsl.target import Stored, Target
 from webgguf.gguf.formats import FORMATS
-from webgguf.graph.ir import Node
+from webgguf.graph.ir import Node, Tensor
 from webgguf.program import Dispatch
 
 
+class Span(NamedTuple):
+    """A run of the leading axis of the weights that make one result: one matrix, or a gate and an up."""
+
+    members: list[int]
+    first: int
+    length: int
+
+
 class Part(NamedTuple):
-    """Rows `first` to `first + rows` of result `output`, which the workgroups from `start` on compute."""
+    """Rows `first` to `first + rows` of result `output`, which `groups` workgroups from `start` on compute."""
 
     matrices: list[Stored]
     biases: list[Stored | None]
@@ -22,12 +30,25 @@ class Part(NamedTuple):
     first: int
     rows: int
     start: int
+    groups: int
+
+
+class Mix(NamedTuple):
+    """The parts whose matrices have the same formats, and so share their code."""
+
+    formats: tuple[str, ...]
+    parts: list[Part]
 
 
 class Stack(NamedTuple):
-    """A token makes `products` products. This shard has the matrices of `experts` experts, from `first` on."""
+    """A token makes `products` products. This shard has the matrices of `experts` experts, from `first` on.
 
-    lookup: str  # of a workgroup's expert: "tiles" sorted by expert_tiles.wgsl, "ids" of one token, or "" for in turn
+    Row y of the grid has `stride` places from `y * stride` on: `header` that name its expert, and then its products.
+    """
+
+    lookup: Literal["tiles", "ids", ""]  # the binding that names the expert; without one, it is y
+    stride: int
+    header: int
     products: int
     shared_input: bool
     first: int
@@ -35,61 +56,95 @@ class Stack(NamedTuple):
 
 
 def project(target: Target, node: Node) -> Iterator[Dispatch]:
-    parts = range(part_count(node))
-    buffers, vectors = target.bind(node, skip=tuple(f"weight{part}" for part in parts))
-    weights = [node.inputs[f"weight{part}"].tensor for part in parts]
-    results = [list(parts)] if "function" in node.attrs else [[part] for part in parts]
-    if target.memory.fits(weights):
-        shards = [[(members, 0, weights[members[0]].shape[0]) for members in results]]
-    else:
-        shards = [[(ids, *run)] for ids in results for run in target.memory.runs([weights[i] for i in ids])]
-
+    names = tuple(f"weight{part}" for part in range(part_count(node)))
+    buffers, vectors = target.bind(node, skip=names)
+    weights = [node.inputs[name].tensor for name in names]
     width, stacked, routed = weights[0].shape[-1], is_stacked(node), "ids" in node.inputs
     products = node.outputs["y0"].width // weights[0].shape[1] if stacked else 1
-    lookup = "" if not routed else "tiles" if target.rows > 1 else "ids"
     quantized = all(FORMATS[weight.dtype].block > 1 for weight in weights)
-    for shard in shards:
-        runs = [Rows(weights[member], first, rows) for members, first, rows in shard for member in members]
+    for shard in shards_of(target, weights, gated="function" in node.attrs):
+        runs = [Rows(weights[member], span.first, span.length) for span in shard for member in span.members]
         buffers["matrices"], stored = target.pack(runs)
-        stack = Stack(lookup, products, node.inputs["x"].width == width, *shard[0][1:]) if stacked else None
-        spans = [(members, 0, weights[members[0]].shape[1]) for members, _, _ in shard] if stacked else shard
-        outputs = products * sum(rows for *_, rows in spans)
-        sizes = width, outputs, len(results[0])
+        spans = [Span(span.members, 0, weights[span.members[0]].shape[1]) for span in shard] if stacked else shard
+        sizes = width, products * sum(span.length for span in spans), len(shard[0].members)
         tiling = choose_tiling(target.caps, target.rows, *sizes, routed, quantized, target.stepping)
-        placed, groups = [], 0
-        for members, first, rows in spans:
-            matrices, biases = [stored.pop(0) for _ in members], [vectors.get(f"bias{i}") for i in members]
-            output = f"y{members[0]}"
-            placed.append(Part(matrices, biases, output, node.outputs[output].width // products, first, rows, groups))
-            groups += ceil_div(rows, tiling.outputs)
+        parts = parts_of(node, spans, stored, vectors, products, tiling)
+        stack = stack_of(target, node, shard[0], products, tiling) if stacked else None
 
         if tiling.staging and "staged" not in buffers:
             yield stage_x(target, node, buffers, vectors.get("norm"), tiling.staging)
-        grid = groups, products, tiling.tokens
-        if lookup == "tiles":
+        grid = parts[-1].start + parts[-1].groups, products, tiling.tokens
+        if stack and stack.lookup == "tiles":
             experts, pairs = weights[0].shape[0], target.rows * products
-            grid = groups, min(experts, pairs) + pairs // tiling.tokens, 0
+            grid = grid[0], min(experts, pairs) + pairs // tiling.tokens, 0
             if "tiles" not in buffers:
-                buffers["tiles"] = target.scratch("tiles", grid[1], 1 + tiling.tokens)
+                buffers["tiles"] = target.scratch("tiles", grid[1], stack.stride)
                 counts = {"experts": experts, "products": products, "tiles": grid[1], "tokens": tiling.tokens}
                 yield target.kernel("expert_tiles", buffers, (1, 1, 1), **counts)
+        norm = None if tiling.staging else vectors.get("norm")
         yield target.kernel(
             tiling.kernel,
             buffers,
             grid,
-            parts=placed,
+            parts=parts,
+            mixes=mixes_of(parts),
+            dtypes=list(dict.fromkeys(matrix.dtype for matrix in stored)),
             stack=stack,
             width=width,
             capacity=target.rows * products,
             outputs=tiling.outputs,
             tokens=tiling.tokens,
             staging=tiling.staging,
-            norm=None if tiling.staging else vectors.get("norm"),
+            norm=norm,
             branch_norm=vectors.get("branch_norm"),
+            has_vectors=bool(norm) or any(any(part.biases) for part in parts),
             residual="residual" in node.inputs,
             **node.attrs,
             **tiling.params,
         )
+
+
+def shards_of(target: Target, weights: list[Tensor], gated: bool) -> list[list[Span]]:
+    """A shard is one dispatch, with its weights in one buffer."""
+    indices = range(len(weights))
+    results = [list(indices)] if gated else [[index] for index in indices]
+    if target.allocator.fits(weights):
+        return [[Span(members, 0, weights[members[0]].shape[0]) for members in results]]
+    return [
+        [Span(members, first, length)]
+        for members in results
+        for first, length in target.allocator.runs([weights[member] for member in members])
+    ]
+
+
+def parts_of(
+    node: Node, spans: list[Span], stored: list[Stored], vectors: dict[str, Stored], products: int, tiling: Tiling
+) -> list[Part]:
+    parts, matrices, start = [], iter(stored), 0
+    for members, first, rows in spans:
+        output, groups = f"y{members[0]}", ceil_div(rows, tiling.outputs)
+        own, biases = [next(matrices) for _ in members], [vectors.get(f"bias{member}") for member in members]
+        parts.append(Part(own, biases, output, node.outputs[output].width // products, first, rows, start, groups))
+        start += groups
+    return parts
+
+
+def mixes_of(parts: list[Part]) -> list[Mix]:
+    mixes: dict[tuple[str, ...], Mix] = {}
+    for part in parts:
+        formats = tuple(matrix.dtype for matrix in part.matrices)
+        mixes.setdefault(formats, Mix(formats, [])).parts.append(part)
+    return list(mixes.values())
+
+
+def stack_of(target: Target, node: Node, experts: Span, products: int, tiling: Tiling) -> Stack:
+    shared_input = node.inputs["x"].width == node.inputs["weight0"].width
+    shape = products, shared_input, experts.first, experts.length
+    if "ids" not in node.inputs:  # each matrix in turn, for every token
+        return Stack("", ceil_div(target.rows, tiling.tokens) * tiling.tokens, 0, *shape)
+    if target.rows == 1:
+        return Stack("ids", 1, 0, *shape)
+    return Stack("tiles", 1 + tiling.tokens, 1, *shape)  # as expert_tiles.wgsl sorts them
 
 
 def stage_x(target: Target, node: Node, buffers: dict[str, int], norm: Stored | None, form: str) -> Dispatch:

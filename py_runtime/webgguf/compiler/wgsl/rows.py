@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from math import prod
 
-from webgguf.compiler.memory import Rows
+from webgguf.compiler.allocator import Rows
 from webgguf.compiler.tiling import SLICE, ceil_div
 from webgguf.compiler.wgsl.target import THREADS, Target, View
 from webgguf.gguf.formats import FORMATS
@@ -16,8 +16,8 @@ STRIDING_GROUPS = 2048  # at most; their threads stride over the rest
 
 def get_rows(target: Target, node: Node) -> Iterator[Dispatch]:
     table, (buffers, _) = node.inputs["table"], target.bind(node, skip=("table",))
-    period = table.shape[0] * node.attrs["cyclic"]
-    for first, rows in target.memory.runs([table.tensor]):
+    period = table.shape[0] if node.attrs["cyclic"] else 0
+    for first, rows in target.allocator.runs([table.tensor]):
         buffers["matrices"], (stored,) = target.pack([Rows(table.tensor, first, rows)])
         grid = ceil_div(table.width, SLICE * THREADS), 1, 1
         params = {"table": stored, "first": first, "rows": rows, "index": View.of(node.inputs["index"])}
@@ -29,7 +29,7 @@ def fill(target: Target, node: Node) -> Iterator[Dispatch]:
     (bits,) = struct.unpack("<I", struct.pack("<f", node.attrs["value"]))
     dtype = "f16" if view.dtype == "q8_0" else view.dtype  # such a cache is only ever cleared
     slab = prod(view.tensor.shape[1:])
-    for run, buffer in target.memory.shards(view.tensor):
+    for run, buffer in target.allocator.shards(view.tensor):
         start = max(view.offset - run.first * slab, 0)
         end = min(view.offset + prod(view.shape) - run.first * slab, run.length * slab)
         if start < end:
@@ -44,9 +44,9 @@ def copy(target: Target, node: Node) -> Iterator[Dispatch]:
     view, (buffers, _) = node.outputs["target"], target.bind(node, skip=("source", "target"))
     heads, sequences, elements = view.shape
     pairs = FORMATS[view.dtype].bytes_for(elements) // 2
-    for index, (shard, buffers["destination"]) in enumerate(target.memory.shards(view.tensor)):
+    for index, (shard, buffers["destination"]) in enumerate(target.allocator.shards(view.tensor)):
         if source := node.inputs.get("source"):
-            buffers["source"] = target.memory.shards(source.tensor)[index][1]
+            buffers["source"] = target.allocator.shards(source.tensor)[index][1]
         runs = heads * shard.length // view.tensor.shape[0]
         # A lone sequence's runs touch, and two that shared a word would race for it.
         runs, run = (1, pairs * runs) if sequences == 1 else (runs, pairs)
@@ -58,7 +58,7 @@ def copy(target: Target, node: Node) -> Iterator[Dispatch]:
 def set_rows(target: Target, node: Node) -> Iterator[Dispatch]:
     view, source, index = (View.of(node.operands[name]) for name in ("target", "source", "index"))
     buffers, _ = target.bind(node, skip=("target",))
-    shards = target.memory.shards(node.outputs["target"].tensor)
+    shards = target.allocator.shards(node.outputs["target"].tensor)
     for run, buffers["destination"] in shards if prod(source.shape) else []:
         part = source
         if len(shards) > 1:  # only a cache is this large, and its heads are axis 1

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-from webgguf.compiler.memory import ALIGNMENT, Memory, Rows
+from webgguf.compiler.allocator import ALIGNMENT, Allocator, Rows
 from webgguf.compiler.shaders import Shaders
+from webgguf.errors import UnsupportedError
 from webgguf.graph.ir import Node, Tensor, Value
 
 THREADS = 64  # of the kernels in which a thread owns one element
+MAX_PLANES = 4
 
 
 class Stored(NamedTuple):
@@ -14,6 +16,13 @@ class Stored(NamedTuple):
 
     dtype: str
     planes: tuple[int, ...]
+
+    @property
+    def planes_vector(self) -> str:
+        """The `vec4u` that a format's `load` takes."""
+        if len(self.planes) > MAX_PLANES:
+            raise UnsupportedError(f"{self.dtype} has {len(self.planes)} fields, and shaders take {MAX_PLANES} at most")
+        return f"vec4u{self.planes + (0,) * (MAX_PLANES - len(self.planes))}"
 
 
 class View(NamedTuple):
@@ -33,8 +42,10 @@ class Target:
     A `stepping` one has a row for each sequence, and often far fewer are live than it has room for.
     """
 
-    def __init__(self, memory: Memory, shaders: Shaders, rows: int, stepping: bool = False, deep: bool = False) -> None:
-        self.memory = memory
+    def __init__(
+        self, allocator: Allocator, shaders: Shaders, rows: int, stepping: bool = False, deep: bool = False
+    ) -> None:
+        self.allocator = allocator
         self.kernel = shaders.dispatch
         self.caps = shaders.caps
         self.rows = rows
@@ -45,14 +56,14 @@ class Target:
         """The node's buffers by operand name. Its small weights share the binding `vectors`, and are located too."""
         operands = {name: value.tensor for name, value in node.operands.items() if name not in skip}
         vectors = {name: tensor for name, tensor in operands.items() if tensor.role == "weights"}
-        buffers = {name: self.memory.buffer(tensor) for name, tensor in operands.items() if name not in vectors}
+        buffers = {name: self.allocator.buffer(tensor) for name, tensor in operands.items() if name not in vectors}
         if not vectors:
             return buffers, {}
         buffers["vectors"], stored = self.pack([Rows.all_of(tensor) for tensor in vectors.values()])
         return buffers, dict(zip(vectors, stored, strict=True))
 
     def pack(self, members: list[Rows]) -> tuple[int, list[Stored]]:
-        pack = self.memory.pack(tuple(members))
+        pack = self.allocator.pack(tuple(members))
         return pack.buffer, [
             Stored(rows.tensor.dtype, tuple(offset // ALIGNMENT for offset in planes))
             for rows, planes in zip(members, pack.planes, strict=True)
@@ -60,4 +71,4 @@ class Target:
 
     def scratch(self, name: str, *shape: int) -> int:
         """A buffer of 32-bit elements that lasts as long as the node."""
-        return self.memory.buffer(Tensor(name, "f32", shape, "scratch"))
+        return self.allocator.buffer(Tensor(name, "f32", shape, "scratch"))

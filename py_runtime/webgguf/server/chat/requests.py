@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any, cast
 
 from webgguf.api.model import Model
-from webgguf.api.options import Options, checked, make_request
+from webgguf.api.options import Options, make_request
+from webgguf.checks import checked
 from webgguf.errors import ContextError, Error, UnsupportedError
 from webgguf.server.chat.responses import ChatCompletion, Completion, TextCompletion
 from webgguf.step import MOST_ALTERNATIVES

@@ -1,15 +1,15 @@
-"""The one generation loop. It seats answers in slots, prefills them in chunks, and steps all the rest together."""
+"""The one generation loop. It admits answers to slots, prefills them in chunks, and steps all the rest together."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from webgguf.engine.answer import Answer
-from webgguf.engine.group import Group, Member
 from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
 from webgguf.engine.protocol import Step
 from webgguf.engine.slots import Slot, Slots
+from webgguf.engine.steppers import Member, Stepper, stepper_for
 from webgguf.errors import Error
 from webgguf.grammar.matching import Matcher
 from webgguf.program import GpuExecutor
@@ -26,7 +26,7 @@ class Engine:
         self._slots = slots
         self._matcher = matcher
         self._answers: list[Answer] = []  # in order of arrival
-        self._group: Group | None = None
+        self._stepper: Stepper | None = None
         self._loop: asyncio.Task[None] | None = None
         self._chunk: Awaitable[bytes] | None = None  # settles when the latest chunk of prefill has run
         self._lock = asyncio.Lock()
@@ -62,7 +62,7 @@ class Engine:
         for first in range(skip, len(ids), chunk):
             rows = ids[first : first + chunk]
             async with self._lock:
-                await self._disband()
+                await self._drain()
                 held = [slot for slot in slots.all if slot.owner is owner]
                 slot = held[0] if held else await self._borrow(owner, ids[:first])
                 slots.write_run(slot, rows, first)
@@ -85,11 +85,11 @@ class Engine:
         rows, count = min(prompt_tokens, slots.limits.prefill_rows), len(slots.all)
         decode = [slots.entry_at("forward_many", depth), "steer"] if count > 1 else [slots.entry_at("decode", depth)]
         async with self._lock:
-            await self._disband()
+            await self._drain()
             slots.write_run(await self._borrow(None, tokens[:depth]), tokens[depth : depth + rows], depth)
             for slot in slots.all:  # kernels that run alone leave nonsense behind
                 slots.forget(slot)
-            prefill = await profile(device, slots.program, [*slots.limits.prefill], rows, (depth + rows) / context)
+            prefill = await profile(device, slots.program, ["prefill"], rows, (depth + rows) / context)
             slots.write("settings", 0, Sampling().pack() * count)
             # Rows that are done stay where they are, however often they are stepped.
             slots.write_rows([slot.row(tokens[depth], depth)._replace(done=1) for slot in slots.all])
@@ -107,61 +107,59 @@ class Engine:
         try:
             while any(answer.wanted for answer in self._answers):
                 async with self._lock:
-                    await self._seat()
+                    await self._admit()
                     await self._prefill()
                     await self._decode()
                 await asyncio.sleep(0)  # readers go first, since one may stop its answer
         except Exception as error:
             self._fail(error)
 
-    async def _seat(self) -> None:
+    async def _admit(self) -> None:
         slots = self._slots
-        seated = {slot.answer for slot in slots.all}
-        for answer in [answer for answer in self._answers if answer.wanted and answer not in seated]:
+        admitted = {slot.answer for slot in slots.all}
+        for answer in [answer for answer in self._answers if answer.wanted and answer not in admitted]:
             if all(slot.answer and slot.answer.wanted for slot in slots.all):
                 return
-            await self._disband()
+            await self._drain()
             slot = slots.take(answer, answer.tokens)
             kept = slots.cut(slot, answer.tokens[:-1])
             answer.cached = kept if answer.cached is None else answer.cached
-            slots.equip(slot, answer)
-            slot.intake = slots.prefill(slot, answer.tokens[:-1])
+            slots.write_answer(slot, answer)
+            slot.pending_chunks = slots.prefill(slot, answer.tokens[:-1])
 
     async def _prefill(self) -> None:
         """About a chunk's worth in all, for the prompts that have least to go, so that others wait no longer."""
-        to_go = {
-            slot: len(answer.tokens) - len(slot.sequence.tokens) for slot, answer in self._members() if slot.intake
-        }
+        waiting = [member for member in self._members() if member.slot.pending_chunks]
+        to_go = {slot: len(answer.tokens) - len(slot.sequence.tokens) for slot, answer in waiting}
         budget = self._slots.limits.prefill_rows
         for slot in sorted(to_go, key=to_go.__getitem__):
             if budget <= 0:
                 return
             budget -= to_go[slot]
-            await self._disband()
-            for _ in slot.intake or ():
+            await self._drain()
+            if slot.pending_chunks and next(slot.pending_chunks, 0):
                 await self._keep_pace()
-                break
             else:
-                slot.intake = self._chunk = None
+                slot.pending_chunks = self._chunk = None
 
     async def _decode(self) -> None:
         def ready() -> list[Member]:
-            return [(slot, answer) for slot, answer in self._members() if not slot.intake]
+            return [member for member in self._members() if not member.slot.pending_chunks]
 
-        if self._group and self._group.members != ready():
-            await self._disband()
-        if not self._group and (members := ready()):
-            self._group = Group(self._slots, members)
-        if self._group:
-            await self._group.advance()
+        if self._stepper and self._stepper.members != ready():
+            await self._drain()
+        if not self._stepper and (members := ready()):
+            self._stepper = stepper_for(self._slots, members)
+        if self._stepper:
+            await self._stepper.advance()
 
     def _members(self) -> list[Member]:
-        return [(slot, slot.answer) for slot in self._slots.all if slot.answer and slot.answer.wanted]
+        return [Member(slot, slot.answer) for slot in self._slots.all if slot.answer and slot.answer.wanted]
 
-    async def _disband(self) -> None:
-        group, self._group = self._group, None
-        if group:
-            await group.drain()
+    async def _drain(self) -> None:
+        stepper, self._stepper = self._stepper, None
+        if stepper:
+            await stepper.drain()
 
     async def _borrow(self, owner: object, tokens: list[int]) -> Slot:
         """A slot that holds just these tokens."""
@@ -179,7 +177,7 @@ class Engine:
             await earlier
 
     def _fail(self, error: Exception) -> None:
-        self._group = self._chunk = None
+        self._stepper = self._chunk = None
         for slot in self._slots.all:
             self._slots.forget(slot)
         for answer in self._answers:

@@ -47,7 +47,7 @@ class Pack(NamedTuple):
     planes: list[tuple[int, ...]]
 
 
-class Memory:
+class Allocator:
     def __init__(self, program: Program, limit: int, reorder: bool) -> None:
         self.program = program
         self.limit = limit

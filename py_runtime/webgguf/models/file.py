@@ -15,7 +15,7 @@ MAX_DRAFTS = 64
 ROW_RUN = 16  # experts and interleaved heads start at multiples of this row, which keeps every layout aligned
 
 
-class Checkpoint:
+class ModelFile:
     def __init__(self, header: Header) -> None:
         self.header = header
         self._taken: dict[str, Value] = {}

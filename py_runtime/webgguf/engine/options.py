@@ -1,0 +1,47 @@
+"""How a model is to be loaded. The Python, command-line and JavaScript forms all become one `LoadOptions`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from webgguf.checks import checked
+from webgguf.errors import Error
+
+BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "sycl", "hexagon", "numpy")
+BROWSER_BACKENDS = ("webgpu", "wasm")
+PRECISIONS = ("auto", "f16", "f32")
+KV_TYPES = ("auto", "f16", "f32", "q8_0")
+MAX_CONTEXT = 1 << 21
+MAX_PARALLEL = 64
+MAX_THREADS = 256
+MAX_LAYERS = 1 << 20
+
+GpuLayers = int | Literal["auto"] | None
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    backend: str = "auto"
+    context: int | None = None  # of each sequence; None is 4,096 tokens, or the model's own if less
+    precision: str = "auto"
+    device: int | None = None
+    threads: int | None = None
+    kv_type: str = "auto"
+    gpu_layers: GpuLayers = None  # the last ones, with the head; None is all
+    parallel: int = 1  # how many answers can share a step
+
+    def __post_init__(self) -> None:
+        choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
+        for name, value, known in (*choices, ("cache type", self.kv_type, KV_TYPES)):
+            if value not in known:
+                raise Error(f"unknown {name} {value!r}; choose from {', '.join(known)}")
+        if self.context is not None:
+            self._require_whole("context", 2, MAX_CONTEXT)
+        if self.threads is not None:
+            self._require_whole("threads", 1, MAX_THREADS)
+        if self.gpu_layers not in (None, "auto"):
+            self._require_whole("gpu_layers", 0, MAX_LAYERS)
+        self._require_whole("parallel", 1, MAX_PARALLEL)
+
+    def _require_whole(self, name: str, low: int, high: int) -> None:
+        """Also makes a NumPy integer a plain one, which JSON can carry."""
+        object.__setattr__(self, name, checked(name, getattr(self, name), low, high, whole=True))

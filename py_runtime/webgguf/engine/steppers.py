@@ -1,0 +1,182 @@
+"""The ways of decoding. A stepper queues steps on the device, and reads tokens back behind them."""
+
+import time
+from abc import ABC, abstractmethod
+from array import array
+from collections import deque
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+from webgguf.engine.answer import Answer
+from webgguf.engine.protocol import Logprob
+from webgguf.engine.slots import DEEP_POSITION, Slot, Slots
+from webgguf.errors import Error, FormatError
+from webgguf.step import NOT_FINITE, logprobs_width
+
+LEAD_SECONDS = 0.2  # of steps kept queued: hides Firefox's 100 ms readback, yet a cancel wastes little
+MAX_LEAD_STEPS = 32
+SUBMITS_IN_LEAD = 4
+
+
+class Member(NamedTuple):
+    slot: Slot
+    answer: Answer
+
+
+class Readback(NamedTuple):
+    tokens: Awaitable[bytes]  # of each step in turn, one a member
+    logprobs: Awaitable[bytes] | None = None
+
+
+def stepper_for(slots: Slots, members: list[Member]) -> "Stepper":
+    if len(members) == 1 and not members[0].answer.steering:
+        return SoloStepper(slots, members)
+    return BatchStepper(slots, members)
+
+
+class Stepper(ABC):
+    """Its members are fixed: row `i` of the batch is member `i`. To change them, drain it and make another."""
+
+    def __init__(self, slots: Slots, members: list[Member]) -> None:
+        self.members = members
+        self._slots = slots
+        self._positions = [len(answer.tokens) - 1 for _, answer in members]  # of the first step
+        self._max_steps = min(answer.end - len(answer.tokens) for _, answer in members)
+        self._forwarded = 0  # steps whose forward pass has been submitted
+        self._sampled = 0  # steps whose sampling has been submitted too
+        self._received = 0  # steps whose tokens have come back
+        self._first_received_at = 0.0
+        self._reads: deque[Readback] = deque()
+        slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
+        slots.write_rows([slot.row(answer.tokens[-1], len(answer.tokens) - 1) for slot, answer in members])
+
+    async def advance(self) -> None:
+        """Tops up the queue, and hands over the tokens of its oldest submit."""
+        self._fill_queue()
+        for (slot, _), position in zip(self.members, self._positions, strict=True):
+            slot.sequence.reached(position + self._forwarded)
+        await self._receive()
+
+    async def drain(self) -> None:
+        try:
+            while self._received < self._forwarded and not all(answer.finished for _, answer in self.members):
+                if not self._reads:
+                    self._queue(1)
+                await self._receive()
+        except BaseException:  # the device is now ahead of the answers, so each must be admitted afresh
+            for slot, _ in self.members:
+                slot.owner = None
+            raise
+
+    @abstractmethod
+    def _fill_queue(self) -> None: ...
+
+    @abstractmethod
+    def _queue(self, steps: int) -> None:
+        """Submits that many steps, and the reads of their tokens."""
+
+    def _lead(self) -> int:
+        """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
+        if self._received == 0 or not self._slots.device.caps.runs_ahead:
+            return 1
+        rate = (self._received - 1) / max(time.perf_counter() - self._first_received_at, 1e-6)
+        return min(MAX_LEAD_STEPS, 2 + min(self._received, int(rate * LEAD_SECONDS)))
+
+    def _queue_up_to(self, lead: int, steps_a_submit: int) -> None:
+        while self._sampled < self._max_steps and self._sampled - self._received + steps_a_submit <= lead:
+            self._queue(min(steps_a_submit, self._max_steps - self._sampled))
+
+    async def _receive(self) -> None:
+        read, rows = self._reads.popleft(), len(self.members)
+        tokens = array("i", await read.tokens).tolist()
+        scores = array("f", await read.logprobs if read.logprobs else b"").tolist()
+        self._received += len(tokens) // rows
+        self._first_received_at = self._first_received_at or time.perf_counter()
+        width = len(scores) // rows
+        for row, (slot, answer) in enumerate(self.members):
+            try:
+                if not answer.finished:
+                    self._accept(slot, answer, tokens[row::rows], scores[row * width : (row + 1) * width])
+            except Error as error:
+                answer.finish(error)
+
+    def _accept(self, slot: Slot, answer: Answer, tokens: list[int], scores: list[float]) -> None:
+        """Gives the answer its tokens up to the first end token."""
+        ends = self._slots.limits.end_ids if answer.sampling.stop_at_end else frozenset()
+        last = next((i for i, token in enumerate(tokens) if token in ends or token == NOT_FINITE), len(tokens) - 1)
+        if tokens[last] == NOT_FINITE:
+            self._slots.forget(slot)
+            raise FormatError("the model's logits are NaN or infinite; its weights may be damaged")
+        logprobs = []
+        if answer.steering and answer.steering.logprobs is not None:
+            top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))
+            logprobs = [Logprob(tokens[0], scores[0], top[: answer.steering.logprobs])]
+        slot.sequence.tokens += [answer.tokens[-1], *tokens[:last]]
+        answer.extend(tokens[: last + 1], logprobs)
+        if tokens[last] in ends:  # the steps that are still queued change nothing
+            slot.sequence.reach = max(slot.prompt_reach, len(answer.tokens) - 1)
+        if tokens[last] in ends or len(answer.tokens) == answer.end:
+            answer.finish()
+        elif answer.matcher:
+            answer.matcher.accept(tokens[0])
+
+
+class SoloStepper(Stepper):
+    """One answer with no steering. Nothing comes between its steps, so one submit takes several."""
+
+    def _fill_queue(self) -> None:
+        lead = self._lead()
+        self._queue_up_to(lead, max(1, lead // SUBMITS_IN_LEAD))
+
+    def _queue(self, steps: int) -> None:
+        """The entry follows from the position alone, so that rounding does not depend on how steps were batched."""
+        slots, position = self._slots, self._positions[0] + self._sampled
+        shallow = min(steps, max(0, DEEP_POSITION - position))
+        for first, repeat in ((position, shallow), (position + shallow, steps - shallow)):
+            if repeat:
+                slots.device.submit(slots.entry_at("decode", first), 1, repeat)
+        first_token = self.members[0].slot.first_cell + position + 1
+        self._reads.append(Readback(slots.read("history", 4 * first_token, 4 * steps)))
+        self._forwarded = self._sampled = self._sampled + steps
+
+
+class BatchStepper(Stepper):
+    """Several answers, or one with steering. A step is a forward pass, and then `steer`."""
+
+    def __init__(self, slots: Slots, members: list[Member]) -> None:
+        super().__init__(slots, members)
+        self._scored = any(answer.steering and answer.steering.logprobs is not None for _, answer in members)
+        self._masked = any(answer.matcher for _, answer in members)
+
+    def _fill_queue(self) -> None:
+        self._queue_up_to(1 if self._masked else self._lead(), 1)
+        if self._masked and self._forwarded < self._max_steps:  # a mask needs the token before it, but logits do not
+            self._queue_forward()
+
+    def _queue(self, steps: int) -> None:
+        for _ in range(steps):
+            if self._forwarded == self._sampled:
+                self._queue_forward()
+            self._queue_sampling()
+
+    def _queue_forward(self) -> None:
+        slots, rows = self._slots, len(self.members)
+        forward = "forward" if rows == 1 else "forward_many"
+        slots.device.submit(slots.entry_at(forward, max(self._positions) + self._forwarded), rows)
+        self._forwarded += 1
+
+    def _queue_sampling(self) -> None:
+        slots, rows = self._slots, len(self.members)
+        for slot, answer in self.members:  # while the device works
+            if answer.matcher and not answer.finished:
+                try:
+                    slots.allow(slot, answer.matcher.mask())
+                except Error as error:
+                    answer.finish(error)
+        slots.device.submit("steer", rows)
+        tokens, logprobs = slots.read("tokens", 0, 4 * rows), None
+        if self._scored:
+            slots.device.submit("logprobs", rows)
+            logprobs = slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary))
+        self._reads.append(Readback(tokens, logprobs))
+        self._sampled += 1

@@ -1,0 +1,23 @@
+"""What a Program can be asked to run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from webgguf.graph.builder import Graph
+
+# A `run` takes consecutive tokens of one sequence, and a `step` one token of each sequence. An `other` runs no layers.
+Kind = Literal["run", "step", "other"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Its parts run in order, and pass values on through state. Entries may share a part, which is compiled once."""
+
+    kind: Kind
+    parts: tuple[Graph, ...]
+    deferred: bool = False  # most answers never use it, so its kernels can wait
+
+    @property
+    def rows(self) -> int:
+        """The most that one submit takes."""
+        return self.parts[0].rows
