@@ -37,7 +37,7 @@ class ReplayExecutor:
         self._send(WRITE, buffer, offset, len(data), data)
 
     def submit(self, entry, rows=1, repeat=1):
-        self._send(RUN, rows, repeat, self._code[entry].nbytes, self._code[entry].tobytes())
+        self._send(RUN, rows, repeat, 4 * len(self._code[entry]), self._code[entry].tobytes())
 
     def read(self, buffer, offset, size):
         self._send(READ, buffer, offset, size)

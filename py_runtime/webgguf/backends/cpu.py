@@ -1,49 +1,31 @@
 """The `cpu` back end: the C core as a native library, on threads that leave the event loop free."""
 
 import asyncio
-import ctypes
+import mmap
 import os
+import sys
 import weakref
+from array import array
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from itertools import accumulate
-from pathlib import Path
+from itertools import accumulate, chain
 from threading import Thread
 from typing import Any
 
-import joblib
-import numpy as np
-from numpy.typing import NDArray
-
-from webgguf.backends.upload import stream_weights
+from webgguf.backends.cores import usable_cores
+from webgguf.backends.library import address_of
+from webgguf.backends.library import library as library
+from webgguf.backends.upload import read_weights
 from webgguf.errors import DeviceError, OutOfMemoryError
 from webgguf.gguf.source import Source
 from webgguf.program import CORE_CAPS, Instruction, Program, Progress
 
-LIBRARY = Path(__file__).parent.parent / "_native" / "core.bin"
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
 TEAM_BYTES = 1024
 ALIGNMENT = 128
 PREPARE = "prepare"
-UPLOAD_BYTES = 1 << 20  # a few copies of this are all the memory that loading adds
-
-
-@cache
-def library() -> ctypes.CDLL:
-    try:
-        core = ctypes.CDLL(str(LIBRARY))
-    except OSError as error:
-        raise DeviceError(f"cannot load the C core ({error}); in a checkout, run `make assets`") from error
-    pointer, word = ctypes.c_void_p, ctypes.c_uint32
-    core.core_interpreter.restype = pointer
-    core.core_start.argtypes = pointer, pointer, pointer, word
-    core.core_run.argtypes = pointer, pointer, word, word, word
-    core.core_serve.argtypes = pointer, word
-    core.core_halt.argtypes = (pointer,)
-    core.record_dispatches.argtypes = pointer, pointer, pointer, word, word, word
-    return core
 
 
 def instruction_sets() -> list[str]:
@@ -51,12 +33,19 @@ def instruction_sets() -> list[str]:
     return [name for name in INSTRUCTION_SETS if library().core_interpreter(name.encode())]
 
 
-def code_of(program: Program) -> dict[str, NDArray[np.uint32]]:
-    def words(steps: Sequence[object]) -> list[int]:
-        return [word for step in steps if isinstance(step, Instruction) for word in step.words]
+def code_of(program: Program) -> dict[str, "array[int]"]:
+    def words(steps: Sequence[object]) -> "array[int]":
+        return array("I", list(chain.from_iterable(step.words for step in steps if isinstance(step, Instruction))))
 
     entries: dict[str, Sequence[object]] = {**program.entries, PREPARE: program.prepare}
-    return {entry: np.array(words(steps), np.uint32) for entry, steps in entries.items()}
+    return {entry: words(steps) for entry, steps in entries.items()}
+
+
+def droppable(copy: Future[bytes]) -> Awaitable[bytes]:
+    """A thread's result as `Executor.read` gives it: if no one awaits it, its failure goes unreported."""
+    awaitable = asyncio.wrap_future(copy)
+    awaitable.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return awaitable
 
 
 class CpuExecutor:
@@ -67,7 +56,7 @@ class CpuExecutor:
         self._instruction_set = instruction_set or os.environ.get("WEBGGUF_CPU") or available[0]
         if self._instruction_set not in available:
             raise DeviceError(f"this processor does not run {self._instruction_set}; it runs {', '.join(available)}")
-        threads = threads or joblib.cpu_count(only_physical_cores=True)
+        threads = threads or usable_cores()
         adapter = f"CPU ({self._instruction_set}, {threads} thread{'s' * (threads > 1)})"
         self.caps = replace(CORE_CAPS, adapter=adapter, threads=threads)
         self._loaded: Team | None = None
@@ -78,8 +67,7 @@ class CpuExecutor:
         # The collector may run on one of the team's own threads, which could not wait for itself.
         self._abandon = weakref.finalize(self, lambda: Thread(target=team.end).start())
         self._abandon.atexit = False
-        async for _ in stream_weights(program, source, team.write, progress, UPLOAD_BYTES):
-            await asyncio.sleep(0)  # lets a cancel through
+        await read_weights(program, source, team.buffers, progress)
         await asyncio.wrap_future(team.queue.submit(team.run, PREPARE, 1, 1))
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
@@ -89,9 +77,7 @@ class CpuExecutor:
         self._team.post(self._team.run, entry, rows, repeat)
 
     def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
-        copied = asyncio.wrap_future(self._team.queue.submit(self._team.read, buffer, offset, size))
-        copied.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may be dropped unawaited
-        return copied
+        return droppable(self._team.queue.submit(self._team.read, buffer, offset, size))
 
     def close(self) -> None:
         if self._loaded:
@@ -112,19 +98,15 @@ class Team:
     def __init__(self, program: Program, instruction_set: str, threads: int) -> None:
         sizes = [TEAM_BYTES, *(buffer.size for buffer in program.buffers)]
         *starts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-        try:
-            memory = np.zeros(total + ALIGNMENT, np.uint8)  # in one piece, for which NumPy asks for huge pages
-        except MemoryError as error:
-            raise OutOfMemoryError(f"out of memory: the model needs {total:,} bytes; try a shorter context") from error
-        memory = memory[-memory.ctypes.data % ALIGNMENT :]
-        state, *self._buffers = (memory[start : start + size] for start, size in zip(starts, sizes, strict=True))
-        self._addresses = np.array([buffer.ctypes.data for buffer in self._buffers], np.uintp)
+        memory = _zeros(total + ALIGNMENT)
+        state, *self.buffers = (memory[start : start + size] for start, size in zip(starts, sizes, strict=True))
+        self._addresses = array("Q", map(address_of, self.buffers))
         self._code = code_of(program)
-        self._core, self._state = library(), state.ctypes.data
+        self._core, self._state = library(), address_of(state)
         self._failure: str | None = None
 
         interpreter = self._core.core_interpreter(instruction_set.encode())
-        self._core.core_start(self._state, interpreter, self._addresses.ctypes.data, threads)
+        self._core.core_start(self._state, interpreter, self._addresses.buffer_info()[0], threads)
         self.queue = ThreadPoolExecutor(1, "webgguf-cpu-0")
         self._helpers = [
             Thread(target=self._serve, args=[index], name=f"webgguf-cpu-{index}", daemon=True)
@@ -149,16 +131,15 @@ class Team:
         self.queue.submit(attempt)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
-        self._buffers[buffer][offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        self.buffers[buffer][offset : offset + len(data)] = data
 
     def run(self, entry: str, rows: int, repeat: int) -> None:
-        code = self._code[entry]
-        self._core.core_run(self._state, code.ctypes.data, len(code), rows, repeat)
+        self._core.core_run(self._state, *self._code[entry].buffer_info(), rows, repeat)
 
     def read(self, buffer: int, offset: int, size: int) -> bytes:
         if self._failure:
             raise DeviceError(self._failure)
-        return self._buffers[buffer][offset : offset + size].tobytes()
+        return self.buffers[buffer][offset : offset + size].tobytes()
 
     def end(self) -> None:
         """Stops within one instruction."""
@@ -168,3 +149,15 @@ class Team:
         self._core.core_run(self._state, None, 0, 0, 0)  # wakes the helpers, to find the team halted
         for helper in self._helpers:
             helper.join()
+
+
+def _zeros(size: int) -> memoryview:
+    """In one piece that starts on a page, of huge pages where the system has them."""
+    try:
+        memory = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise OutOfMemoryError(f"out of memory: the model needs {size:,} bytes; try a shorter context") from error
+    if sys.platform == "linux":
+        with suppress(OSError):  # a kernel may be built without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)

@@ -1,6 +1,5 @@
 """The `hexagon` back end: the C core on a Snapdragon's DSP, or on an emulated one."""
 
-import asyncio
 import os
 import struct
 import weakref
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from webgguf.backends.cpu import PREPARE, code_of
+from webgguf.backends.cpu import PREPARE, code_of, droppable
 from webgguf.backends.hexagon_transport import MESSAGE_BYTES, Emulator, Transport, find_transport
 from webgguf.backends.upload import stream_weights
 from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
@@ -143,9 +142,7 @@ class Link:
         return self._queue.submit(attempt)
 
     def fetch(self, offset: int, size: int) -> Awaitable[bytes]:
-        copied = asyncio.wrap_future(self.post(self._read, offset, size))
-        copied.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may be dropped unawaited
-        return copied
+        return droppable(self.post(self._read, offset, size))
 
     def order(self, kind: int, offset: int, size: int, rows: int = 0, repeat: int = 0, data: bytes = b"") -> bytes:
         order = struct.pack("<5I", kind, offset, size, rows, repeat)

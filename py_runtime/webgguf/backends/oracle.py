@@ -8,7 +8,7 @@ from gguf.constants import GGMLQuantizationType
 from gguf.quants import dequantize, quantize
 
 from webgguf.backends.reference import OPS, Array
-from webgguf.backends.upload import stream_weights
+from webgguf.backends.upload import read_weights
 from webgguf.errors import OutOfMemoryError
 from webgguf.gguf.formats import FORMATS
 from webgguf.gguf.source import Source
@@ -58,8 +58,7 @@ class NumpyExecutor:
             self._buffers = [np.zeros(buffer.size, np.uint8) for buffer in program.buffers]
         except MemoryError as error:
             raise OutOfMemoryError(f"out of memory: {error}; try a shorter context") from error
-        async for _ in stream_weights(program, source, self.write, progress):
-            pass
+        await read_weights(program, source, [buffer.data for buffer in self._buffers], progress)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         self._buffers[buffer][offset : offset + len(data)] = np.frombuffer(data, np.uint8)

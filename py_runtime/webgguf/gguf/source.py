@@ -40,7 +40,8 @@ class FileSource(JoinedSource):
     """The model at `path`, which may be any one of its parts."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__([FilePart(part) for part in part_paths(path)])
+        self.files = [FilePart(part) for part in part_paths(path)]
+        super().__init__(self.files)
 
 
 class FilePart:

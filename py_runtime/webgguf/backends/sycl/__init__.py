@@ -1,12 +1,11 @@
 """The `sycl` back end: the C core's instructions, as SYCL kernels on an Intel GPU or on Intel's CPU device."""
 
-import asyncio
 import struct
 import weakref
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 
-from webgguf.backends.cpu import PREPARE, code_of
+from webgguf.backends.cpu import PREPARE, code_of, droppable
 from webgguf.backends.sycl.host import Host, Request
 from webgguf.backends.upload import stream_weights
 from webgguf.errors import DeviceError
@@ -58,9 +57,7 @@ class SyclExecutor:
         self._post(Request.RUN, self._entries.index(entry), rows, repeat)
 
     def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
-        copied = asyncio.wrap_future(self._open_queue.submit(self._host.read, buffer, offset, size))
-        copied.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may be dropped unawaited
-        return copied
+        return droppable(self._open_queue.submit(self._host.read, buffer, offset, size))
 
     def close(self) -> None:
         self._end()
