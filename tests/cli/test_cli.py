@@ -1,6 +1,7 @@
 """The `webgguf` command, as a shell runs it."""
 
 import json
+import re
 import subprocess
 import sys
 import urllib.request
@@ -35,6 +36,22 @@ def test_run_gives_the_apis_answer_however_the_prompt_arrives(tiny_llama, tmp_pa
     assert cli_json("run", tiny_llama, "--file", tmp_path / "notepad.txt", *GREEDY) == result
     assert cli_json("run", tiny_llama, *GREEDY, stdin="héllo\nworld") == result
     assert cli_json("run", tiny_llama, "héllo\nworld", "--raw", *GREEDY)["prompt_tokens"] < result["prompt_tokens"]
+
+
+@pytest.mark.parametrize("command", ["--help", "run"])
+def test_a_command_imports_no_library_that_it_does_not_use(tiny_llama, command):
+    arguments = [command] if command == "--help" else [command, tiny_llama, "hi", "-n", "1", "--backend", "cpu"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+    assert "typer" in imported
+    unused = {"huggingface_hub", "filelock", "gguf", "safetensors", "ml_dtypes", "starlette", "uvicorn", "websockets"}
+    unused |= {"jsonschema", "llguidance", "wgpu", "rich"}
+    if command == "--help":
+        unused |= {"numpy", "psutil"}
+    assert not imported & unused
 
 
 def test_chat_keeps_its_history_until_new_and_survives_a_message_that_is_too_long(tiny_llama):

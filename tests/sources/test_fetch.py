@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.gguf_bytes import STRING, gguf_file, header_of, key, string, tensor
 from tests.support.tiny import tiny_checkpoint
+from webgguf.cli.progress import terminal_progress
 from webgguf.errors import Error
-from webgguf.progress import terminal_progress
 from webgguf.sources.fetch import resolve
 
 

@@ -2,9 +2,11 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from html import escape
 from typing import Any
+
+from webgguf.progress import StageProgress
 
 REDRAW_SECONDS = 0.1
 
@@ -15,7 +17,7 @@ def card(title: str, rows: Mapping[str, str]) -> str:
     return f"<p><strong>{escape(title)}</strong></p><table>{''.join(lines)}</table>"
 
 
-def notebook_progress() -> Callable[[str, int, int], None] | None:
+def notebook_progress() -> StageProgress | None:
     """A bar in the running cell's output, or None outside a notebook."""
     ipython: Any = sys.modules.get("IPython")
     if not ipython or not hasattr(ipython.get_ipython(), "kernel"):

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from webgguf.api import runner
 from webgguf.api.device_memory import memory_of, system_memory
 from webgguf.backends import native
-from webgguf.browser.headless import remote_machine
 from webgguf.engine.layout import Machine, context_of
 from webgguf.engine.options import BROWSER_BACKENDS, LoadOptions
 from webgguf.engine.plan import Memory, Planner
@@ -15,7 +15,7 @@ from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
 from webgguf.models import layer_count
 from webgguf.models.entries import check_model
-from webgguf.progress import Progress
+from webgguf.progress import StageProgress
 from webgguf.sources import cache
 from webgguf.sources.fetch import resolve
 
@@ -24,7 +24,7 @@ class _HeaderReadError(Exception):
     """Ends a download once its header is known."""
 
 
-def header_only(source: str, progress: Progress) -> Header:
+def header_only(source: str, progress: StageProgress) -> Header:
     """A checkpoint has no header until it is converted."""
 
     def stop(header: Header) -> None:
@@ -49,6 +49,8 @@ def parse_size(text: str) -> int:
 
 async def find_machine(backend: str, device: int | None, threads: int | None) -> tuple[Machine, Memory | None]:
     if backend in BROWSER_BACKENDS:
+        from webgguf.browser.headless import remote_machine
+
         return await remote_machine(backend, threads), system_memory()
     executor = native.open_executor(backend, device, threads)
     try:
@@ -80,3 +82,14 @@ def report(header: Header, machine: Machine, memory: Memory | None, options: Loa
         **{"fits": fits, "max_context": planner.max_context(options), "gpu_layers": planner.gpu_layers(options)},
         "advice": [] if fits else planner.advice(options),
     }
+
+
+def reports_for_other_gpus(header: Header, options: LoadOptions) -> list[dict[str, Any]]:
+    """Each real GPU after the fastest is judged on its own."""
+    from webgguf.backends.adapters import list_adapters
+
+    return [
+        report(header, *runner.wait(find_machine("auto", index, options.threads)), options) | {"device": index}
+        for index, adapter in enumerate(list_adapters())
+        if index and not adapter.caps.software
+    ]

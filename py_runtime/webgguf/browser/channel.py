@@ -19,8 +19,8 @@ from webgguf.backends.wire import error_named
 from webgguf.browser.chromium import Chromium
 from webgguf.browser.site import create_app, create_server, listen, origin_of
 from webgguf.errors import DeviceError
+from webgguf.progress import StageProgress
 
-StageProgress = Callable[[str, int, int], None]
 Reply = tuple[str, Any]  # its kind and value
 
 

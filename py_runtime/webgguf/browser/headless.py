@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from webgguf.backends.wire import program_json
-from webgguf.browser.channel import Channel, StageProgress
+from webgguf.browser.channel import Channel
 from webgguf.browser.site import model_url
 from webgguf.engine import EngineLike, Info, LoadOptions, Logprob, Sampling, Steering, Step
 from webgguf.engine.layout import Machine
@@ -18,6 +18,7 @@ from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
 from webgguf.program import Caps, Executor, Program, Progress
+from webgguf.progress import StageProgress
 
 START_SECONDS = 120
 

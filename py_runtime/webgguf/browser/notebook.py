@@ -21,7 +21,7 @@ from webgguf.browser.pyodide_wheel import write_wheels
 from webgguf.browser.site import built_assets, model_route, serve, static_app
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_names
-from webgguf.progress import Progress
+from webgguf.progress import StageProgress
 from webgguf.sources import cache
 
 NOTEBOOK_PORT = 28418
@@ -46,7 +46,7 @@ def notebook_app(site: Path, model: Path) -> Starlette:
     return static_app(site, [fixed, model_route("/model.gguf", model)])
 
 
-def build_site(progress: Progress) -> Path:
+def build_site(progress: StageProgress) -> Path:
     """The site is kept in the cache, and built again only when something in it changes."""
     try:
         versions = [metadata.version(tool) for tool in TOOLS]
@@ -72,7 +72,7 @@ def build_site(progress: Progress) -> Path:
         return _make_folder(site, "Building JupyterLite", progress, command, source)
 
 
-def _download_wheels(requirements: Path, pyodide: dict[str, str], progress: Progress) -> Path:
+def _download_wheels(requirements: Path, pyodide: dict[str, str], progress: StageProgress) -> Path:
     target = "--python-version", pyodide["python"], "--platform", f"pyemscripten_{pyodide['abi_version']}_wasm32"
     command = "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *target, "-r", str(requirements), "--dest"
     wheels = cache.entry("notebooks", repr((target, _sha256(requirements))), "wheels")
@@ -80,7 +80,7 @@ def _download_wheels(requirements: Path, pyodide: dict[str, str], progress: Prog
 
 
 def _make_folder(
-    folder: Path, stage: str, progress: Progress, command: tuple[str, ...], cwd: Path | None = None
+    folder: Path, stage: str, progress: StageProgress, command: tuple[str, ...], cwd: Path | None = None
 ) -> Path:
     """Runs Python with `command` and a path to fill, unless `folder` is there already."""
     folder.parent.mkdir(parents=True, exist_ok=True)

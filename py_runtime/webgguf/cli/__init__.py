@@ -1,4 +1,7 @@
-"""The `webgguf` command. A failure exits 1 with one line on standard error; bad usage exits 2."""
+"""The `webgguf` command. A failure exits 1 with one line on standard error; bad usage exits 2.
+
+Every command's module is imported at each start, so a library that is slow to import is imported where it is used.
+"""
 
 import sys
 import warnings
@@ -7,6 +10,7 @@ from typing import TextIO
 import typer
 
 from webgguf.cli import bench, compare, conform, evaluate, files, plan, serve, sites, talk
+from webgguf.cli.flags import expand_groups
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,9 +21,9 @@ for command in (
     conform.conform,
     *(bench.devices, bench.bench),
 ):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
-app.command()(compare.compare)
+    app.command()(expand_groups(command))
+app.command("eval")(expand_groups(evaluate.evaluate))
+app.command()(expand_groups(compare.compare))
 
 
 @app.callback(invoke_without_command=True)

@@ -1,34 +1,13 @@
 """The commands that look at this machine: `devices` and `bench`."""
 
 import sys
-import time
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from webgguf.api import runner
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    GpuLayers,
-    Json,
-    KvType,
-    ModelName,
-    Parallel,
-    Precision,
-    Threads,
-    describe,
-    open_model,
-    print_json,
-    printable,
-)
-from webgguf.errors import ContextError, Error
-from webgguf.evaluate.host_memory import PeakMemory
-from webgguf.evaluate.versions import versions
-from webgguf.program import EMULATED
-from webgguf.progress import terminal_progress
+from webgguf.cli.common import describe, open_model, print_json, printable
+from webgguf.cli.flags import Json, LoadFlags, ModelName
+from webgguf.cli.progress import terminal_progress
 from webgguf.sources.fetch import check_runnable, resolve
 
 
@@ -74,66 +53,46 @@ def bench(
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after a warm-up.")] = 5,
     temperature: Annotated[float, typer.Option(min=0, help="Above 0, sample as a chat does.")] = 0.0,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel, on a GPU.")] = False,
-    parallel: Parallel = 1,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
+    *,
+    options: LoadFlags,
     as_json: Json = False,
 ) -> None:
     """Measure prefill, decode and the time to the first token."""
+    from webgguf.evaluate.speed import Workload, benchmark
+
     with terminal_progress() as progress:
         path = resolve(model, progress, check_runnable)
-    depths = depth or [0]
-    needed = max(depths) + max(prompt_tokens + 1, steps + 2)
-    if needed > (context := context or needed):
-        raise ContextError(f"this benchmark needs a context of {needed:,} tokens, not {context:,}")
-    started = time.perf_counter()
-    with (
-        PeakMemory() as memory,
-        open_model(str(path), backend, device, context, precision, threads, kv_type, gpu_layers, parallel) as loaded,
-    ):
-        if EMULATED in loaded.info.adapter:
-            raise Error(f"{loaded.info.adapter} has no speed to measure: an emulator's time says nothing of hardware")
-        load_s = time.perf_counter() - started
-        speeds: list[dict[str, Any]] = [
-            {"depth": each} | runner.wait(loaded._engine.measure(prompt_tokens, steps, each, runs, temperature))
-            for each in depths
-        ]
-        report: dict[str, Any] = speeds[0] | {"depths": speeds}
-        if profile:
-            report["profile"] = runner.wait(loaded._engine.profile(prompt_tokens, depths[0]))
-        memory.sample()
-    report |= {"load_s": load_s, "peak_host_bytes": memory.peak, **asdict(loaded.info)}
-    report |= {"model": path.name, "prompt_tokens": prompt_tokens, "steps": steps, "runs": runs}
-    report |= {"temperature": temperature, "threads": threads, "device": device, "kv_type": kv_type}
-    report["versions"] = versions(loaded.info)
+    workload = Workload(prompt_tokens, steps, depth or [0], runs, temperature, profile)
+    info, report = benchmark(open_model, path, options, workload)
     if as_json:
         print_json(report)
         return
-    print(f"{printable(path.name)}: {describe(loaded)}")
+    print(f"{printable(path.name)}: {describe(info)}")
     print(f"-p {prompt_tokens} -n {steps} at temperature {temperature:g}; median (least to most) of {runs} runs")
+    print_speeds(report)
+    if profile:
+        print_kernels(f"prefill of {report['profile']['prefill_rows']:,} tokens", report["profile"]["prefill"])
+        print_kernels("decode", report["profile"]["decode"])
+
+
+def print_speeds(report: dict[str, Any]) -> None:
+    parallel = report["parallel"]
     if parallel > 1:
         print(f"{parallel} requests at once; prefill and decode are their totals")
     spread = "{median:,.1f} {unit} ({min:,.1f} to {max:,.1f})".format
-    for speed in speeds:
+    for speed in report["depths"]:
         print(f"\ndepth        {speed['depth']:,}")
         for phase in ("prefill", "decode"):
             print(phase.ljust(12), spread(unit="tokens/s", **speed[f"{phase}_tps"]))
         if parallel > 1:
             print("each request", spread(unit="tokens/s", **speed["request_decode_tps"]))
-        tail = f"; 95th percentile {speed['first_token_p95_ms']:,.1f}" * (parallel > 1)
+        tail = f"; 95th percentile {speed['first_token_p95_ms']:,.1f}" if parallel > 1 else ""
         print("first token ", spread(unit="ms", **speed["first_token_spread_ms"]) + tail)
-    print(f"\nload         {load_s:.1f} s")
-    print(f"peak memory  {loaded.info.device_bytes >> 20:,} MiB on the device, {memory.peak >> 20:,} MiB on the host")
+    print(f"\nload         {report['load_s']:.1f} s")
+    on_device, on_host = report["device_bytes"] >> 20, report["peak_host_bytes"] >> 20
+    print(f"peak memory  {on_device:,} MiB on the device, {on_host:,} MiB on the host")
     print("versions    ", "; ".join(f"{name} {version}" for name, version in report["versions"].items()))
-    print(f"dispatches   {loaded.info.dispatches_per_token} a token")
-    if profile:
-        print_kernels(f"prefill of {report['profile']['prefill_rows']:,} tokens", report["profile"]["prefill"])
-        print_kernels("decode", report["profile"]["decode"])
+    print(f"dispatches   {report['dispatches_per_token']} a token")
 
 
 def print_kernels(title: str, phase: dict[str, Any]) -> None:

@@ -8,23 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from webgguf.api.model import Model
-from webgguf.api.planning import parse_size
-from webgguf.cli import evaluate as shared
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    GpuLayers,
-    Json,
-    KvType,
-    Parallel,
-    Precision,
-    Threads,
-    open_model,
-    print_json,
-    printable,
-)
+from webgguf.cli import evaluate
+from webgguf.cli.common import print_json, printable, runnable_file
+from webgguf.cli.flags import Json, LoadFlags
 from webgguf.errors import Error
 from webgguf.evaluate import exports, table
 
@@ -41,6 +27,8 @@ def threshold(text: str, most: float | None = None) -> Any:
 
 
 def size(value: str | None) -> str | None:
+    from webgguf.api.planning import parse_size
+
     try:
         return value and str(parse_size(value))
     except ValueError as error:
@@ -69,32 +57,23 @@ def compare(
     steps: Annotated[int | None, typer.Option("-n", min=1, help="Tokens to decode. Default: 128.")] = None,
     depth: Annotated[int, typer.Option(min=0, help="Tokens already in the cache.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs, after a warm-up.")] = 5,
-    parallel: Parallel = 1,
-    reference: shared.Reference = None,
-    text: shared.Text = None,
-    tasks: shared.Tasks = None,
-    window: Annotated[int | None, typer.Option(min=1, help=f"In tokens. Default: {shared.WINDOW}.")] = None,
-    windows: shared.Windows = None,
-    temperature: shared.Temperature = 0.0,
-    repeats: shared.Repeats = None,
-    seed: shared.Seed = 0,
-    max_tokens: shared.MaxTokens = 256,
-    raw: shared.Raw = False,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
+    reference: evaluate.Reference = None,
+    text: evaluate.Text = None,
+    tasks: evaluate.Tasks = None,
+    window: Annotated[int | None, typer.Option(min=1, help=f"In tokens. Default: {evaluate.WINDOW}.")] = None,
+    windows: evaluate.Windows = None,
+    temperature: evaluate.Temperature = 0.0,
+    repeats: evaluate.Repeats = None,
+    seed: evaluate.Seed = 0,
+    max_tokens: evaluate.MaxTokens = 256,
+    raw: evaluate.Raw = False,
+    *,
+    options: LoadFlags,
     as_json: Json = False,
 ) -> None:
     """Run plan, bench and eval on each model, and mark the smallest that meets your thresholds."""
     from webgguf.evaluate import comparison
     from webgguf.evaluate.evaluation import Evaluation
-
-    def opener(path: Path, needed: int | None) -> Model:
-        return open_model(str(path), backend, device, context or needed, precision, threads, kv_type, gpu_layers)
 
     limits = {
         **{"max_kl": max_kl, "min_top1": min_top1, "max_perplexity": max_perplexity},
@@ -121,21 +100,14 @@ def compare(
         return
 
     check_measurable(thresholds, bool(reference), bool(tasks), bool(text))
-    room = context or sys.maxsize  # the default sizes give way to a short context
-    common = flags(backend=backend, device=device, threads=threads, context=context, precision=precision)
-    common += flags(kv_type=kv_type, parallel=parallel if parallel > 1 else None)
-    sizes = ["-p", str(prompt_tokens or max(1, min(512, room - depth - 1)))]
-    sizes += ["-n", str(steps or max(1, min(128, room - depth - 2)))]
-    asking = shared.make_asking(temperature, repeats, seed, max_tokens, raw)
-    standard = shared.local_file(reference) if reference else None
-    evaluation = Evaluation(opener, standard, text, tasks, window or min(shared.WINDOW, room), windows, asking)
-    paths = {name: shared.local_file(name) for name in models}
+    asking = evaluate.make_asking(temperature, repeats, seed, max_tokens, raw)
+    standard = runnable_file(reference) if reference else None
+    window = window or min(evaluate.WINDOW, options.context or evaluate.WINDOW)
+    evaluation = Evaluation(evaluate.opener(options), standard, text, tasks, window, windows, asking)
+    paths = {name: runnable_file(name) for name in models}
     for path in paths.values():
         evaluation.check(path)
-    settings = evaluation.settings | {
-        "plan_flags": common + flags(memory=memory),
-        "bench_flags": common + sizes + flags(depth=depth, runs=runs, gpu_layers=gpu_layers),
-    }
+    settings = evaluation.settings | comparison.step_flags(options, memory, prompt_tokens, steps, depth, runs)
     document = comparison.start(paths, settings, document)
 
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -151,11 +123,6 @@ def compare(
         publish()
     if failed := [model for model in document["models"] if model["error"]]:
         raise Error("; ".join(f"{model['path']}: {model['error']}" for model in failed))
-
-
-def flags(**values: object) -> list[str]:
-    given = {name.replace("_", "-"): value for name, value in values.items() if value is not None}
-    return [word for name, value in given.items() for word in (f"--{name}", str(value))]
 
 
 def check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
@@ -188,4 +155,4 @@ def show(document: dict[str, Any], as_json: bool) -> None:
         aligned = (cell.rjust(width) for cell, width in zip(figures, widths[1:-1], strict=True))
         print("  ".join([name.ljust(widths[0]), *aligned, verdict]).rstrip())
     print("", *map(printable, table.notes(document)), sep="\n")
-    shared.print_differences(document["differences"])
+    evaluate.print_differences(document["differences"])

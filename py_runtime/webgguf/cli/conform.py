@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from jinja2 import UndefinedError
-from rich.console import Console
-from rich.text import Text
 
 from webgguf.backends.native import GPU_BACKENDS, OTHER_DEVICES
-from webgguf.cli.common import Json, one_of, print_json, printable
+from webgguf.cli.common import print_json, printable, runnable_file
+from webgguf.cli.flags import Json, one_of
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
-from webgguf.progress import terminal_progress
-from webgguf.sources.fetch import resolve_runnable
 
 MAX_REPORT_BYTES = 64 << 20
 
@@ -35,6 +31,10 @@ def conform(
     as_json: Json = False,
 ) -> None:
     """Check every op, and FP16 against FP32, on each adapter here: native, and in installed browsers."""
+    from jinja2 import UndefinedError
+    from rich.console import Console
+    from rich.text import Text
+
     from webgguf.browser.conform import Job, find_lanes, run_lanes
     from webgguf.conformance.suite import Choice
     from webgguf.conformance.summary import as_html, as_text
@@ -54,7 +54,7 @@ def conform(
         reports = [read_report(Path(file)) for file in files]
     else:
         lanes = find_lanes(backend, device, browser)
-        job = Job(choice, default_limits, checked_model(*files) if files else None)
+        job = Job(choice, default_limits, runnable_file(*files) if files else None)
         with Console(stderr=True).status("Starting") as status:
             reports = [run_lanes(lanes, job, timeout, lambda doing: status.update(Text(doing)))]
     try:
@@ -75,11 +75,6 @@ def conform(
         raise Error(f"{failed} of the checks failed")
     if all(entry["status"] == "unavailable" for entry in entries):
         raise DeviceError("no adapter could run the suite")
-
-
-def checked_model(name: str) -> Path:
-    with terminal_progress() as progress:
-        return resolve_runnable(name, progress)
 
 
 def read_report(path: Path) -> dict[str, Any]:

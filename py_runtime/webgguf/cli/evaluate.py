@@ -1,29 +1,18 @@
 """The `eval` command, and the flags and output that `compare` shares with it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from webgguf.api.model import Model
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    GpuLayers,
-    Json,
-    KvType,
-    Precision,
-    Threads,
-    open_model,
-    print_json,
-    printable,
-)
+from webgguf.cli.common import open_model, print_json, printable, runnable_file
+from webgguf.cli.flags import Json, OneSequenceFlags
+from webgguf.engine.options import LoadOptions
 from webgguf.evaluate.table import COLUMNS, method
-from webgguf.progress import terminal_progress
-from webgguf.sources.fetch import resolve_runnable
 
 if TYPE_CHECKING:
+    from webgguf.evaluate.evaluation import Opener
     from webgguf.evaluate.scoring import Asking
 
 WINDOW = 512
@@ -53,26 +42,20 @@ def evaluate(
     seed: Seed = 0,
     max_tokens: MaxTokens = 256,
     raw: Raw = False,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
+    *,
+    options: OneSequenceFlags,
     as_json: Json = False,
 ) -> None:
     """Measure quality: perplexity, distance from a reference, and a score on your own tasks."""
     from webgguf.evaluate.evaluation import Evaluation
     from webgguf.evaluate.scoring import differences
 
-    def opener(path: Path, needed: int | None) -> Model:
-        return open_model(str(path), backend, device, context or needed, precision, threads, kv_type, gpu_layers)
-
     asking = make_asking(temperature, repeats, seed, max_tokens, raw)
-    standard = local_file(reference) if reference else None
-    evaluation = Evaluation(opener, standard, text, tasks, window or context or WINDOW, windows, asking)
-    paths = [local_file(name) for name in models]
+    standard = runnable_file(reference) if reference else None
+    evaluation = Evaluation(
+        opener(options), standard, text, tasks, window or options.context or WINDOW, windows, asking
+    )
+    paths = [runnable_file(name) for name in models]
     for path in paths:
         evaluation.check(path)
     results = [{"path": name} | evaluation.score(path) for name, path in zip(models, paths, strict=True)]
@@ -87,7 +70,7 @@ def evaluate(
         print_json({"models": results, "reference": of_reference, "differences": differing, "settings": settings})
         return
     for result in shown:
-        print_result(result, " (the reference)" * (result is of_reference))
+        print_result(result, " (the reference)" if result is of_reference else "")
     print(*map(printable, method(evaluation.settings)), "Ranges are 95% confidence intervals.", sep="\n")
     print_differences(differing)
 
@@ -98,9 +81,9 @@ def make_asking(temperature: float, repeats: int | None, seed: int, max_tokens: 
     return Asking(temperature, repeats or (SAMPLED_REPEATS if temperature else 1), seed, max_tokens, raw)
 
 
-def local_file(name: str) -> Path:
-    with terminal_progress() as progress:
-        return resolve_runnable(name, progress)
+def opener(options: LoadOptions) -> "Opener":
+    """Tasks and windows are scored one at a time, in the context that they need unless the user gave one."""
+    return lambda path, needed: open_model(path, replace(options, context=options.context or needed, parallel=1))
 
 
 def print_result(result: dict[str, Any], remark: str) -> None:

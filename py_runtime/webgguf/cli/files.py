@@ -9,13 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.api import runner
-from webgguf.cli.common import Json, ModelName, one_of, print_json, printable
-from webgguf.convert import writer as conversion
+from webgguf.cli.common import print_json, printable
+from webgguf.cli.flags import Json, ModelName, one_of
+from webgguf.cli.progress import terminal_progress
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.parts import part_names
 from webgguf.gguf.source import FileSource
-from webgguf.progress import terminal_progress
 from webgguf.sources.fetch import check_runnable, resolve
 
 SHOWN_ITEMS = 8  # a longer array is summarised
@@ -27,12 +27,14 @@ def convert(
     type_name: Annotated[str, one_of("Weight type", ("F32", "F16", "BF16", "Q8_0", "Q4_0"), "--type")] = "Q8_0",
 ) -> None:
     """Convert a transformers checkpoint to GGUF."""
+    from webgguf.convert import writer
+
     folder = Path(source)
     if folder.is_file():
         raise Error(f"{source} is a file; give the folder that holds config.json and the safetensors files")
     with terminal_progress() as progress:
         if folder.is_dir():
-            conversion.convert(folder, out, type_name, progress)
+            writer.convert(folder, out, type_name, progress)
         else:
             fetched = resolve(f"{source}:{type_name}", progress)
             if len(part_names(fetched.name)) > 1:

@@ -4,24 +4,13 @@ from typing import Annotated, Any
 
 import typer
 
-from webgguf.api import planning, runner
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    Json,
-    KvType,
-    ModelName,
-    Parallel,
-    Precision,
-    Threads,
-    print_json,
-    printable,
-)
+from webgguf.api import runner
+from webgguf.cli.common import print_json, printable
+from webgguf.cli.flags import LOAD, Json, ModelName
+from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import mib
 from webgguf.errors import Error, UnsupportedError
-from webgguf.progress import terminal_progress
 from webgguf.sources.fetch import quantisations
 
 BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it shares the system's; see --memory."
@@ -29,28 +18,22 @@ BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it
 
 def plan(
     model: ModelName,
-    context: Context = None,
-    parallel: Parallel = 1,
     memory: Annotated[str | None, typer.Option(help="Such as 8GiB. Default: what the device has free.")] = None,
     unified: Annotated[
         bool | None, typer.Option("--unified/--dedicated", help="Whether a GPU shares --memory with the system.")
     ] = None,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
+    *,
+    options: Annotated[LoadOptions, LOAD.without("gpu_layers")],
     as_json: Json = False,
 ) -> None:
     """Say whether a model fits, from its header alone. For a Hub repo, list each quantisation."""
-    from webgguf.backends.adapters import list_adapters
+    from webgguf.api import planning
 
     try:
         size = planning.parse_size(memory) if memory is not None else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--memory") from error
-    settings = LoadOptions(context=context, precision=precision, kv_type=kv_type, parallel=parallel)
-    machine, found = runner.wait(planning.find_machine(backend, device, threads))
+    machine, found = runner.wait(planning.find_machine(options.backend, options.device, options.threads))
     judged = planning.given_memory(size, machine, found, unified) if size else found
 
     headers, refused = [], []
@@ -64,16 +47,10 @@ def plan(
                 refused.append(str(error))
     if not headers:
         raise Error(f"no file of {model} can run: {refused[0]}")
-    reports = [planning.report(header, machine, judged, settings) for header in headers]
+    reports = [planning.report(header, machine, judged, options) for header in headers]
 
-    others = []
-    if backend == "auto" and device is None and not size:  # each other GPU is judged on its own
-        for index, adapter in enumerate(list_adapters()):
-            if index and not adapter.caps.software:
-                other = planning.report(
-                    headers[0], *runner.wait(planning.find_machine("auto", index, threads)), settings
-                )
-                others.append(other | {"device": index})
+    any_device = options.backend == "auto" and options.device is None and not size
+    others = planning.reports_for_other_gpus(headers[0], options) if any_device else []
     if as_json:
         listing = {"files": sorted(reports, key=lambda each: each["file_bytes"])} if len(names) > 1 else {}
         print_json(reports[0] | listing | {"refused": refused, "other_devices": others})
@@ -85,13 +62,13 @@ def plan(
     for other in others:
         print(f"\nWith --device {other['device']}:")
         print_plan(other)
-    if backend == "webgpu" and not size:
+    if options.backend == "webgpu" and not size:
         print(BROWSER_NOTE)
 
 
 def describe_memory(report: dict[str, Any]) -> str:
     keeper = "the system keeps the rest" if report["unified"] else "the rest is in use or is headroom"
-    sequences = f" for each of {report['parallel']} sequences" * (report["parallel"] > 1)
+    sequences = f" for each of {report['parallel']} sequences" if report["parallel"] > 1 else ""
     return (
         f"{report['backend']} on {report['adapter']}, with a context of {report['context']:,}{sequences}\n"
         f"{mib(report['budget_bytes'])} of {mib(report['memory_bytes'])} can be used; {keeper}"

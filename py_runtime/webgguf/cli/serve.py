@@ -6,19 +6,8 @@ from typing import Annotated
 
 import typer
 
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    GpuLayers,
-    KvType,
-    ModelName,
-    Parallel,
-    Precision,
-    Threads,
-    describe,
-    open_model,
-)
+from webgguf.cli.common import describe, open_model
+from webgguf.cli.flags import LoadFlags, ModelName
 from webgguf.errors import Error
 
 GRACE_SECONDS = 10  # for answers to finish once the server is told to stop
@@ -30,15 +19,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     api_key: ApiKey = None,
-    parallel: Parallel = 1,
     queue: Annotated[int, typer.Option(min=0, help="Requests that may wait. More get a 429.")] = 32,
-    backend: Backend = "auto",
-    device: Device = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
-    threads: Threads = None,
+    *,
+    options: LoadFlags,
 ) -> None:
     """Serve MODEL with OpenAI's API."""
     from webgguf.browser.site import create_server, listen, origin_of
@@ -51,8 +34,8 @@ def serve(
         loopback = is_loopback(listener.getsockname()[0])
         if not (loopback or api_key):
             warnings.warn(f"anyone who can reach {host} can use the model; consider --api-key", stacklevel=1)
-        with open_model(name, backend, device, context, precision, threads, kv_type, gpu_layers, parallel) as model:
-            typer.echo(describe(model), err=True)
+        with open_model(name, options) as model:
+            typer.echo(describe(model.info), err=True)
             print(f"Serving {model._name} at {origin_of(listener)}/v1 (Ctrl+C stops the server)", flush=True)
             app = create_app(model, api_key and api_key.strip(), queue, loopback)
             with suppress(KeyboardInterrupt):

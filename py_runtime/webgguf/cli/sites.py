@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from webgguf.api.options import make_request
-from webgguf.cli.common import Context, ModelName, Precision, one_of
-from webgguf.cli.talk import Temperature
-from webgguf.progress import terminal_progress
-from webgguf.sources.fetch import DEFAULT_MODEL, resolve_runnable
+from webgguf.cli.common import runnable_file
+from webgguf.cli.flags import Context, ModelName, Precision, Temperature, one_of
+from webgguf.cli.progress import terminal_progress
+from webgguf.engine.options import BROWSER_BACKENDS
+from webgguf.sources.fetch import DEFAULT_MODEL
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the same each time, if it is free.")]
 NoOpen = Annotated[bool, typer.Option("--no-open", help="Only print the address.")]
@@ -20,7 +21,7 @@ def web(
     port: Port = None,
     no_open: NoOpen = False,
     temperature: Temperature = None,
-    backend: Annotated[str, one_of("Where to run", ("auto", "webgpu", "wasm"))] = "auto",
+    backend: Annotated[str, one_of("Where to run", ("auto", *BROWSER_BACKENDS))] = "auto",
     context: Context = None,
     precision: Precision = "auto",
 ) -> None:
@@ -29,7 +30,7 @@ def web(
 
     make_request({"temperature": temperature})
     settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
-    serve_chat(runnable(model), port, not no_open, settings)
+    serve_chat(runnable_file(model), port, not no_open, settings)
 
 
 def export(
@@ -42,7 +43,7 @@ def export(
     from webgguf.browser.export import export_site
 
     make_request({"temperature": temperature})
-    export_site(folder, runnable(model) if model else None, {"temperature": temperature, "context": context})
+    export_site(folder, runnable_file(model) if model else None, {"temperature": temperature, "context": context})
     print(f"Wrote {folder}. Serve it over https, or from localhost.")
 
 
@@ -56,10 +57,4 @@ def notebook(
 
     with terminal_progress() as progress:
         site = build_site(progress)
-    serve_notebooks(site, runnable(model), port, not no_open)
-
-
-def runnable(model: str) -> Path:
-    """A file that is no model fails here, in the terminal, and not later in a page."""
-    with terminal_progress() as progress:
-        return resolve_runnable(model, progress)
+    serve_notebooks(site, runnable_file(model), port, not no_open)

@@ -10,22 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.api.model import Piece
-from webgguf.api.options import Options, make_request
-from webgguf.cli.common import (
-    Backend,
-    Context,
-    Device,
-    GpuLayers,
-    Json,
-    KvType,
-    ModelName,
-    Precision,
-    Threads,
-    describe,
-    open_model,
-    print_json,
-    printable,
-)
+from webgguf.api.options import make_request
+from webgguf.cli.common import describe, open_model, print_json, printable
+from webgguf.cli.flags import Json, ModelName, OneSequenceFlags, SamplingFlags
 from webgguf.errors import ContextError, DeviceError, Error
 from webgguf.evaluate.textfile import read_blocks
 from webgguf.grammar.rules import MAX_DEPTH
@@ -34,46 +21,25 @@ from webgguf.sources.fetch import DEFAULT_MODEL
 MAX_PROMPT_BYTES = 16 << 20
 MAX_FORM_CHARACTERS = 2_000_000  # of a schema's or a grammar's file, with its indentation
 
-MaxTokens = Annotated[int | None, typer.Option("-n", "--max-tokens", min=0, help="Default: until the context is full.")]
-Temperature = Annotated[float | None, typer.Option(min=0, help="0 is greedy. Default: 0.7.")]
-TopK = Annotated[int | None, typer.Option(min=0, help="0 turns it off. Default: 40.")]
-TopP = Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.95.")]
-MinP = Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.05.")]
-Penalty = Annotated[float | None, typer.Option(help="Over the last 64 tokens. Default: 1, which is none.")]
-Seed = Annotated[int | None, typer.Option(help="Makes sampling repeatable.")]
 System = Annotated[str | None, typer.Option(help="A system message.")]
 
 
 def chat(
     model: ModelName = DEFAULT_MODEL,
     system: System = None,
-    max_tokens: MaxTokens = None,
-    temperature: Temperature = None,
-    top_k: TopK = None,
-    top_p: TopP = None,
-    min_p: MinP = None,
-    repetition_penalty: Penalty = None,
-    seed: Seed = None,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
+    *,
+    options: SamplingFlags,
+    load_options: OneSequenceFlags,
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
-    options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    options |= Options(repetition_penalty=repetition_penalty, seed=seed)
     make_request(options)
-    opening = [{"role": "system", "content": system}] if system else []
-    messages = list(opening)
-    loaded = open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers)
-    print(f"{describe(loaded)}. /new starts again, and /exit ends.", file=sys.stderr)
+    messages = system_message(system)
+    loaded = open_model(model, load_options)
+    print(f"{describe(loaded.info)}. /new starts again, and /exit ends.", file=sys.stderr)
     with suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
             if line == "/new":
-                messages = list(opening)
+                messages = system_message(system)
             elif line:
                 asked = [*messages, {"role": "user", "content": line}]
                 pieces: list[Piece] = []
@@ -85,7 +51,7 @@ def chat(
                     print(f"error: {error}", file=sys.stderr)
                     if isinstance(error, DeviceError):
                         loaded.close()
-                        loaded = open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers)
+                        loaded = open_model(model, load_options)
                     continue
                 messages = [*asked, {"role": "assistant", "content": "".join(piece.text for piece in pieces)}]
     loaded.close()
@@ -97,23 +63,12 @@ def run(
     file: Annotated[Path | None, typer.Option(help="A UTF-8 file to use as the prompt, after PROMPT if given.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
     system: System = None,
-    max_tokens: MaxTokens = None,
-    temperature: Temperature = None,
-    top_k: TopK = None,
-    top_p: TopP = None,
-    min_p: MinP = None,
-    repetition_penalty: Penalty = None,
-    seed: Seed = None,
+    *,
+    options: SamplingFlags,
     stop: Annotated[list[str] | None, typer.Option(help="End before this text. May be repeated.")] = None,
     json_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file that the answer must satisfy.")] = None,
     grammar: Annotated[Path | None, typer.Option(help="A GBNF file that the answer must follow.")] = None,
-    backend: Backend = "auto",
-    device: Device = None,
-    threads: Threads = None,
-    context: Context = None,
-    precision: Precision = "auto",
-    kv_type: KvType = "auto",
-    gpu_layers: GpuLayers = None,
+    load_options: OneSequenceFlags,
     as_json: Json = False,
 ) -> None:
     """Print one answer."""
@@ -121,8 +76,7 @@ def run(
         raise typer.BadParameter("--system needs the chat template, which --raw skips")
     if prompt is None and file is None and sys.stdin.isatty():
         raise typer.BadParameter("give a PROMPT, a --file, or text on standard input")
-    options = Options(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    options |= Options(repetition_penalty=repetition_penalty, seed=seed, stop=stop)
+    options["stop"] = stop
     options["json_schema"] = read_schema(json_schema) if json_schema else None
     options["grammar"] = read_form(grammar) if grammar else None
     make_request(options)
@@ -133,8 +87,8 @@ def run(
     if not prompt:
         raise Error("the prompt is empty")
 
-    with open_model(model, backend, device, context, precision, threads, kv_type, gpu_layers) as loaded:
-        messages = [{"role": "system", "content": system or ""}] * bool(system) + [{"role": "user", "content": prompt}]
+    with open_model(model, load_options) as loaded:
+        messages = [*system_message(system), {"role": "user", "content": prompt}]
         answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
         if not as_json:
             show(answer, [])
@@ -155,6 +109,10 @@ def run(
             "precision": loaded.info.precision,
         }
     )
+
+
+def system_message(text: str | None) -> list[dict[str, str]]:
+    return [{"role": "system", "content": text}] if text else []
 
 
 def read_prompt(file: Path | None) -> str:

@@ -18,7 +18,7 @@ from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
 from webgguf.convert.vocabulary import vocabulary_keys
 from webgguf.convert.weights import Tensor
 from webgguf.errors import Error, FormatError, UnsupportedError
-from webgguf.progress import Progress, no_progress
+from webgguf.progress import StageProgress, no_progress
 
 DEFAULT_TYPE = "Q8_0"
 FILE_TYPES = {
@@ -39,7 +39,9 @@ _ALWAYS_F32 = (
 )
 
 
-def convert(folder: Path, out: Path, type_name: str, progress: Progress | None = None, name: str | None = None) -> None:
+def convert(
+    folder: Path, out: Path, type_name: str, progress: StageProgress | None = None, name: str | None = None
+) -> None:
     """Writes the checkpoint in `folder` to `out`, which appears whole or not at all. `name` is `general.name`."""
     type_name = checked_type(type_name)
     decoder, keys = read_settings(folder)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from webgguf.engine.options import LoadOptions
 from webgguf.errors import Error, FormatError, UnsupportedError
 from webgguf.evaluate.evaluation import Evaluation
 from webgguf.evaluate.scoring import differences
@@ -16,6 +17,27 @@ FORMAT = "webgguf-comparison"
 VERSION = 1
 
 Document = dict[str, Any]
+
+
+def step_flags(
+    options: LoadOptions, memory: str | None, prompt_tokens: int | None, steps: int | None, depth: int, runs: int
+) -> dict[str, list[str]]:
+    """The flags of `plan` and of `bench`. A saved comparison carries on only if they are the same, in this order."""
+    common = _flags(backend=options.backend, device=options.device, threads=options.threads, context=options.context)
+    common += _flags(precision=options.precision, kv_type=options.kv_type)
+    if options.parallel > 1:
+        common += _flags(parallel=options.parallel)
+    room = (options.context or sys.maxsize) - depth  # the default sizes give way to a short context
+    sizes = ["-p", str(prompt_tokens or max(1, min(512, room - 1))), "-n", str(steps or max(1, min(128, room - 2)))]
+    return {
+        "plan_flags": common + _flags(memory=memory),
+        "bench_flags": common + sizes + _flags(depth=depth, runs=runs, gpu_layers=options.gpu_layers),
+    }
+
+
+def _flags(**values: object) -> list[str]:
+    given = {name.replace("_", "-"): value for name, value in values.items() if value is not None}
+    return [word for name, value in given.items() for word in (f"--{name}", str(value))]
 
 
 def start(models: dict[str, Path], settings: dict[str, Any], earlier: Document | None) -> Document:

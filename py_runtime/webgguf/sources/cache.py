@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from webgguf.folders import cache_root
 from webgguf.gguf.header import Header, read_header, read_part
 from webgguf.gguf.source import FilePart, Source
@@ -28,6 +26,8 @@ def entry(section: str, identity: str, file_name: str) -> Path:
 
 def make_once(path: Path, make: Callable[[], object]) -> Path:
     """Calls `make` unless `path` exists. A second process waits for the first, and does not repeat its work."""
+    from filelock import FileLock  # slow to import, and a local file needs no lock
+
     if not path.exists():
         with FileLock(path.with_name(path.name + ".lock")):
             if not path.exists():

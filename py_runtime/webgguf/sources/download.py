@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 
 from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
-from webgguf.progress import Progress
+from webgguf.progress import StageProgress
 from webgguf.sources import cache
 from webgguf.sources.remote import Check, Reply, check_remote
 
@@ -21,7 +21,7 @@ _TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
 
 
-def download(url: str, progress: Progress, check: Check | None = None) -> Path:
+def download(url: str, progress: StageProgress, check: Check | None = None) -> Path:
     """Every part of a split model goes in the folder of the first, whose path this returns."""
     address = re.split("[?#]", url)[0]
     urls = [part + url.removeprefix(address) for part in part_names(address)]
@@ -72,7 +72,7 @@ class _Download:
         except (OSError, HTTPException) as error:
             raise Error(f"cannot download {self.shown}: {getattr(error, 'reason', error)}") from error
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: StageProgress) -> None:
         with self._explained(), self._open() as response:
             self._receive(response, progress)
         try:
@@ -108,7 +108,7 @@ class _Download:
         response: HTTPResponse = urlopen(request, timeout=_TIMEOUT_SECONDS)
         return response
 
-    def _receive(self, response: HTTPResponse, progress: Progress) -> None:
+    def _receive(self, response: HTTPResponse, progress: StageProgress) -> None:
         with self._part.open("ab") as file:
             total = 0 if response.length is None else file.tell() + response.length
             for chunk in iter(partial(response.read, _CHUNK_BYTES), b""):

@@ -1,18 +1,18 @@
-"""Turns whatever names a model (a path, a URL, a Hub name or a checkpoint) into a GGUF file on this disk."""
+"""Turns whatever names a model (a path, a URL, a Hub name or a checkpoint) into a GGUF file on this disk.
+
+The Hub's client and the converter are slow to import, and a local GGUF file needs neither.
+"""
 
 import os
 import re
 from pathlib import Path
 
-from webgguf.convert.checkpoint import SMALL_FILES, weight_files
-from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert
 from webgguf.errors import Error
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
 from webgguf.models.entries import check_model
-from webgguf.progress import Progress, no_progress
-from webgguf.sources import cache, hub
-from webgguf.sources.download import download
+from webgguf.progress import StageProgress, no_progress
+from webgguf.sources import cache
 from webgguf.sources.remote import Check
 from webgguf.tokenizer.tokenizer import Tokenizer
 
@@ -22,18 +22,21 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _TAGGED = re.compile(r"(.+):([\w.-]+)")
 
 
-def resolve(source: str | os.PathLike[str], progress: Progress | None = None, check: Check | None = None) -> Path:
+def resolve(source: str | os.PathLike[str], progress: StageProgress | None = None, check: Check | None = None) -> Path:
     """`check` sees the header of a GGUF file that is about to be downloaded. Of a split model, this gives one part."""
     text, progress = os.fspath(source), progress or no_progress
     try:
         if re.match(r"(?i)https?://", text):
+            from webgguf.sources import hub
+            from webgguf.sources.download import download
+
             return hub.from_url(text, progress, check) or download(text, progress, check)
         return _resolve_name(text, progress, check, local=not isinstance(source, str))
     except (OSError, ValueError) as error:
         raise Error(f"cannot open {text}: {error}") from error
 
 
-def resolve_runnable(source: str, progress: Progress) -> Path:
+def resolve_runnable(source: str, progress: StageProgress) -> Path:
     """For a caller that hands the file on, to a page or a process where an error would be harder to see."""
     path = resolve(source, progress, check_runnable)
     check_runnable(cache.header_of(FileSource(path)))
@@ -44,6 +47,8 @@ def quantisations(source: str) -> list[str]:
     """A name for each GGUF model of a Hub repo. Any other source is its own."""
     if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):
         return [source]
+    from webgguf.sources import hub
+
     try:
         return [f"{source}:{file.rpartition('/')[2]}" for file in hub.model_files(source)] or [source]
     except hub.RepoUnavailableError:  # `resolve` tells a mistyped path from a missing repo, and knows the cache
@@ -55,7 +60,7 @@ def check_runnable(header: Header) -> None:
     Tokenizer.from_header(header)
 
 
-def _resolve_name(text: str, progress: Progress, check: Check | None, local: bool) -> Path:
+def _resolve_name(text: str, progress: StageProgress, check: Check | None, local: bool) -> Path:
     if not text:
         raise Error("no model was named; give a path, a URL or a Hub name")
     name, tag = text, None
@@ -63,13 +68,15 @@ def _resolve_name(text: str, progress: Progress, check: Check | None, local: boo
         name, tag = tagged.groups()
     path = _path(name)
     if path.is_dir():
-        return _converted_folder(path, checked_type(tag or DEFAULT_TYPE), progress)
+        return _converted_folder(path, tag, progress)
     if path.exists() and not tag:
         return path
 
     missing = Error(f"no such file: {text}")
     if local or not _HUB_NAME.fullmatch(name) or name.endswith((".gguf", ".safetensors")):
         raise missing
+    from webgguf.sources import hub
+
     try:
         return hub.from_name(name, tag, progress, check)
     except hub.RepoUnavailableError as error:
@@ -83,7 +90,11 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111  Path.expanduser raises for an unknown user.
 
 
-def _converted_folder(folder: Path, type_name: str, progress: Progress) -> Path:
+def _converted_folder(folder: Path, tag: str | None, progress: StageProgress) -> Path:
+    from webgguf.convert.checkpoint import SMALL_FILES, weight_files
+    from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert
+
+    type_name = checked_type(tag or DEFAULT_TYPE)
     folder = folder.resolve()
     files = [folder / name for name in (*SMALL_FILES, *weight_files(folder))]
     # Hashing the weights would take as long as converting them.

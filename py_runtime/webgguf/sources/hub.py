@@ -28,7 +28,7 @@ from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_set
 from webgguf.errors import Error, FormatError, UnsupportedError
 from webgguf.gguf.parts import part_names, unsplit_name
 from webgguf.models import ARCHITECTURES
-from webgguf.progress import Progress, no_progress
+from webgguf.progress import StageProgress, no_progress
 from webgguf.sources import cache
 from webgguf.sources.remote import Check, Reply, check_remote
 
@@ -41,13 +41,13 @@ class RepoUnavailableError(Error):
     """The repo does not exist, or the Hub is out of reach."""
 
 
-def from_url(url: str, progress: Progress, check: Check | None = None) -> Path | None:
+def from_url(url: str, progress: StageProgress, check: Check | None = None) -> Path | None:
     """The file behind one of the Hub's own `/blob/` or `/resolve/` addresses, or None for any other URL."""
     match = re.match(re.escape(constants.ENDPOINT) + r"/([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+)", url)
     return _Repo(match[1], unquote(match[2]), progress).gguf(unquote(match[3]), check) if match else None
 
 
-def from_name(name: str, tag: str | None, progress: Progress, check: Check | None = None) -> Path:
+def from_name(name: str, tag: str | None, progress: StageProgress, check: Check | None = None) -> Path:
     """The model at the repo's newest revision or, when the Hub does not answer, the one that this name last gave."""
     note = cache.entry("names", f"{name}:{tag or ''}".lower(), "path.txt")
     try:
@@ -107,7 +107,7 @@ def _check_architecture(name: str, architecture: str | None) -> None:
 
 
 class _Repo:
-    def __init__(self, name: str, revision: str, progress: Progress) -> None:
+    def __init__(self, name: str, revision: str, progress: StageProgress) -> None:
         self._name = name
         self._revision = revision
         self._progress = progress
@@ -161,7 +161,7 @@ class _Repo:
             self._fetch(file, self._progress)
         return folder
 
-    def _fetch(self, file: str, progress: Progress) -> Path:
+    def _fetch(self, file: str, progress: StageProgress) -> Path:
         class Bar(tqdm):
             """huggingface_hub reports progress only to a tqdm. This one draws nothing, and passes it on."""
 

@@ -1,0 +1,125 @@
+"""The arguments and flags that commands share. A group of flags reaches a command as one value."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args
+
+import typer
+
+from webgguf.api.options import Options
+from webgguf.engine.options import BACKENDS, KV_TYPES, MAX_PARALLEL, PRECISIONS, LoadOptions
+
+
+def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
+    def check(value: str) -> str:
+        for choice in choices:
+            if value.lower() == choice.lower():
+                return choice
+        raise typer.BadParameter(f"{value!r} is not one of {', '.join(choices)}")
+
+    return typer.Option(*flags, callback=check, help=f"{name}: {', '.join(choices)}.")
+
+
+def _check_layers(value: str | None) -> str | None:
+    if value not in (None, "auto") and not str(value).isdecimal():
+        raise typer.BadParameter(f"{value!r} is not a whole number or auto")
+    return value
+
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A path, a URL, or a Hub name such as owner/repo:Q4_0.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
+Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
+Temperature = Annotated[float | None, typer.Option(min=0, help="0 is greedy. Default: 0.7.")]
+
+
+@dataclass(frozen=True)
+class FlagGroup:
+    """Marks a command's parameter, as in `Annotated[LoadOptions, LOAD]`, as standing for several flags."""
+
+    flags: Mapping[str, Any]  # Typer's annotation for each
+    defaults: Mapping[str, Any]  # None for a flag that is left out
+    combine: Callable[..., Any]
+
+    def without(self, name: str) -> "FlagGroup":
+        return FlagGroup({key: flag for key, flag in self.flags.items() if key != name}, self.defaults, self.combine)
+
+
+def _load_options(gpu_layers: Any = None, **others: Any) -> LoadOptions:
+    return LoadOptions(gpu_layers=gpu_layers if gpu_layers in (None, "auto") else int(gpu_layers), **others)
+
+
+LOAD = FlagGroup(
+    {
+        "backend": Annotated[str, one_of("Where to run", BACKENDS)],
+        "device": Annotated[int | None, typer.Option(help="An index from `devices`. Default: the fastest.")],
+        "threads": Annotated[
+            int | None, typer.Option(min=1, help="For cpu and wasm (default: all cores) and hexagon (4).")
+        ],
+        "context": Context,
+        "precision": Precision,
+        "kv_type": Annotated[str, one_of("The KV cache's type, in place of the precision's", KV_TYPES)],
+        "gpu_layers": Annotated[
+            str | None,
+            typer.Option(
+                callback=_check_layers, help="How many go on the GPU, or auto. The CPU takes the rest. Default: all."
+            ),
+        ],
+        "parallel": Annotated[
+            int,
+            typer.Option(min=1, max=MAX_PARALLEL, help="Sequences that share each step, each with its own context."),
+        ],
+    },
+    vars(LoadOptions()),
+    _load_options,
+)
+SAMPLING = FlagGroup(
+    {
+        "max_tokens": Annotated[
+            int | None, typer.Option("-n", "--max-tokens", min=0, help="Default: until the context is full.")
+        ],
+        "temperature": Temperature,
+        "top_k": Annotated[int | None, typer.Option(min=0, help="0 turns it off. Default: 40.")],
+        "top_p": Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.95.")],
+        "min_p": Annotated[float | None, typer.Option(min=0, max=1, help="Default: 0.05.")],
+        "repetition_penalty": Annotated[
+            float | None, typer.Option(help="Over the last 64 tokens. Default: 1, which is none.")
+        ],
+        "seed": Annotated[int | None, typer.Option(help="Makes sampling repeatable.")],
+    },
+    {},
+    Options,
+)
+
+LoadFlags = Annotated[LoadOptions, LOAD]
+OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel")]
+SamplingFlags = Annotated[Options, SAMPLING]
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with a parameter for each flag of its groups."""
+    groups: dict[str, FlagGroup] = {}
+    parameters = []
+    for parameter in inspect.signature(command).parameters.values():
+        match get_args(parameter.annotation):
+            case (_, FlagGroup() as group):
+                groups[parameter.name] = group
+                for name, flag in group.flags.items():
+                    parameters.append(parameter.replace(name=name, annotation=flag, default=group.defaults.get(name)))
+            case _:
+                parameters.append(parameter)
+
+    @wraps(command)
+    def expanded(**given: Any) -> None:
+        combined = {
+            name: group.combine(**{flag: given.pop(flag) for flag in group.flags}) for name, group in groups.items()
+        }
+        command(**given, **combined)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
