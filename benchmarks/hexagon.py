@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from webgguf.backends.hexagon import LINE, HexagonExecutor
-from webgguf.compiler.encoding import ABSENT, LAYOUTS
+from webgguf.compiler.encoding import ABSENT
 from webgguf.conformance import scenes
 from webgguf.conformance.harness import ENTRY, Case, Setup, State, compile_case, run_case
+from webgguf.graph.ops import INSTRUCTIONS
 from webgguf.program import Caps, Instruction
 
 CORES, HEADS, HEAD, DEPTH, TOKENS = 4, 16, 64, 448, 64
@@ -35,7 +36,8 @@ def attention_case(shape: tuple[int, int, int], depth: int, tokens: int, consecu
 def attention_buffers(case: Case, caps: Caps) -> dict[str, int]:
     (entry,) = compile_case(case, caps)[1].entries.values()
     (words,) = (step.words for step in entry if isinstance(step, Instruction) and step.op == "attention")
-    return dict(zip(LAYOUTS["attention"][0].split(), words[2 :: len(ABSENT)], strict=False))
+    names = [field.name for field in INSTRUCTIONS["attention"].operands]
+    return dict(zip(names, words[2 :: len(ABSENT)], strict=False))
 
 
 async def trace_attention(case: Case, executor: HexagonExecutor) -> tuple[State, list[Traffic]]:

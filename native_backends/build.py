@@ -7,10 +7,10 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from runpy import run_path
 
 HERE = Path(__file__).resolve().parent
 LIBRARY = HERE.parent / "py_runtime" / "webgguf" / "_native" / "core.bin"  # every system's loader takes any name
-HEADERS = sorted((HERE / "include").rglob("*.h"))
 SOURCES = sorted([*(HERE / "cpu").glob("*.c"), HERE / "vulkan" / "replay.c"])
 ZIG = (sys.executable, "-m", "ziglang", "cc")
 FLAGS = ("-std=c11", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-strict-aliasing", f"-I{HERE / 'include'}")
@@ -24,6 +24,8 @@ PLATFORMS = {
     ("win32", "AMD64"): ("x86_64-windows-gnu", "win_amd64"),
     ("win32", "ARM64"): ("aarch64-windows-gnu", "win_arm64"),
 }
+
+generate = run_path(str(HERE / "generate.py"))["generate"]  # this file is itself run by its path
 
 
 def build() -> str:
@@ -40,7 +42,8 @@ def gather_sycl() -> None:
     """The SYCL back end ships as source. In one folder with it, the core's headers include its core.h and vector.h."""
     folder = LIBRARY.with_name("sycl")
     shutil.copytree(HERE / "sycl", folder, dirs_exist_ok=True)
-    for name in "instructions.h", "formats.h":
+    generate()
+    for name in "generated.h", "instructions.h", "formats.h":
         shutil.copy(HERE / "include" / name, folder)
 
 
@@ -67,7 +70,9 @@ def build_hexagon(folder: Path) -> None:
 
 def run_if_stale(commands: Sequence[Sequence[str]], sources: Sequence[Path], product: Path) -> None:
     """Runs the commands, unless `product` came from the same commands, sources and core."""
-    recipe = repr(commands).encode() + b"".join(path.read_bytes() for path in sorted([*HEADERS, *sources]))
+    generate()
+    headers = (HERE / "include").rglob("*.h")
+    recipe = repr(commands).encode() + b"".join(path.read_bytes() for path in sorted([*headers, *sources]))
     digest, stamp = hashlib.sha256(recipe).hexdigest(), product.with_suffix(".stamp")
     if product.exists() and stamp.exists() and stamp.read_text() == digest:
         return

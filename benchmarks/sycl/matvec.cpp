@@ -7,7 +7,7 @@
 
 #include "device.h"
 
-constexpr uint32_t Q8_0 = 8, BLOCK = 32, BLOCK_BYTES = 34, PANEL = 16, SPACES = 4;
+constexpr uint32_t BLOCK = 32, BLOCK_BYTES = Q8_0_BYTES, SPACES = 4;
 enum : uint32_t { X = 1 + SPACES, Y, STORED, REORDERED, BUFFERS };
 
 template <class T> T *uploaded(Device &device, const T *values, size_t count) {
@@ -44,7 +44,7 @@ int main(int, char **arguments) {
   const Project *stored = uploaded(device, &product, 1);
   product.parts[0].weight.buffer = REORDERED;
   const Project *reordered = uploaded(device, &product, 1);
-  struct { View matrix; uint32_t block, field_count, fields[2]; } layout = {product.parts[0].weight, BLOCK, 2, {2, 32}};
+  struct { View matrix; uint32_t block, fields_length, fields[2]; } layout = {product.parts[0].weight, BLOCK, 2, {2, 32}};
   device.launch({"interleave", 1, SPACES, WORK_GROUP}, addresses, uploaded(device, &layout, 1), 1u);
   Launches ours = project_launches(&product, 1, false);
   device.launch(ours[0], addresses, reordered, 1u);

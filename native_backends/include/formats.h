@@ -1,13 +1,14 @@
-// The weight formats, with one decoder each.
+// The weight formats, with one decoder each. Above it stand the last two members of its `Format`.
 //
 // A matrix is kept as panels of 16 rows. A panel holds its rows' first blocks, then their second blocks, and so on,
 // and those 16 blocks are interleaved 4 bytes at a time (a shorter field goes whole). So each lane of a vector works
 // on a row of its own: a product never sums across lanes, and reads its weights as one forward stream.
 #pragma once
 
+#include "generated.h"
 #include "vector.h"
 
-enum { PANEL = 16, COLUMNS = PANEL / LANES, SLICE = 32, QUADS = SLICE / 4 };
+enum { COLUMNS = PANEL / LANES, QUADS = SLICE / 4 };
 
 // 32 weights of each lane's row, as unsigned bytes. A weight is `scale * quant + offset`.
 typedef struct {
@@ -33,16 +34,18 @@ INLINE void unpack_nibbles(Slice *out, Blocks b, uint32_t at) {
   }
 }
 
+#define Q4_0_BITS_AND_SPAN 4, 32
 INLINE void decode_q4_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 2);
-  out->scale[0] = half_at(b, 0);
+  unpack_nibbles(out, b, Q4_0_QUANTS);
+  out->scale[0] = half_at(b, Q4_0_SCALE);
   out->offset[0] = out->scale[0] * -8.0f;
 }
 
+#define Q4_1_BITS_AND_SPAN 4, 32
 INLINE void decode_q4_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 4);
-  out->scale[0] = widen_halves(word_at(b, 0));
-  out->offset[0] = widen_halves(word_at(b, 0) >> 16);
+  unpack_nibbles(out, b, Q4_1_QUANTS);
+  out->scale[0] = widen_halves(word_at(b, Q4_1_SCALE_MIN));
+  out->offset[0] = widen_halves(word_at(b, Q4_1_SCALE_MIN) >> 16);
 }
 
 // Bit i of each lane's `high` becomes the fifth bit of weight i.
@@ -50,23 +53,26 @@ INLINE void add_fifth_bits(Slice *out, Words high) {
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (high >> 4 * i & 15) * 0x02040810 & 0x10101010;
 }
 
+#define Q5_0_BITS_AND_SPAN 5, 32
 INLINE void decode_q5_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 6);
-  add_fifth_bits(out, word_at(b, 2));
-  out->scale[0] = half_at(b, 0);
+  unpack_nibbles(out, b, Q5_0_QUANTS);
+  add_fifth_bits(out, word_at(b, Q5_0_HIGH));
+  out->scale[0] = half_at(b, Q5_0_SCALE);
   out->offset[0] = out->scale[0] * -16.0f;
 }
 
+#define Q5_1_BITS_AND_SPAN 5, 32
 INLINE void decode_q5_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 8);
-  add_fifth_bits(out, word_at(b, 4));
-  out->scale[0] = widen_halves(word_at(b, 0));
-  out->offset[0] = widen_halves(word_at(b, 0) >> 16);
+  unpack_nibbles(out, b, Q5_1_QUANTS);
+  add_fifth_bits(out, word_at(b, Q5_1_HIGH));
+  out->scale[0] = widen_halves(word_at(b, Q5_1_SCALE_MIN));
+  out->offset[0] = widen_halves(word_at(b, Q5_1_SCALE_MIN) >> 16);
 }
 
+#define Q8_0_BITS_AND_SPAN 8, 32
 INLINE void decode_q8_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] = word_at(b, 2 + 4 * i) ^ 0x80808080;
-  out->scale[0] = half_at(b, 0);
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] = word_at(b, Q8_0_QUANTS + 4 * i) ^ 0x80808080;
+  out->scale[0] = half_at(b, Q8_0_SCALE);
   out->offset[0] = out->scale[0] * -128.0f;
 }
 
@@ -77,22 +83,25 @@ INLINE void add_bits(Slice *out, Blocks b, uint32_t at, uint32_t from, uint32_t 
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (word_at(b, at + 4 * i) >> from & mask) << to;
 }
 
+#define Q2_K_BITS_AND_SPAN 2, 16
 INLINE void decode_q2_k(Slice *out, Blocks b, uint32_t slice) {
-  add_bits(out, b, 16 + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
-  Words subscales = word_at(b, slice / 2 * 4) >> 16 * (slice % 2), factors = word_at(b, 80);
+  add_bits(out, b, Q2_K_QUANTS + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
+  Words subscales = word_at(b, Q2_K_SUBSCALES + slice / 2 * 4) >> 16 * (slice % 2);
+  Words factors = word_at(b, Q2_K_SCALE_MIN);
   UNROLLED for (uint32_t i = 0; i < 2; i++) {
     out->scale[i] = widen_halves(factors) * to_floats((Ints)(subscales >> 8 * i & 15));
     out->offset[i] = -widen_halves(factors >> 16) * to_floats((Ints)(subscales >> (8 * i + 4) & 15));
   }
 }
 
+#define Q3_K_BITS_AND_SPAN 3, 16
 INLINE void decode_q3_k(Slice *out, Blocks b, uint32_t slice) {
-  add_bits(out, b, 32 + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
-  add_bits(out, b, 0, slice, 1, 2);
-  Words low = word_at(b, 96 + slice / 2 % 2 * 4) >> (16 * (slice % 2) + 4 * (slice / 4));
-  Words high = word_at(b, 104) >> (16 * (slice % 2) + 2 * (slice / 2));
+  add_bits(out, b, Q3_K_LOW + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
+  add_bits(out, b, Q3_K_HIGH, slice, 1, 2);
+  Words low = word_at(b, Q3_K_SUBSCALES + slice / 2 % 2 * 4) >> (16 * (slice % 2) + 4 * (slice / 4));
+  Words high = word_at(b, Q3_K_SUBSCALES + 8) >> (16 * (slice % 2) + 2 * (slice / 2));
   UNROLLED for (uint32_t i = 0; i < 2; i++) {
-    out->scale[i] = half_at(b, 108) * to_floats((Ints)((low >> 8 * i & 15) | (high >> 8 * i & 3) << 4) - 32);
+    out->scale[i] = half_at(b, Q3_K_SCALE) * to_floats((Ints)((low >> 8 * i & 15) | (high >> 8 * i & 3) << 4) - 32);
     out->offset[i] = out->scale[i] * -4.0f;
   }
 }
@@ -109,24 +118,27 @@ INLINE void set_k_scales(Slice *out, Blocks b, uint32_t slice) {
   out->offset[0] = -widen_halves(word_at(b, 0) >> 16) * to_floats((Ints)(minimum & 63));
 }
 
+#define Q4_K_BITS_AND_SPAN 4, 32
 INLINE void decode_q4_k(Slice *out, Blocks b, uint32_t slice) {
-  add_bits(out, b, 16 + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
+  add_bits(out, b, Q4_K_QUANTS + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
   set_k_scales(out, b, slice);
 }
 
+#define Q5_K_BITS_AND_SPAN 5, 32
 INLINE void decode_q5_k(Slice *out, Blocks b, uint32_t slice) {
-  add_bits(out, b, 48 + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
-  add_bits(out, b, 16, slice, 1, 4);
+  add_bits(out, b, Q5_K_LOW + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
+  add_bits(out, b, Q5_K_HIGH, slice, 1, 4);
   set_k_scales(out, b, slice);
 }
 
+#define Q6_K_BITS_AND_SPAN 6, 16
 INLINE void decode_q6_k(Slice *out, Blocks b, uint32_t slice) {
   uint32_t half = slice / 4, quarter = slice % 4;
-  add_bits(out, b, 64 * half + 32 * (quarter % 2), 4 * (quarter / 2), 4, 0);
-  add_bits(out, b, 128 + 32 * half, 2 * quarter, 2, 4);
-  Words subscales = word_at(b, 192 + slice / 2 * 4) >> 16 * (slice % 2);
+  add_bits(out, b, Q6_K_LOW + 64 * half + 32 * (quarter % 2), 4 * (quarter / 2), 4, 0);
+  add_bits(out, b, Q6_K_HIGH + 32 * half, 2 * quarter, 2, 4);
+  Words subscales = word_at(b, Q6_K_SUBSCALES + slice / 2 * 4) >> 16 * (slice % 2);
   UNROLLED for (uint32_t i = 0; i < 2; i++) {
-    out->scale[i] = half_at(b, 208) * to_floats((Ints)(subscales << (24 - 8 * i)) >> 24);
+    out->scale[i] = half_at(b, Q6_K_SCALE) * to_floats((Ints)(subscales << (24 - 8 * i)) >> 24);
     out->offset[i] = out->scale[i] * -32.0f;
   }
 }
@@ -152,19 +164,23 @@ INLINE void look_up(Slice *out, const int8_t book[16], int32_t zero, Floats scal
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 static const int8_t FP4_VALUES[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
+#define IQ4_NL_BITS_AND_SPAN 8, 32
 INLINE void decode_iq4_nl(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 2);
-  look_up(out, IQ4_VALUES, 128, half_at(b, 0));
+  unpack_nibbles(out, b, IQ4_NL_QUANTS);
+  look_up(out, IQ4_VALUES, 128, half_at(b, IQ4_NL_SCALE));
 }
 
+#define IQ4_XS_BITS_AND_SPAN 8, 32
 INLINE void decode_iq4_xs(Slice *out, Blocks b, uint32_t slice) {
-  unpack_nibbles(out, b, 8 + 16 * slice);
-  Words subscale = (word_at(b, 4) >> 4 * slice & 15) | (word_at(b, 0) >> (16 + 2 * slice) & 3) << 4;
-  look_up(out, IQ4_VALUES, 128, widen_halves(word_at(b, 0)) * to_floats((Ints)subscale - 32));
+  unpack_nibbles(out, b, IQ4_XS_QUANTS + 16 * slice);
+  Words scale_high = word_at(b, IQ4_XS_SCALE_HIGH);
+  Words subscale = (word_at(b, IQ4_XS_SUBSCALES) >> 4 * slice & 15) | (scale_high >> (16 + 2 * slice) & 3) << 4;
+  look_up(out, IQ4_VALUES, 128, widen_halves(scale_high) * to_floats((Ints)subscale - 32));
 }
 
+#define MXFP4_BITS_AND_SPAN 5, 32
 INLINE void decode_mxfp4(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
-  unpack_nibbles(out, b, 1);
+  unpack_nibbles(out, b, MXFP4_QUANTS);
   Words exponent = load_bytes(b.start + b.lane);
   Floats doubled = choose(exponent == 0, splat(0x1p-127f), from_bits(exponent << 23));
   look_up(out, FP4_VALUES, 12, doubled * 0.5f);
@@ -174,21 +190,6 @@ typedef struct {
   uint32_t id, slices, bytes;  // slices and bytes in a block
   uint32_t bits, span;         // of a quant; and how many weights share a scale
 } Format;
-
-#define QUANTIZED(X)            \
-  X(q4_0, 2, 1, 18, 4, 32)      \
-  X(q4_1, 3, 1, 20, 4, 32)      \
-  X(q5_0, 6, 1, 22, 5, 32)      \
-  X(q5_1, 7, 1, 24, 5, 32)      \
-  X(q8_0, 8, 1, 34, 8, 32)      \
-  X(q2_k, 10, 8, 84, 2, 16)     \
-  X(q3_k, 11, 8, 110, 3, 16)    \
-  X(q4_k, 12, 8, 144, 4, 32)    \
-  X(q5_k, 13, 8, 176, 5, 32)    \
-  X(q6_k, 14, 8, 210, 6, 16)    \
-  X(iq4_nl, 20, 1, 18, 8, 32)   \
-  X(iq4_xs, 23, 8, 136, 8, 32)  \
-  X(mxfp4, 39, 1, 17, 5, 32)
 
 // Callers pass a constant `format`, so that each gets a copy with one decoder inlined.
 INLINE Slice decode(Format format, const uint8_t *panel, uint32_t lane, uint32_t slice) {

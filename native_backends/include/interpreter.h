@@ -13,10 +13,6 @@
 #include "ops/steer.h"
 #include "ops/weights.h"
 
-#define X(name, Struct) OP_##name,
-enum { OPS(X) };
-#undef X
-
 void INTERPRETER(const Worker *worker, const uint32_t *instruction) {
   switch (instruction[0]) {
 #define X(name, Struct) case OP_##name: name(worker, (const Struct *)(instruction + 2)); break;

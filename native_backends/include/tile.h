@@ -18,12 +18,14 @@ typedef struct {
   uint32_t quads[QUADS];
   float scale, sum, half_sums[2];
 } Quantized;
+_Static_assert(sizeof(Quantized) == QUANTIZED_BYTES, "the compiler sizes the workspace by this");
 
 // One outlier coarsens its whole slice. So what rounding left of that slice is quantised again, and multiplied too.
 typedef struct {
   Quantized left;
   uint32_t slice;
 } Remainder;
+_Static_assert(sizeof(Remainder) == REMAINDER_BYTES, "and by this");
 
 typedef struct {
   uint32_t count;

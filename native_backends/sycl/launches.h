@@ -32,10 +32,6 @@ inline Launches project_launches(const Project *op, uint32_t rows, bool stacked)
   };
 }
 
-#define X(name, Struct) OP_##name,
-enum Opcode { OPS(X) };
-#undef X
-
 // `spaces` is how many work-groups have a buffer of their own.
 inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t spaces) {
   const void *operands = instruction + 2;

@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from native_backends.build import FLAGS, SOURCES
+from native_backends.build import FLAGS, SOURCES, generate
 from webgguf.backends.cpu import PREPARE, code_of
 from webgguf.backends.upload import stream_weights
 from webgguf.program import CORE_CAPS
@@ -15,6 +15,7 @@ ALLOCATE, WRITE, RUN, READ = range(4)
 
 
 def build_replay(compiler, program):
+    generate()
     subprocess.run([*compiler, *FLAGS, *SOURCES, Path(__file__).with_suffix(".c"), "-lm", "-o", program], check=True)
     return program
 

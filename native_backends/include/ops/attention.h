@@ -4,13 +4,6 @@
 
 #include "numbers.h"
 
-enum {
-  CHUNK = 32,    // cells
-  QUERIES = 32,  // in a prefill tile
-  SPANS = 16,    // the most pieces that one row's context is cut into
-  WIDEST = 16,   // lanes on any target; heads are padded to this in the core's own buffers
-};
-
 // A host that measures traffic defines this. It is told of each read of the cache and each write of the result.
 #ifndef TOUCH
 #define TOUCH(worker, reading, address, bytes)
@@ -35,7 +28,7 @@ static void widen_blocks(float *restrict to, const uint8_t *from, uint32_t count
 
 static void widen(const Worker *worker, float *to, const View *cache, uint32_t kv, uint32_t cell, uint32_t count) {
   TOUCH(worker, true, cell_of(worker, cache, kv, cell), bytes_of(cache->type, count * width_of(cache)));
-  if (cache->type == CACHE_Q8_0) widen_blocks(to, cell_of(worker, cache, kv, cell), count * width_of(cache));
+  if (cache->type == Q8_0) widen_blocks(to, cell_of(worker, cache, kv, cell), count * width_of(cache));
   else if (cache->type == F16) widen_as(F16, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
   else widen_as(F32, to, cell_of(worker, cache, kv, cell), width_of(cache), count);
 }

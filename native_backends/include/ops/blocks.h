@@ -19,7 +19,7 @@ static void index_score(const Worker *worker, const IndexScore *op) {
   FOR_SHARE(item, worker->rows * chunks, worker) {
     uint32_t index = item / chunks, first = item % chunks * CHUNK;
     Complete blocks = blocks_of(row_of(worker, &op->batch, index), op->context, op->ratio);
-    float *q = row_of(worker, &op->q, index), *weights = row_of(worker, &op->weights, index), key[MAX_HEAD];
+    float *q = row_of(worker, &op->q, index), *weights = row_of(worker, &op->weights, index), key[MAX_HEAD_DIM];
     for (uint32_t block = first; block < least(blocks.count, first + CHUNK); block++) {
       widen(worker, key, &op->keys, 0, blocks.origin + block, 1);
       float score = 0;

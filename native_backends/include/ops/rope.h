@@ -4,12 +4,12 @@
 #include "ops/rows.h"
 
 typedef struct {
-  float sines[MAX_HEAD / 2], cosines[MAX_HEAD / 2];
+  float sines[MAX_HEAD_DIM / 2], cosines[MAX_HEAD_DIM / 2];
 } Angles;
 
 static void find_angles(const Worker *worker, const Rope *op, Angles *restrict angles, uint32_t position) {
   uint32_t pairs = width_of(&op->turns);
-  float turns[MAX_HEAD / 2];
+  float turns[MAX_HEAD_DIM / 2];
   for (uint32_t i = 0; i < pairs; i += LANES) {
     Floats each = load_at(op->turns.type, element(worker, &op->turns, 0), i, pairs);
     if (present(&op->factors)) each /= load_at(op->factors.type, element(worker, &op->factors, 0), i, pairs);
@@ -50,7 +50,7 @@ static void rope(const Worker *worker, const Rope *op) {
       turn_head(worker, op, y + at, x + at, &op->x_norm, &angles);
 
     if (!present(&op->keys) || row->cell >= op->keys.shape[2]) continue;
-    float *k = row_of(worker, &op->k, index), *v = row_of(worker, &op->v, index), key[MAX_HEAD];
+    float *k = row_of(worker, &op->k, index), *v = row_of(worker, &op->v, index), key[MAX_HEAD_DIM];
     for (uint32_t kv = 0; kv < op->keys.shape[1]; kv++) {
       turn_head(worker, op, key, k + kv * head, &op->k_norm, &angles);
       store_as(op->keys.type, cell_of(worker, &op->keys, kv, row->cell), key, head, true);

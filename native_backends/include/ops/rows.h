@@ -16,7 +16,7 @@ static void fill(const Worker *worker, const Fill *op) {
   FOR_SHARE(run, (total + FILL_RUN - 1) / FILL_RUN, worker) {
     size_t first = (size_t)run * FILL_RUN, count = total - first < FILL_RUN ? total - first : FILL_RUN;
     void *to = element(worker, &op->target, first);
-    if (op->target.type == CACHE_Q8_0) __builtin_memset(to, 0, bytes_of(CACHE_Q8_0, count));  // it is only cleared
+    if (op->target.type == Q8_0) __builtin_memset(to, 0, bytes_of(Q8_0, count));  // it is only cleared
     else if (op->target.type == F32) for (size_t i = 0; i < count; i++) ((float *)to)[i] = value;
     else for (size_t i = 0; i < count; i++) ((uint16_t *)to)[i] = half;
   }
@@ -45,8 +45,8 @@ static void set_rows(const Worker *worker, const SetRows *op) {
     if (place < 0 || place >= target->shape[2]) continue;
     const void *from = row_at(worker, source, b, a, row);
     uint8_t *to = row_at(worker, target, b, a, (size_t)place);
-    if (target->type == CACHE_Q8_0) {
-      for (uint32_t i = 0; i < width; i += 32) store_block(to + bytes_of(CACHE_Q8_0, i), (const float *)from + i);
+    if (target->type == Q8_0) {
+      for (uint32_t i = 0; i < width; i += 32) store_block(to + bytes_of(Q8_0, i), (const float *)from + i);
       continue;
     }
     for (uint32_t i = 0; i < width; i += LANES) {

@@ -20,6 +20,7 @@ typedef struct {
   uint32_t id, rank;
   float mass;
 } Candidate;
+_Static_assert(sizeof(Candidate) == CANDIDATE_BYTES, "the compiler sizes the workspace by this");
 
 static uint32_t keep_from(Candidate *list, uint32_t count, uint32_t bar) {
   uint32_t kept = 0;
@@ -117,7 +118,7 @@ static void advance(const Worker *worker, const Advance *op) {
     if (row->done) continue;
     *(int32_t *)element(worker, &op->history, row->cell + 1) = token;
     row->done = token == NOT_FINITE;
-    for (uint32_t i = 0; i < op->end_count; i++) row->done |= wish->stop_at_end && token == op->end_ids[i];
+    for (uint32_t i = 0; i < op->end_ids_length; i++) row->done |= wish->stop_at_end && token == op->end_ids[i];
     if (!row->done) *row = (Row){token, row->position + 1, row->cell + 1, 0};
   }
 }

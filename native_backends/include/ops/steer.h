@@ -3,7 +3,7 @@
 
 #include "numbers.h"
 
-enum { STEER_RUN = 4096, MOST_ALTERNATIVES = 20 };
+enum { STEER_RUN = 4096 };
 
 static void steer(const Worker *worker, const Steer *op) {
   uint32_t vocabulary = width_of(&op->y), runs = groups_of(STEER_RUN, vocabulary);

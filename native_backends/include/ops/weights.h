@@ -13,14 +13,14 @@ INLINE void spread_field(uint8_t *restrict to, const uint8_t *restrict from, siz
 // In place, since a panel takes the same bytes as its rows did in the file.
 static void interleave(const Worker *worker, const Interleave *op) {
   size_t block_bytes = 0;
-  for (uint32_t field = 0; field < op->field_count; field++) block_bytes += op->fields[field];
+  for (uint32_t field = 0; field < op->fields_length; field++) block_bytes += op->fields[field];
   size_t row_bytes = width_of(&op->matrix) / op->block * block_bytes;
   uint8_t *rows = own_space(worker);
   FOR_SHARE(index, groups_of(PANEL, op->matrix.shape[1] * op->matrix.shape[2]), worker) {
     uint8_t *panel = worker->team->buffers[op->matrix.buffer] + index * row_bytes * PANEL;
     __builtin_memcpy(rows, panel, row_bytes * PANEL);
     for (size_t at = 0; at < row_bytes;) {
-      for (uint32_t field = 0; field < op->field_count; at += op->fields[field++]) {
+      for (uint32_t field = 0; field < op->fields_length; at += op->fields[field++]) {
         uint32_t size = op->fields[field];
         if (size % 4 == 0) spread_field(panel + at * PANEL, rows + at, row_bytes, size, 4);
         else if (size % 2 == 0) spread_field(panel + at * PANEL, rows + at, row_bytes, size, 2);

@@ -64,13 +64,13 @@ template <uint32_t TYPE> INLINE Softmax attend(const Worker *worker, const Atten
 }
 
 KERNEL(attention, Attention) {
-  LOCAL(mixed, float[SUB_GROUPS * MAX_HEAD]);
+  LOCAL(mixed, float[SUB_GROUPS * MAX_HEAD_DIM]);
   LOCAL(parts, Softmax[SUB_GROUPS]);
   size_t head = width_of(&op->keys), own = sub_group().get_group_linear_id();
   float *mine = &mixed[own * head];
   Softmax softmax = op->keys.type == F16   ? attend<F16>(worker, op, mine)
                     : op->keys.type == F32 ? attend<F32>(worker, op, mine)
-                                           : attend<CACHE_Q8_0>(worker, op, mine);
+                                           : attend<Q8_0>(worker, op, mine);
   if (lane() == 0) parts[own] = softmax;
   sycl::group_barrier(work_group());
 

@@ -70,7 +70,7 @@ struct CacheBlock {
 
 INLINE float load_cached(uint32_t type, const void *cell, size_t index) {
   const CacheBlock *block = (const CacheBlock *)cell + index / 32;
-  return type == CACHE_Q8_0 ? (float)block->scale * block->quants[index % 32] : load_as(type, cell, index);
+  return type == Q8_0 ? (float)block->scale * block->quants[index % 32] : load_as(type, cell, index);
 }
 
 INLINE float number_at(const Worker *worker, const View &view, size_t index) {

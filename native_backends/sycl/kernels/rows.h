@@ -7,7 +7,7 @@
 KERNEL(fill, Fill) {
   size_t i = grid_column(), count = elements_of(&op->target);
   void *to = element(worker, &op->target, 0);
-  if (op->target.type != CACHE_Q8_0) {
+  if (op->target.type != Q8_0) {
     if (i < count) store_as(op->target.type, to, i, op->value, false);
   } else if (i < pairs_of_bytes(&op->target)) {
     ((uint16_t *)to)[i] = 0;
@@ -44,7 +44,7 @@ KERNEL(set_rows, SetRows) {
   int64_t place = index.type == I64 ? *(const int64_t *)entry : *(const int32_t *)entry;
   if (place < 0 || place >= target.shape[2]) return;
   void *from = row_at(worker, source, b, a, row), *to = row_at(worker, target, b, a, place);
-  if (target.type == CACHE_Q8_0) {
+  if (target.type == Q8_0) {
     for (size_t i = 0; i < width_of(&source) / 32; i++) store_block(((CacheBlock *)to)[i], (float *)from + 32 * i);
     return;
   }

@@ -82,6 +82,6 @@ KERNEL(advance, Advance) {
   int32_t token = *line<int32_t>(worker, op->token, index);
   *(int32_t *)element(worker, &op->history, row.cell + 1) = token;
   bool ended = token == NOT_FINITE, may_end = line<Sampling>(worker, op->settings, index)->stop_at_end;
-  for (uint32_t i = 0; i < op->end_count; i++) ended |= may_end && token == op->end_ids[i];
+  for (uint32_t i = 0; i < op->end_ids_length; i++) ended |= may_end && token == op->end_ids[i];
   row = ended ? Row{row.token, row.position, row.cell, 1} : Row{token, row.position + 1, row.cell + 1, 0};
 }

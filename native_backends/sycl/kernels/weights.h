@@ -19,7 +19,7 @@ template <class Unit> INLINE void spread_field(uint8_t *to, const uint8_t *row, 
 // Sub-groups take turns at the blocks.
 KERNEL(interleave, Interleave) {
   size_t block_bytes = 0, blocks = width_of(&op->matrix) / op->block;
-  for (uint32_t field = 0; field < op->field_count; field++) block_bytes += op->fields[field];
+  for (uint32_t field = 0; field < op->fields_length; field++) block_bytes += op->fields[field];
   size_t row_bytes = blocks * block_bytes, panels = groups_of(PANEL, op->matrix.shape[1] * op->matrix.shape[2]);
   uint8_t *stored = (uint8_t *)own_space(worker), *row = stored + lane() * row_bytes;
   for (size_t index = worker->index; index < panels; index += item().get_group_range(1)) {
@@ -28,7 +28,7 @@ KERNEL(interleave, Interleave) {
       ((uint32_t *)stored)[i] = ((uint32_t *)panel)[i];
     sycl::group_barrier(work_group());
     for (size_t block = sub_group().get_group_linear_id(); block < blocks; block += SUB_GROUPS) {
-      for (size_t field = 0, at = block * block_bytes; field < op->field_count; at += op->fields[field++]) {
+      for (size_t field = 0, at = block * block_bytes; field < op->fields_length; at += op->fields[field++]) {
         uint32_t size = op->fields[field];
         if (size % 4 == 0) spread_field<uint32_t>(panel + at * PANEL, row + at, size);
         else if (size % 2 == 0) spread_field<uint16_t>(panel + at * PANEL, row + at, size);

@@ -57,7 +57,7 @@ class CpuExecutor:
         if self._instruction_set not in available:
             raise DeviceError(f"this processor does not run {self._instruction_set}; it runs {', '.join(available)}")
         threads = threads or usable_cores()
-        adapter = f"CPU ({self._instruction_set}, {threads} thread{'s' * (threads > 1)})"
+        adapter = f"CPU ({self._instruction_set}, {threads} {'threads' if threads > 1 else 'thread'})"
         self.caps = replace(CORE_CAPS, adapter=adapter, threads=threads)
         self._loaded: Team | None = None
 

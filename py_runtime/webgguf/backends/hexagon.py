@@ -53,7 +53,7 @@ class HexagonExecutor:
         self._connect = find_transport()
         self._link: Link | None = None
         way = EMULATED if self._connect is Emulator else "over FastRPC"
-        adapter = f"Hexagon ({way}, {cores} core{'s' * (cores > 1)})"
+        adapter = f"Hexagon ({way}, {cores} {'cores' if cores > 1 else 'core'})"
         self.caps = replace(CORE_CAPS, backend="hexagon", adapter=adapter, threads=cores, max_total_bytes=MAX_BYTES)
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
@@ -76,10 +76,10 @@ class HexagonExecutor:
         *starts, total = accumulate(size + -size % LINE for size in sizes)
         self._starts = starts[: count + 1]
         self._code = {entry: (at, len(code[entry])) for entry, at in zip(code, starts[count:], strict=False)}
-        self._trace_bytes = total // LINE * self._traced
+        self._trace_bytes = total // LINE if self._traced else 0
         self._traces = [total + core * self._trace_bytes for core in range(cores)]
 
-        header = b"".join(COUNTERS.pack(0, 0, 0, trace * self._traced) for trace in self._traces)
+        header = b"".join(COUNTERS.pack(0, 0, 0, trace if self._traced else 0) for trace in self._traces)
         header = header.ljust(MAX_CORES * COUNTERS.size, b"\0")
         header += struct.pack(f"<{2 + count}I", self._split_heads, count, *starts[:count])
         link.post(link.order, ALLOCATE, 0, total + cores * self._trace_bytes)
@@ -146,7 +146,7 @@ class Link:
 
     def order(self, kind: int, offset: int, size: int, rows: int = 0, repeat: int = 0, data: bytes = b"") -> bytes:
         order = struct.pack("<5I", kind, offset, size, rows, repeat)
-        status, reply = self.transport.call(order, data, size * (kind == READ))
+        status, reply = self.transport.call(order, data, size if kind == READ else 0)
         if status == NO_MEMORY:
             raise OutOfMemoryError("the Hexagon device is out of memory; try a shorter context or a smaller model")
         if status:

@@ -5,16 +5,21 @@ from math import prod
 
 from webgguf.compiler.allocator import Allocator, aligned
 from webgguf.compiler.calls import lower_to_calls
+from webgguf.compiler.core_sizes import (
+    CANDIDATE_BYTES,
+    CHUNK,
+    PANEL,
+    QUANTIZED_BYTES,
+    QUERIES,
+    REMAINDER_BYTES,
+    SLICE,
+    SPANS,
+    WIDEST,
+)
 from webgguf.compiler.encoding import encode
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node
 from webgguf.program import Buffer, Call, Instruction, Operand, Program
-
-# Sizes in native_backends/include, whose sanitizer tests fail if the space that follows from them is too small.
-PANEL = 16
-SLICE, QUANTIZED_BYTES, REMAINDER_BYTES = 32, 48, 52
-CHUNK, QUERIES, SPANS, WIDEST = 32, 32, 16, 16
-CANDIDATE_BYTES = 12
 
 
 class CoreLowerer:

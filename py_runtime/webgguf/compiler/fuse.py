@@ -18,8 +18,7 @@ from itertools import islice
 
 from webgguf.compiler.tiling import SLICE
 from webgguf.graph.ir import Node, Tensor, Value
-
-MAX_PARTS = 4
+from webgguf.graph.ops import MAX_PARTS
 
 
 class Rewriter:
@@ -183,6 +182,8 @@ def fuse(nodes: list[Node], rules: Iterable[Rule] = RULES) -> list[Node]:
     nodes = [as_projection(node) for node in nodes]
     for rule in rules:
         nodes = rewrite(nodes, rule)
+    for node in nodes:
+        node.check()
     return nodes
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import cache, reduce
 
-from webgguf.graph.builder import STREAMS, Graph
+from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Node, Value, constant
+from webgguf.graph.ops import STREAMS
 
 CELLS = STREAMS * STREAMS
 

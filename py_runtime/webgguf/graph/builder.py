@@ -1,15 +1,13 @@
-"""The ops. backends/reference defines each in NumPy. Activations are f32 and shaped (rows, width)."""
+"""A method for each op of ops.py. backends/reference defines them. Activations are f32 and shaped (rows, width)."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from webgguf.graph.ir import Node, Tensor, Value
+from webgguf.graph.ops import STREAMS, Scoring
+from webgguf.graph.ops import Function as Function
 from webgguf.step import CELL, logprobs_width
-
-# What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
-Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "sigmoid_mul"]
-STREAMS = 4  # of a hyper-connected residual
 
 
 class Graph:
@@ -129,7 +127,7 @@ class Graph:
         self,
         logits: Value,
         used: int,
-        function: Literal["softmax", "sqrt_softplus"],
+        function: Scoring,
         scale: float = 1.0,
         bias: Value | None = None,
         scales: Value | None = None,
@@ -172,7 +170,7 @@ class Graph:
     ) -> Value:
         """`after * conv(before * x)` along the sequence, with each channel's `taps` side by side, oldest first."""
         inputs = {"x": x, "taps": taps, "batch": batch, "before": before, "after": after}
-        return self._update("causal_conv", x.width, inputs, ring, consecutive=consecutive, silu=silu)
+        return self._update("causal_conv", x.width, inputs, {"ring": ring}, consecutive=consecutive, silu=silu)
 
     def gated_delta(
         self,
@@ -189,7 +187,7 @@ class Graph:
         """The gated delta rule. The ring is (sequences, value heads, head width, head width)."""
         inputs = {"qkv": qkv, "alpha": alpha, "beta": beta, "rates": rates, "bias": bias, "batch": batch}
         width = ring.shape[1] * ring.width
-        return self._update("gated_delta", width, inputs, ring, consecutive=consecutive, epsilon=epsilon)
+        return self._update("gated_delta", width, inputs, {"ring": ring}, consecutive=consecutive, epsilon=epsilon)
 
     # DeepSeek-V4's compressed attention and hyper-connections.
 
@@ -202,7 +200,7 @@ class Graph:
         """
         inputs = {"x": x, "gate": gate, "bias": bias, "batch": batch}
         attrs = {"consecutive": consecutive, "ratio": ratio, "halves": halves}
-        return self._update("compress", x.width // halves, inputs, ring, **attrs)
+        return self._update("compress", x.width // halves, inputs, {"ring": ring}, **attrs)
 
     def index_score(self, q: Value, weights: Value, keys: Value, batch: Value, context: int, ratio: int) -> Value:
         """For each complete block, the weighted sum over heads of `max(0, q . key)`."""
@@ -238,9 +236,7 @@ class Graph:
         presence and for frequency; and how often each token has come.
         """
         inputs = {"logits": logits, "batch": batch, "banned": banned, "bias": bias, "penalties": penalties}
-        result = self._compute("steer", logits.width, inputs, context=context)
-        self.nodes[-1].outputs["counts"] = counts
-        return result
+        return self._update("steer", logits.width, inputs, {"counts": counts}, context=context)
 
     def logprobs(self, logits: Value, token: Value) -> Value:
         """The log-softmax at `token`, and then the best tokens with theirs; on a tie, the lower id comes first."""
@@ -275,9 +271,11 @@ class Graph:
         self.nodes.append(Node(op, _given(inputs), {"y": result}, attrs))
         return result
 
-    def _update(self, op: str, width: int, inputs: Mapping[str, Value | None], ring: Value, **attrs: Any) -> Value:
-        result = self._compute(op, width, inputs, **attrs)
-        self.nodes[-1].outputs["ring"] = ring
+    def _update(
+        self, op: str, width: int, inputs: Mapping[str, Value | None], state: dict[str, Value], **attrs: Any
+    ) -> Value:
+        result = self._scratch("f32", width)
+        self.nodes.append(Node(op, _given(inputs), {"y": result} | state, attrs))
         return result
 
 

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, Literal
 
 from webgguf.gguf.formats import FORMATS
+from webgguf.graph.ops import OPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,14 @@ class Node:
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     attrs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:
+        if not OPS[self.op].accepts(self.inputs, self.outputs, self.attrs):
+            names = f"reads {[*self.inputs]}, writes {[*self.outputs]} and takes {[*self.attrs]}"
+            raise TypeError(f"a {self.op} node {names}, which its row in graph/ops.py does not allow")
 
     @property
     def operands(self) -> dict[str, Value]:

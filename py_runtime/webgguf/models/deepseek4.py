@@ -6,10 +6,10 @@ from functools import partial
 
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.formats import I32
-from webgguf.graph.builder import STREAMS
 from webgguf.graph.ir import Value
+from webgguf.graph.ops import MAX_HEAD_DIM, STREAMS
 from webgguf.models.experts import experts, router
-from webgguf.models.layers import MAX_HEAD_DIM, Layers
+from webgguf.models.layers import Layers
 from webgguf.models.rope import Rope, read_rope
 from webgguf.step import POSITION
 

@@ -1,10 +1,9 @@
 """A feed-forward layer of which each token uses a few experts."""
 
-from webgguf.graph.builder import Function
 from webgguf.graph.ir import Value
+from webgguf.graph.ops import MAX_EXPERTS, Function
 from webgguf.models.layers import Layers
 
-MAX_EXPERTS = 1024
 MAX_USED = 64
 
 

@@ -3,15 +3,13 @@
 from itertools import repeat
 
 from webgguf.errors import FormatError, UnsupportedError
-from webgguf.graph.builder import Function, Graph
+from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Value
+from webgguf.graph.ops import MAX_HEAD_DIM, MAX_TAPS, Function
 from webgguf.models.file import ModelFile
 from webgguf.models.rope import Rope
 from webgguf.models.state import State
 from webgguf.step import TOKEN
-
-MAX_HEAD_DIM = 512
-MAX_TAPS = 16
 
 
 class Layers:

@@ -28,7 +28,8 @@ class _CharacterBpe(ABC):
         self._words = PieceEncoder(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
-        return self._words.encode(self._word.findall(SPACE * self.space_prefix + text.replace(" ", SPACE)))
+        prefix = SPACE if self.space_prefix else ""
+        return self._words.encode(self._word.findall(prefix + text.replace(" ", SPACE)))
 
     def token_bytes(self, token: int) -> bytes:
         spelling = self._vocabulary.tokens[token]

@@ -84,7 +84,7 @@ class Tokenizer:
     @property
     def _prefix(self) -> str:
         """What encoding puts before a text, and decoding takes away."""
-        return " " * self._model.space_prefix
+        return " " if self._model.space_prefix else ""
 
     def _bytes(self, token: int, special: bool) -> bytes:
         vocabulary = self._vocabulary
