@@ -9,12 +9,12 @@ import jinja2
 import numpy as np
 
 from webgguf.backends.adapters import choose_adapter
-from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.compiler import MAX_BINDING_BYTES
 from webgguf.compiler.allocator import Allocator
 from webgguf.compiler.fuse import RULES, fuse, prune
 from webgguf.compiler.shaders import Shaders, templates
-from webgguf.compiler.wgsl import Target, lower_to_wgsl
+from webgguf.compiler.wgsl import Target, Use, lower_to_wgsl
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, FileSource
 from webgguf.models.entries import build_decoder
@@ -33,11 +33,11 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) group
 """
 
 
-async def seconds(executor: WgpuExecutor, entry: str) -> float:
+async def seconds(executor: NativeGpuExecutor, entry: str) -> float:
     return statistics.median([await executor.gpu_seconds(entry, 1, 8) or 0 for _ in range(15)]) / 8
 
 
-async def copy_bandwidth(executor: WgpuExecutor) -> float:
+async def copy_bandwidth(executor: NativeGpuExecutor) -> float:
     """Bytes read and written a second."""
     size = min(COPY_BYTES, executor.caps.max_binding_bytes) // COPY_ROW * COPY_ROW
     program = Program([Buffer(name, size, "state") for name in ("source", "destination")])
@@ -60,7 +60,7 @@ def read_weights_as_stored() -> None:
 
 
 async def main(path: Path) -> None:
-    source, executor = FileSource(path), WgpuExecutor(choose_adapter("auto", None))
+    source, executor = FileSource(path), NativeGpuExecutor(choose_adapter("auto", None))
     header, bandwidth = await read_header(source), await copy_bandwidth(executor)
     tensors = header.tensors
     read = sum(t.nbytes for name, t in tensors.items() if name != "token_embd.weight" or "output.weight" not in tensors)
@@ -76,7 +76,7 @@ async def main(path: Path) -> None:
             read_weights_as_stored()
         program = Program()
         allocator = Allocator(program, min(executor.caps.max_binding_bytes, MAX_BINDING_BYTES), reorder)
-        target = Target(allocator, Shaders(program, executor.caps), 1)
+        target = Target(allocator, Shaders(program, executor.caps), Use("step", 1))
         program.entries["decode"] = [*lower_to_wgsl(prune(fuse(nodes, rules)), target)]
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION, 1), np.int32).tobytes())

@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 
 from webgguf.backends.adapters import choose_adapter
-from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.compiler import compile_program
 from webgguf.conformance.unfuse import spell_out
 from webgguf.gguf.formats import FORMATS
@@ -101,7 +101,7 @@ async def main() -> None:
     for op in "hc_pre", "hc_comb", "hc_post":
         entries |= {op: entry_of(alone(nodes, op)), f"{op} unfused": entry_of(spell_out(alone(nodes, op), 1))}
 
-    executor = WgpuExecutor(choose_adapter("auto", None))
+    executor = NativeGpuExecutor(choose_adapter("auto", None))
     print(f"{executor.caps.adapter}\n\n| | subgroups | dispatches | µs | unfused: dispatches | µs | ratio |")
     print("|---" * 7 + "|")
     for caps in executor.caps, replace(executor.caps, subgroup_min=0):

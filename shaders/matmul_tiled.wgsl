@@ -1,6 +1,5 @@
 // Many tokens times a matrix. A workgroup owns 64 weight rows by `tokens` tokens, and a thread 4 rows by an eighth of
-// the tokens, in registers. Each step decodes one slice of every row into shared memory, once for all the tokens,
-// while the next step's loads are in flight. When gated, the tile's rows are 32 of the gate and the same 32 of up.
+// the tokens, in registers. Each step takes one slice.
 
 # extends "project.wgsl"
 
@@ -8,7 +7,7 @@
 var<workgroup> w_tile: array<vec4f, 8 * 64>;  // [quad][row]
 var<workgroup> x_tile: array<vec4f, {{ tokens }} * 8>;  // [token][quad]
 
-fn stage_weights(w: Slice, row: u32) {
+fn stage_weights(w: Slice, row: u32, layer: u32) {
   # for q in range(8)
   w_tile[{{ q * 64 }} + row] = w.quads[{{ q }}] * w.scale[{{ q // 4 }}] + w.minimum[{{ q // 4 }}];
   # endfor
@@ -16,19 +15,15 @@ fn stage_weights(w: Slice, row: u32) {
 # endblock
 
 # block product
+# from "tile_weights.wgsl" import start_weights, step_weights with context
 # set own_tokens = range(tokens // 8)
 # set loads = range(tokens // 16)
   let column = thread % 16;  // this thread's tile rows are column + 16i, and its tokens are band + 8j
   let band = thread / 16;
-  let matrix = thread / {{ outputs }};  // the first 64 threads each fetch one row
-  let row_start = first_slice(work, work.row + thread % {{ outputs }});
   # for j in own_tokens
   var sums{{ j }} = vec4f();
   # endfor
-  # for format in formats
-  var w{{ loop.index0 }}: Raw_{{ format }};
-  if matrix == {{ loop.index0 }} { w{{ loop.index0 }} = load_{{ format }}(work.planes[{{ loop.index0 }}], row_start); }
-  # endfor
+  {{ start_weights(formats) }}
   var scales = norm_quad(thread % 8);
   # for j in loads
   var x{{ j }} = x_quad(work.token + thread / 8 + {{ 16 * j }}, thread % 8);
@@ -37,12 +32,7 @@ fn stage_weights(w: Slice, row: u32) {
 
   for (var slice = 0u; slice < SLICES; slice++) {
     let next = min(slice + 1, SLICES - 1);
-    # for format in formats
-    if matrix == {{ loop.index0 }} {
-      stage_weights(decode_{{ format }}(w{{ loop.index0 }}), thread);
-      w{{ loop.index0 }} = load_{{ format }}(work.planes[{{ loop.index0 }}], row_start + next);
-    }
-    # endfor
+    {{ step_weights(formats) }}
     # for j in loads
     x_tile[thread + {{ 128 * j }}] = x{{ j }} * scales;
     squares{{ j }} += dot(x{{ j }}, x{{ j }});
@@ -74,8 +64,8 @@ fn stage_weights(w: Slice, row: u32) {
     let token = work.token + band + {{ 8 * j }};
     let sums = sums{{ j }} * inverse_rms({% for q in range(8) %}x_tile[band * 8 + {{ 64 * j + q }}].x + {% endfor %}0);
     # for i in range(outputs // 16)
-    let row{{ i }} = work.row + column + {{ 16 * i }};
-    store(work, token, row{{ i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), residual_at(token, row{{ i }}));
+    let to{{ i }} = work.row + column + {{ 16 * i }};
+    store(work, token, to{{ i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), residual_at(token, to{{ i }}));
     # endfor
   }
   # endfor

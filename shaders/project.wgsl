@@ -19,11 +19,12 @@ var<storage, read> vectors: array<vec4u>;
 # if stack and stack.lookup
 var<storage, read> {{ stack.lookup }}: array<u32>;
 # endif
+# set element = "vec4f" if in_quads else "f32"
 # if residual
-var<storage, read> residual: array<f32>;
+var<storage, read> residual: array<{{ element }}>;
 # endif
 # for part in parts
-var<storage, read_write> {{ part.output }}: array<f32>;
+var<storage, read_write> {{ part.output }}: array<{{ element }}>;
 #   for bias in part.biases
 {{ vector("bias_%s_%d" % (part.output, loop.index0), bias) if bias }}
 #   endfor
@@ -95,17 +96,19 @@ fn norm_quad(quad: u32) -> vec4f { return vec4f(1); }
 fn inverse_rms(squares: f32) -> f32 { return 1; }
 # endif
 
+# set per_element = " / 4" if in_quads else ""
 // Apart from `store`, so that a kernel can ask for it early.
-fn residual_at(token: u32, row: u32) -> f32 {
+fn residual_at(token: u32, row: u32) -> {{ element }} {
   # if residual
-  return residual[token * {{ parts[0].output_width }} + {{ parts[0].first }} + row];
+  let at = min(token, LAST_TOKEN) * {{ parts[0].output_width }} + {{ parts[0].first }} + min(row, {{ parts[0].rows - 1 }});
+  return residual[at{{ per_element }}];
   # else
-  return 0;
+  return {{ element }}();
   # endif
 }
 
-// `sums.y` is the up matrix's sum when the node has a function.
-fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
+// `sums[1]` is the up matrix's when the node has a function. With `in_quads`, each value is for four rows.
+fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "vec2f" }}, addend: {{ element }}) {
   if row >= work.rows || result_row(token) > LAST_TOKEN { return; }
   # for part in parts
   if work.part == {{ loop.index0 }} {
@@ -113,10 +116,17 @@ fn store(work: Work, token: u32, row: u32, sums: vec2f, addend: f32) {
     var biased = sums;
     # for bias in part.biases
     #   if bias
-    biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_at(at);
+    biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ "quad(at / 4)" if in_quads else "at(at)" }};
     #   endif
     # endfor
-    {{ part.output }}[result_row(token) * {{ part.output_width }} + at] = {{ "combine(biased.x, biased.y)" if function is defined else "biased.x" }} + addend;
+    # if function is not defined
+    let result = biased[0];
+    # elif in_quads
+    let result = vec4f({% for i in "xyzw" %}combine(biased[0].{{ i }}, biased[1].{{ i }}), {% endfor %});
+    # else
+    let result = combine(biased[0], biased[1]);
+    # endif
+    {{ part.output }}[(result_row(token) * {{ part.output_width }} + at){{ per_element }}] = result + addend;
   }
   # endfor
 }

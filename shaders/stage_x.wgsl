@@ -1,7 +1,8 @@
 // Norms and narrows the activations of a matmul, once for all its tiles. A workgroup owns a row, and a thread every
-// 64th slice of it. Slice s of row r goes to place s * ROWS + r, so that a tile's loads are consecutive.
-// As "int8", a slice is 32 signed bytes with a scale, and its sums: of all, and of each half.
-// As "f16", it is divided by its row's largest element, which then cannot overflow, and that is the scale.
+// THREADS-th run of it.
+// As "int8", a run is a slice: 32 signed bytes with a scale, and its sums, of all and of each half. Slice s of row r goes
+// to place s * ROWS + r, so that a tile's loads are consecutive.
+// As "f16", a run is 8 elements. The row is divided by its largest, which then cannot overflow, and that is its scale.
 
 # from "floats.wgsl" import vector
 var<storage, read> x: array<vec4f>;
@@ -12,22 +13,24 @@ var<storage, read> vectors: array<vec4u>;
 var<storage, read_write> staged: array<vec4u>;
 var<storage, read_write> scales: array<vec4f>;
 
-const ROWS = {{ rows }}u;
-const SLICES = {{ width // 32 }}u;
-var<workgroup> measures: array<vec2f, 64>;  // a thread's sum of squares, and its largest element
+# set quads = 8 if form == "int8" else 2
+const THREADS = {{ threads }}u;
+const RUNS = {{ width // (4 * quads) }}u;
+var<workgroup> measures: array<vec2f, THREADS + 16>;  // a sum of squares, and a largest element
 
 fn largest(a: vec4f) -> f32 { return max(max(a.x, a.y), max(a.z, a.w)); }
+fn joined(a: vec2f, b: vec2f) -> vec2f { return vec2f(a.x + b.x, max(a.y, b.y)); }
 
-# macro load_slice()
-    # for q in range(8)
-    let raw{{ q }} = x[(input * SLICES + slice) * 8 + {{ q }}];
-    let x{{ q }} = raw{{ q }}{{ " * norm_quad(slice * 8 + %d)" % q if norm }};
+# macro load_run()
+    # for q in range(quads)
+    let raw{{ q }} = x[(input * RUNS + run) * {{ quads }} + {{ q }}];
+    let x{{ q }} = raw{{ q }}{{ " * norm_quad(run * %d + %d)" % (quads, q) if norm }};
     # endfor
-    let top = largest({% for q in range(7) %}max(abs(x{{ q }}), {% endfor %}abs(x7){{ ")" * 7 }});
-    let squares = {% for q in range(8) %}dot(raw{{ q }}, raw{{ q }}) + {% endfor %}0;
+    let top = largest({% for q in range(1, quads) %}max(abs(x{{ q }}), {% endfor %}abs(x0){{ ")" * (quads - 1) }});
+    let squares = {% for q in range(quads) %}dot(raw{{ q }}, raw{{ q }}) + {% endfor %}0;
 # endmacro
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(
   @builtin(workgroup_id) group: vec3u,
   @builtin(num_workgroups) groups: vec3u,
@@ -36,23 +39,30 @@ fn main(
   let input = group.z * groups.x + group.x;
   var row = vec2f();
   # if norm or form == "f16"
-  for (var slice = thread; slice < SLICES; slice += 64) {
-    {{ load_slice() }}
-    row = vec2f(row.x + squares, max(row.y, top));
+  for (var run = thread; run < RUNS; run += THREADS) {
+    {{ load_run() }}
+    row = joined(row, vec2f(squares, top));
   }
   measures[thread] = row;
   workgroupBarrier();
+  if thread < 16 {
+    # for other in range(16, threads, 16)
+    row = joined(row, measures[thread + {{ other }}]);
+    # endfor
+    measures[THREADS + thread] = row;
+  }
+  workgroupBarrier();
   row = vec2f();
-  # for other in range(64)
-  row = vec2f(row.x + measures[{{ other }}].x, max(row.y, measures[{{ other }}].y));
+  # for other in range(16)
+  row = joined(row, measures[THREADS + {{ other }}]);
   # endfor
   # endif
   let inverse_rms = {{ "inverseSqrt(row.x / %d + %s)" % (width, epsilon) if norm else "1.0" }};
 
-  for (var slice = thread; slice < SLICES; slice += 64) {
-    {{ load_slice() }}
-    let place = slice * ROWS + input;
+  for (var run = thread; run < RUNS; run += THREADS) {
+    {{ load_run() }}
     # if form == "int8"
+    let place = run * {{ rows }} + input;
     let inverse = 127 / max(top, 1e-30);
     #   for q in range(8)
     let whole{{ q }} = round(x{{ q }} * inverse);
@@ -65,10 +75,9 @@ fn main(
     scales[place] = vec4f(1, halves.x + halves.y, halves) * select(squares, top / 127 * inverse_rms, squares >= 0);
     # else
     let inverse = 1 / max(row.y, 1e-30);
-    #   for q in range(0, 8, 2)
-    staged[place * 4 + {{ q // 2 }}] = vec4u({% for quad in (q, q + 1) %}pack2x16float(x{{ quad }}.xy * inverse), pack2x16float(x{{ quad }}.zw * inverse), {% endfor %});
-    #   endfor
-    if slice == 0 { scales[place] = vec4f(row.y * inverse_rms); }
+    // Each quad goes in the order x, z, y, w, in which a word's bytes are cheapest to widen.
+    staged[input * RUNS + run] = vec4u({% for q in (0, 1) %}pack2x16float(x{{ q }}.xz * inverse), pack2x16float(x{{ q }}.yw * inverse), {% endfor %});
+    if run == 0 { scales[input] = vec4f(row.y * inverse_rms); }
     # endif
   }
 }

@@ -1,5 +1,5 @@
-// Records dispatches into a wgpu compute pass. From Python that takes longer than a small model's dispatches run.
-// The host hands over wgpu's functions, so nothing here links against it.
+// Records dispatches into a compute pass. From Python that takes longer than a small model's dispatches run.
+// The host hands over webgpu.h's functions, so nothing here links against it.
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,7 +9,7 @@ typedef struct {
   void (*dispatch)(void *pass, uint32_t x, uint32_t y, uint32_t z);
 } Wgpu;
 
-// A row of the table that webgguf/backends/wgpu_native.py makes.
+// A row of the table that webgguf/backends/gpu/executor.py makes.
 typedef struct {
   uint64_t pipeline, bindings, x, y, rows_per_group, kernel;
 } Step;

@@ -25,9 +25,12 @@ class Caps:
     subgroup_min: int = 0  # the smallest subgroup that a shader may get; 0 without subgroups
     subgroup_directive: bool = True  # browsers need `enable subgroups;`, and wgpu rejects it
     packed_dot: bool = False  # has dot4I8Packed; the compiler is told so only where that is fast
-    matrix_units: bool = False  # multiplies f16 matrices of 16 by 16 into f32, in subgroups of 32
+    matrix_side: int = 0  # it multiplies square f16 matrices of this size into f32; 0 without matrix units
+    matrix_subgroup: int = 0  # the threads that hold one such matrix between them
+    cores: int = 1  # about how many workgroups keep it busy; the engine measures this
     max_binding_bytes: int = 128 << 20  # the lesser of the binding and buffer size limits
     max_shared_bytes: int = 16 << 10
+    allocates_blocks: bool = False  # it carves buffers out of large blocks, which leaves gaps
     max_total_bytes: int = 0  # of all buffers together; 0 if only trying tells
     threads: int = 1  # that run the C core
     reason: str = ""  # why `auto` chose this device, for the user
@@ -127,6 +130,15 @@ class Instruction:
     words: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Variant:
+    """Another entry that does the same work, with kernels for fewer rows or for a longer context."""
+
+    name: str
+    max_rows: int
+    min_position: int = 0
+
+
 @dataclass
 class Program:
     buffers: list[Buffer] = field(default_factory=list)
@@ -136,10 +148,15 @@ class Program:
     entries: dict[str, list[Dispatch | Call | Instruction]] = field(default_factory=dict)
     prepare: list[Instruction] = field(default_factory=list)  # run once, after the uploads
     deferred: list[str] = field(default_factory=list)  # entries whose kernels can wait for their first use
-    deep: dict[str, str] = field(default_factory=dict)  # an entry's twin that splits attention along the context
-    # The most dispatches, times their rows, that a GPU may be given in one submit. A longer entry is sent in pieces.
-    submit_limits: dict[str, int] = field(default_factory=dict)
+    variants: dict[str, list[Variant]] = field(default_factory=dict)  # of an entry, the most particular first
+    submit_limits: dict[str, int] = field(default_factory=dict)  # a GPU gets these entries so many dispatches at a time
+    run_alignment: int = 0  # rows at whose multiples another sequence's run may start in a chunk of prefill; 0 if none
     ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
+
+    def entry_for(self, entry: str, rows: int, position: int) -> str:
+        """The entry, or its variant, that is fastest for so many rows this far into the context."""
+        fitting = (v.name for v in self.variants.get(entry, ()) if rows <= v.max_rows and position >= v.min_position)
+        return next(fitting, entry)
 
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all

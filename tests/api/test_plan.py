@@ -40,7 +40,9 @@ def test_the_plan_is_what_the_c_core_allocates(name):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_plan_is_what_a_gpu_allocates(name, monkeypatch):
-    monkeypatch.setattr("webgguf.backends.wgpu_native.WgpuExecutor._recording", lambda *_: None)  # compiles no shader
+    monkeypatch.setattr(
+        "webgguf.backends.gpu.executor.NativeGpuExecutor._recording", lambda *_: None
+    )  # compiles no shader
     with webgguf.load(variant(name).file, "vulkan", 2000) as model:
         allocated = sum(buffer.size for buffer in model._engine._slots.device._buffers.values())
     assert planned(variant(name).file, "vulkan", context=2000).device_bytes == allocated
@@ -108,7 +110,7 @@ def test_load_says_what_to_change_and_auto_changes_it(monkeypatch):
     overhead = Planner(header_of(file), GPU, Memory(GIB, unified=False)).needs(LoadOptions(context=4096)).overhead_bytes
     card = Memory(int((overhead + whole * 0.8) / 0.9), unified=False)
     monkeypatch.setattr(device_memory, "memory_of", lambda _: card)
-    monkeypatch.setattr("webgguf.backends.wgpu_native.WgpuExecutor._recording", lambda *_: None)
+    monkeypatch.setattr("webgguf.backends.gpu.executor.NativeGpuExecutor._recording", lambda *_: None)
     with pytest.warns(UserWarning, match="or 1 of its 2 layers on the GPU would fit"):
         webgguf.load(file, "vulkan").close()
     with warnings.catch_warnings(action="error"), webgguf.load(file, "vulkan", gpu_layers="auto") as model:

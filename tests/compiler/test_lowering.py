@@ -18,8 +18,8 @@ from webgguf.program import Caps
 def test_entries_that_share_a_part_share_its_dispatches():
     decoder = build_decoder(header_of(variant("qwen3").file), 320, "f16", 32, 32)
     program = compile_program(decoder.entries, Caps("gpu"))
-    for decode, forward in ("decode", "forward"), (program.deep["decode"], program.deep["forward"]):
-        whole, part = program.entries[decode], program.entries[forward]
+    for position in 0, 300:
+        whole, part = (program.entries[program.entry_for(name, 1, position)] for name in ("decode", "forward"))
         assert whole[: len(part)] == part
         assert [program.kernels[step.kernel].name for step in whole[len(part) :]] == [
             "sample_peaks",

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from webgguf.backends.adapters import choose_adapter
-from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import compile_case
 from webgguf.conformance.trials import TRIALS, run_trial
@@ -16,7 +16,7 @@ NATIVE = [trial for trial in TRIALS if trial.variant != "matrix"]  # wgpu offers
 
 @pytest.fixture(scope="module")
 def executor():
-    executor = WgpuExecutor(choose_adapter("vulkan", None))
+    executor = NativeGpuExecutor(choose_adapter("vulkan", None))
     yield executor
     executor.close()
 

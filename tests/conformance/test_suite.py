@@ -15,7 +15,7 @@ from wgpu.backends.wgpu_native._ffi import lib
 
 from tests.support.tiny import tiny_gguf
 from webgguf.backends.adapters import choose_adapter
-from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.conformance.report import apply, failures, new_entry
 from webgguf.conformance.suite import Choice, run_suite
 
@@ -58,7 +58,7 @@ def test_a_planted_fault_is_caught(fault):
     name, right, wrong = FAULTS[fault]
     planted = []
 
-    class Faulty(WgpuExecutor):
+    class Faulty(NativeGpuExecutor):
         async def load(self, program, *rest):
             planted.extend(kernel for kernel in program.kernels if right in kernel.source)
             kernels = [replace(kernel, source=kernel.source.replace(right, wrong)) for kernel in program.kernels]
@@ -71,7 +71,7 @@ def test_a_planted_fault_is_caught(fault):
 
 
 def test_a_lost_device_is_reported_with_the_results_so_far():
-    class Doomed(WgpuExecutor):
+    class Doomed(NativeGpuExecutor):
         loads = 0
 
         async def load(self, *args):

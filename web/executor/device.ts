@@ -3,6 +3,7 @@ import type { Caps } from "./program";
 
 const MATRICES = "chromium-experimental-subgroup-matrix" as GPUFeatureName;
 const USEFUL_FEATURES: GPUFeatureName[] = ["shader-f16", "subgroups", "timestamp-query", MATRICES];
+const MATRIX_SIDES = [16, 8];
 const SMALLEST_SUBGROUP = 4; // the least that the specification allows
 
 export async function requestAdapter(): Promise<GPUAdapter> {
@@ -40,15 +41,19 @@ function describe({ features, limits }: GPUDevice, info: GPUAdapterInfo): Caps {
     f16: features.has("shader-f16"),
     subgroup_min: features.has("subgroups") ? (info.subgroupMinSize ?? SMALLEST_SUBGROUP) : 0,
     packed_dot: navigator.gpu.wgslLanguageFeatures.has("packed_4x8_integer_dot_product"),
-    matrix_units: features.has(MATRICES) && features.has("shader-f16") && hasWantedMatrices(info),
+    ...(features.has(MATRICES) && features.has("shader-f16") ? matricesOf(info) : {}),
     max_binding_bytes: Math.min(limits.maxBufferSize, limits.maxStorageBufferBindingSize),
     max_shared_bytes: limits.maxComputeWorkgroupStorageSize,
   };
 }
 
-/** The one shape that shaders/matmul_matrix.wgsl is written for. */
-function hasWantedMatrices(info: GPUAdapterInfo & { subgroupMatrixConfigs?: Record<string, unknown>[] }): boolean {
-  const wanted = Object.entries({ componentType: "f16", resultComponentType: "f32", M: 16, N: 16, K: 16 });
-  const shapes = info.subgroupMinSize === 32 && info.subgroupMaxSize === 32 ? info.subgroupMatrixConfigs : [];
-  return (shapes ?? []).some((shape) => wanted.every(([key, value]) => shape[key] === value));
+/** The best shape that the shaders can use, as webgguf/backends/gpu/dawn.py finds it. */
+function matricesOf(info: GPUAdapterInfo & { subgroupMatrixConfigs?: Record<string, unknown>[] }): Partial<Caps> {
+  const size = info.subgroupMinSize ?? 0;
+  const side = MATRIX_SIDES.find((side) => {
+    const wanted = Object.entries({ componentType: "f16", resultComponentType: "f32", M: side, N: side, K: side });
+    const offered = info.subgroupMatrixConfigs?.some((shape) => wanted.every(([key, value]) => shape[key] === value));
+    return offered && size === info.subgroupMaxSize && side <= size && size <= 4 * side;
+  });
+  return side ? { matrix_side: side, matrix_subgroup: size } : {};
 }

@@ -74,7 +74,7 @@ export class WebGpuExecutor {
 
   submit(entry: string, rows: number, repeat: number): void {
     const dispatches = this.dispatchesOf(entry);
-    const most = Math.max(1, Math.floor((this.submitLimits[entry] ?? Number.POSITIVE_INFINITY) / rows));
+    const most = this.submitLimits[entry] ?? dispatches.length;
     const pieces = [];
     for (let first = 0; first < dispatches.length; first += most) pieces.push(dispatches.slice(first, first + most));
     const [rounds, each] = pieces.length > 1 ? [repeat, 1] : [1, repeat];

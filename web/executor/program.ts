@@ -7,7 +7,8 @@ export interface Caps {
   f16: boolean;
   subgroup_min: number;
   packed_dot?: boolean;
-  matrix_units?: boolean;
+  matrix_side?: number;
+  matrix_subgroup?: number;
   max_binding_bytes: number;
   max_shared_bytes: number;
   language?: string;

@@ -1,45 +1,68 @@
-"""The GPU adapters that wgpu reaches natively, and what each can do."""
+"""The GPU adapters that are reached natively, and what each can do."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
-import wgpu
-from wgpu.backends.wgpu_native._ffi import ffi, lib
-from wgpu.backends.wgpu_native.extras import set_instance_extras
-
+from webgguf.backends.gpu.library import Library
 from webgguf.errors import DeviceError
 from webgguf.program import Caps
 
 KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")  # fastest first
+LIBRARIES = ("wgpu", "dawn")
+LIBRARY_VARIABLE = "WEBGGUF_WEBGPU"
 
 
 @dataclass(frozen=True)
 class Adapter:
-    handle: wgpu.GPUAdapter
+    library: Library
+    handle: Any
     caps: Caps
     driver: str
     timestamps: bool
 
+    @property
+    def identity(self) -> tuple[int, int, str]:
+        """It is the same through either library, and for cards of one make."""
+        return self.handle.info["vendor_id"], self.handle.info["device_id"], self.caps.backend
+
     def held_to_defaults(self) -> "Adapter":
         """The same adapter with no features and only WebGPU's default limits."""
-        least = Caps(self.caps.backend, self.caps.adapter, software=self.caps.software, subgroup_directive=False)
+        caps = self.caps
+        least = Caps(caps.backend, caps.adapter, software=caps.software, subgroup_directive=caps.subgroup_directive)
         return replace(self, caps=least, timestamps=False)
 
 
 @cache
-def list_adapters() -> list[Adapter]:
+def adapters_of(name: str) -> list[Adapter]:
+    """Those that one library reaches, fastest first."""
     if not os.environ.get("XDG_RUNTIME_DIR"):
         os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for Wayland, and prints an error
-    with suppress(RuntimeError):  # if the host program already uses wgpu, its choice stands
-        set_instance_extras(backends=["Primary"])  # leaves out OpenGL, which cannot run these shaders
-    handles = [handle for handle in wgpu.gpu.enumerate_adapters_sync() if handle.info["backend_type"] != "OpenGL"]
-    handles.sort(key=lambda handle: KINDS.index(handle.info["adapter_type"]))
+    library: Library
+    if name == "dawn":
+        from webgguf.backends.gpu.dawn import Dawn
+
+        library = Dawn()
+    else:
+        from webgguf.backends.gpu.wgpu import Wgpu
+
+        library = Wgpu()
     return [
-        Adapter(handle, caps_of(handle), handle.info["description"], "timestamp-query" in handle.features)
-        for handle in handles
+        Adapter(library, each, library.caps_of(each), each.info["description"], "timestamp-query" in each.features)
+        for each in sorted(library.adapters(), key=lambda each: KINDS.index(each.info["adapter_type"]))
     ]
+
+
+def forced_library() -> str | None:
+    name = os.environ.get(LIBRARY_VARIABLE) or None
+    if name and name not in LIBRARIES:
+        raise DeviceError(f"{LIBRARY_VARIABLE} is {name!r}, and must be {' or '.join(LIBRARIES)}")
+    return name
+
+
+def list_adapters() -> list[Adapter]:
+    return adapters_of(forced_library() or "wgpu")
 
 
 def choose_adapter(backend: str, index: int | None) -> Adapter:
@@ -58,29 +81,11 @@ def choose_adapter(backend: str, index: int | None) -> Adapter:
 
 def card_of(adapter: Adapter) -> tuple[int, int, int] | None:
     """For a GPU with memory of its own: its PCI ids, and which of the cards with those it is."""
-
-    def identity(each: Adapter) -> tuple[int, int, str]:
-        return each.handle.info["vendor_id"], each.handle.info["device_id"], each.caps.backend
-
     if adapter.handle.info["adapter_type"] != "DiscreteGPU":
         return None
-    alike = [each.handle for each in list_adapters() if identity(each) == identity(adapter)]
-    return *identity(adapter)[:2], alike.index(adapter.handle)
+    return *adapter.identity[:2], _place_among_alike(adapter)
 
 
-def caps_of(handle: wgpu.GPUAdapter) -> Caps:
-    info = ffi.new("WGPUAdapterInfo *")  # wgpu-py's own `info` gives a fixed subgroup size
-    lib.wgpuAdapterGetInfo(handle._internal, info)
-    subgroup_min = max(info.subgroupMinSize, 4) if {"subgroup", "subgroups"} & handle.features else 0
-    lib.wgpuAdapterInfoFreeMembers(info[0])
-    return Caps(
-        backend=handle.info["backend_type"].lower(),
-        adapter=handle.info["device"],
-        software=handle.info["adapter_type"] == "CPU",
-        f16="shader-f16" in handle.features,
-        subgroup_min=subgroup_min,
-        subgroup_directive=False,
-        packed_dot=True,
-        max_binding_bytes=min(handle.limits["max-storage-buffer-binding-size"], handle.limits["max-buffer-size"]),
-        max_shared_bytes=handle.limits["max-compute-workgroup-storage-size"],
-    )
+def _place_among_alike(adapter: Adapter) -> int:
+    alike = [each.handle for each in adapters_of(adapter.library.name) if each.identity == adapter.identity]
+    return alike.index(adapter.handle)

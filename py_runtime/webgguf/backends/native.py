@@ -16,9 +16,9 @@ def open_executor(backend: str, device: int | None = None, threads: int | None =
         return executor
     if backend in ("auto", *GPU_BACKENDS):
         from webgguf.backends.adapters import choose_adapter
-        from webgguf.backends.wgpu_native import WgpuExecutor
+        from webgguf.backends.gpu.executor import NativeGpuExecutor
 
-        return WgpuExecutor(choose_adapter(backend, device))
+        return NativeGpuExecutor(choose_adapter(backend, device))
     if backend == "sycl":
         from webgguf.backends.sycl import SyclExecutor
 

@@ -9,35 +9,41 @@ from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core import CoreLowerer
 from webgguf.compiler.fuse import RULES, Rule, fuse, fuse_branch, prune
 from webgguf.compiler.shaders import Shaders
-from webgguf.compiler.wgsl import Target, lower_to_wgsl
+from webgguf.compiler.wgsl import Target, Use, lower_to_wgsl
 from webgguf.graph.builder import Graph
-from webgguf.graph.entry import Entry, Kind
+from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Node
-from webgguf.program import Call, Caps, Dispatch, Instruction, Program
+from webgguf.program import Call, Caps, Dispatch, Instruction, Program, Variant
 
 MAX_BINDING_BYTES = 2**31 - 256  # shaders index with 32 bits
 
-# Takes a part, its entry's kind, and whether attention is to be split along the context.
-Lowerer = Callable[[Graph, Kind, bool], Sequence[Dispatch | Call | Instruction]]
+DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
+
+Lowerer = Callable[[Graph, Use], Sequence[Dispatch | Call | Instruction]]
 
 
 def compile_program(entries: dict[str, Entry], caps: Caps, fused: bool = True, sizes_only: bool = False) -> Program:
     """With `sizes_only`, the Program has its buffers and no shaders."""
     program = Program()
     lower = cache(_lowerer(program, caps, fused, sizes_only))
-
-    def add(name: str, entry: Entry, deep: bool) -> None:
-        program.entries[name] = [step for part in entry.parts for step in lower(part, entry.kind, deep)]
-        if entry.deferred:
-            program.deferred.append(name)
-
     for name, entry in entries.items():
-        add(name, entry, deep=False)
-        if entry.kind == "step" and caps.gpu and not caps.software:
-            program.deep[name] = f"{name}_deep"
-            add(program.deep[name], entry, deep=True)
+        variants = _variants(name, entry) if caps.gpu and not caps.software else []
+        uses = {each.name: Use(entry.kind, each.max_rows, deep=each.min_position > 0) for each in variants}
+        uses = {name: Use(entry.kind, entry.rows)} | uses
+        fewest = min(use.rows for use in uses.values())
+        for label, use in uses.items():
+            program.entries[label] = [step for part in entry.parts for step in lower(part, use)]
+            if entry.deferred or use.rows > fewest:
+                program.deferred.append(label)
+        program.variants[name] = variants
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program
+
+
+def _variants(name: str, entry: Entry) -> list[Variant]:
+    if entry.kind == "step":
+        return [Variant(f"{name}_deep", entry.rows, DEEP_POSITION)]
+    return [Variant(f"{name}_{rows}", rows) for rows in entry.fewer_rows if rows < entry.rows]
 
 
 def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Lowerer:
@@ -48,16 +54,16 @@ def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Low
 
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
         as_stored = Allocator(program, caps.max_binding_bytes, reorder=False)
-        return lambda part, *_: lower_to_calls(prune(part.nodes), as_stored)
+        return lambda part, _: lower_to_calls(prune(part.nodes), as_stored)
     if caps.language in ("core", "sycl"):  # the SYCL kernels read the C core's instructions
         core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
-        return lambda part, *_: core.lower(optimized(part))
+        return lambda part, _: core.lower(optimized(part))
 
     caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))
     allocator, shaders = Allocator(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
 
-    def lower(part: Graph, kind: Kind, deep: bool) -> list[Dispatch]:
+    def lower(part: Graph, use: Use) -> list[Dispatch]:
         nodes = optimized(part, fuse_branch) if part.rows == 1 else optimized(part)
-        return lower_to_wgsl(nodes, Target(allocator, shaders, part.rows, kind == "step", deep))
+        return lower_to_wgsl(nodes, Target(allocator, shaders, use))
 
     return lower

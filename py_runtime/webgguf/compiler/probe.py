@@ -4,14 +4,28 @@ from webgguf.compiler.shaders import Shaders
 from webgguf.program import Buffer, Caps, Program
 
 GROUPS, THREADS, STEPS = 1024, 256, 2048
-INSTRUCTIONS = GROUPS * THREADS * STEPS  # in an entry: 20 µs on an H100, and 5 ms on a phone
+PRODUCTS = GROUPS * THREADS * STEPS  # in `floats`: 20 µs on an H100, and 5 ms on a phone
+LONG_STEPS = 32 * STEPS  # so that one workgroup runs for longer than it takes to start
 
 
-def probe_program(caps: Caps) -> Program:
-    """Its entries are `floats` and, where the device has packed dot products, `bytes`."""
-    program = Program([Buffer("result", 64, "state")])
+def probe_program(caps: Caps) -> tuple[Program, dict[str, int]]:
+    """Also gives the multiply-adds in each entry.
+
+    Those are `floats`, `one_core` and, where the device has them, `bytes` and `matrices`.
+    """
+    program, products = Program([Buffer("result", 4096, "state")]), {}
     shaders = Shaders(program, caps)
-    for entry in ("floats", "bytes") if caps.packed_dot else ("floats",):
-        sizes = {"threads": THREADS, "steps": STEPS, "packed": entry == "bytes"}
-        program.entries[entry] = [shaders.dispatch("probe", {"result": 0}, (GROUPS, 1, 0), **sizes)]
-    return program
+
+    def add(entry: str, count: int, kernel: str, groups: int, **params: int) -> None:
+        program.entries[entry] = [shaders.dispatch(kernel, {"result": 0}, (groups, 1, 0), threads=THREADS, **params)]
+        products[entry] = count
+
+    add("floats", PRODUCTS, "probe", GROUPS, steps=STEPS, packed=False)
+    add("one_core", THREADS * LONG_STEPS, "probe", 1, steps=LONG_STEPS, packed=False)
+    if caps.packed_dot:
+        add("bytes", 4 * PRODUCTS, "probe", GROUPS, steps=STEPS, packed=True)
+    if side := caps.matrix_side:
+        steps = 64
+        count = GROUPS * THREADS // caps.matrix_subgroup * steps * side**3
+        add("matrices", count, "probe_matrix", GROUPS, steps=steps, side=side)
+    return program, products

@@ -1,6 +1,7 @@
 """Renders shader templates into a Program's kernels, each distinct variant once."""
 
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ class Shaders:
         self.sizes_only = sizes_only  # the Program is only for planning memory, so nothing is rendered
         self.program = program
         self.caps = caps
+        self.caps_without_rounding = replace(caps, packed_dot=False, matrix_side=0)
         self._variants: dict[str, tuple[int, list[str]]] = {}
 
     def dispatch(self, name: str, buffers: dict[str, int], grid: tuple[int, int, int], **params: Any) -> Dispatch:

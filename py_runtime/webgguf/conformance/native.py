@@ -10,7 +10,7 @@ from pathlib import Path
 
 from webgguf.backends import native
 from webgguf.backends.adapters import list_adapters
-from webgguf.backends.wgpu_native import WgpuExecutor
+from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.conformance.suite import Choice, run_suite
 from webgguf.gguf.source import FileSource
 from webgguf.program import Executor
@@ -23,7 +23,7 @@ async def main(device: int | str, default_limits: bool, model: str | None, patte
         if isinstance(device, str):
             return native.open_executor(device)
         adapter = list_adapters()[device]
-        return WgpuExecutor(adapter.held_to_defaults() if default_limits else adapter)
+        return NativeGpuExecutor(adapter.held_to_defaults() if default_limits else adapter)
 
     async for event in run_suite(open_executor, Choice(patterns, full), FileSource(Path(model)) if model else None):
         print(json.dumps(event), flush=True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from webgguf.backends.oracle import NumpyExecutor
-from webgguf.compiler.tiling import NARROW_TOKENS
 from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import Case, Setup, run_case
 from webgguf.conformance.judge import F16_STEP, judge
@@ -36,8 +35,11 @@ class Trial:
     def caps_on(self, device: Caps) -> Caps:
         """What to tell the compiler so that it picks this variant."""
         subgroup_min = 0 if self.variant == "shared" else device.subgroup_min
-        caps = replace(device, packed_dot=self.variant == "int8", matrix_units=self.variant == "matrix")
-        return replace(caps, f16=self.dtype == "f16", software=self.variant == "serial", subgroup_min=subgroup_min)
+        side = device.matrix_side if self.variant == "matrix" else 0
+        caps = replace(device, packed_dot=self.variant == "int8", matrix_side=side)
+        return replace(
+            caps, f16=self.dtype == "f16" or bool(side), software=self.variant == "serial", subgroup_min=subgroup_min
+        )
 
     def reason_to_skip(self, device: Caps) -> str | None:
         if self.dtype == "f16" and not device.f16:
@@ -46,12 +48,14 @@ class Trial:
             return "the adapter lacks subgroups"
         if self.variant == "int8" and not device.packed_dot:
             return "the adapter lacks packed dot products"
-        if self.variant == "matrix" and not device.matrix_units:
+        if self.variant == "matrix" and not device.matrix_side:
             return "the adapter lacks subgroup matrices"
         return None
 
 
 def trials_of(case: Case) -> list[Trial]:
+    if case.variants:
+        return [Trial(case, case.dtype, variant, case.full) for variant in case.variants]
     if case.half_state:
         return [Trial(case, dtype, full=case.full) for dtype in ("f16", "packed-f16")]
     dtype = "packed-f16" if case.dtype == "f16" else case.dtype
@@ -59,8 +63,6 @@ def trials_of(case: Case) -> list[Trial]:
         return [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
     if not case.op.startswith("matmul"):
         return [Trial(case, dtype, full=case.full)]
-    if case.rows >= NARROW_TOKENS:
-        return [Trial(case, dtype, variant, case.full) for variant in ("int8", "matrix")]
     if case.rows > 1 and case.kind == "run":
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
     teams = [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
@@ -85,7 +87,7 @@ def matches(name: str, patterns: list[str]) -> bool:
 async def run_trial(trial: Trial, executor: Executor) -> dict[str, Any]:
     """One entry of a report's `cases`. A lost device is raised, and any other fault is a failure."""
     case, caps = trial.case, trial.caps_on(executor.caps)
-    rounding = {"int8": INT8_TOLERANCE, "matrix": F16_TOLERANCE}.get(trial.variant, 0) * (caps.language == "wgsl")
+    rounding = {"int8": INT8_TOLERANCE, "matrix": F16_TOLERANCE}.get(trial.variant, 0) if caps.gpu else 0
     case = replace(case, tolerance=tolerance_on(case, caps.language) + rounding)
     result: dict[str, Any] = {"name": trial.name, "op": case.op, "dtype": trial.dtype, "variant": trial.variant}
     result |= {"tolerance": case.tolerance, "max_error": None, "fp32_error": None}

@@ -11,15 +11,16 @@ from webgguf.errors import DeviceError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
 from webgguf.models.entries import build_decoder
-from webgguf.program import Caps, Program
+from webgguf.program import Caps, Program, Variant
 
 DEFAULT_CONTEXT = 4096
 SCORE_ROWS = 32
+PREFILL_DISPATCHES = 64  # in one submit at most, so that the device starts while the host records the rest
 
 
 class Machine(NamedTuple):
     device: Caps
-    speed: Speed = Speed(0, False)
+    speed: Speed = Speed()
     host: Caps | None = None  # the C core, which takes the layers that a GPU does not
 
 
@@ -76,8 +77,11 @@ def lay_out(
         front_entries, entries, handovers = cut_at(entries, front_layers)
         front = compile_program(front_entries, host)
     program = compile_program(entries, tuned(caps, speed, options.precision), sizes_only=sizes_only)
-    handovers |= {twin: handovers[entry] for entry, twin in program.deep.items() if entry in handovers}
+    if front:
+        handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
     if caps.gpu:
         tokens = tokens_per_submit(header, speed, context)
-        program.submit_limits["prefill"] = max(1, int(tokens * len(program.entries["prefill"])))
+        for each in [Variant("prefill", rows), *program.variants["prefill"]]:
+            in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
+            program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
     return Layout(program, front, handovers, False, context, cache, rows, rewind, state)

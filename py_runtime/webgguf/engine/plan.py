@@ -72,7 +72,7 @@ class Planner:
             sizes[kind] += buffer.size
         caps = self.machine.device
         rest = overhead(self.header, caps, unified)
-        if caps.backend in ("vulkan", "d3d12") and not (caps.software or layout.on_host):
+        if caps.allocates_blocks and not layout.on_host:
             rest += gaps([buffer.size for buffer in layout.program.buffers])
         return Needs(sizes["weights"], sizes["kv"], sizes["scratch"], rest)
 

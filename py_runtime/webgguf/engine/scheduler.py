@@ -66,7 +66,7 @@ class Engine:
                 held = [slot for slot in slots.all if slot.owner is owner]
                 slot = held[0] if held else await self._borrow(owner, ids[:first])
                 slots.write_run(slot, rows, first)
-                slots.device.submit(slots.entry_at("forward", first) if stepwise else "score", len(rows))
+                slots.submit("forward" if stepwise else "score", len(rows), first)
                 slot.sequence.extend(rows)
                 data = await slots.read("logits", 0, len(rows) * row_bytes)
             yield data
@@ -83,13 +83,15 @@ class Engine:
             raise Error(f"a profile needs a GPU back end, not {self.info.backend}")
         tokens = [position % self.info.vocabulary for position in range(depth + prompt_tokens)]
         rows, count = min(prompt_tokens, slots.limits.prefill_rows), len(slots.all)
-        decode = [slots.entry_at("forward_many", depth), "steer"] if count > 1 else [slots.entry_at("decode", depth)]
+        chunk = slots.program.entry_for("prefill", rows, depth)
+        names = ["forward_many", "steer"] if count > 1 else ["decode"]
+        decode = [slots.program.entry_for(name, count, depth) for name in names]
         async with self._lock:
             await self._drain()
             slots.write_run(await self._borrow(None, tokens[:depth]), tokens[depth : depth + rows], depth)
             for slot in slots.all:  # kernels that run alone leave nonsense behind
                 slots.forget(slot)
-            prefill = await profile(device, slots.program, ["prefill"], rows, (depth + rows) / context)
+            prefill = await profile(device, slots.program, [chunk], rows, (depth + rows) / context)
             slots.write("settings", 0, Sampling().pack() * count)
             # Rows that are done stay where they are, however often they are stepped.
             slots.write_rows([slot.row(tokens[depth], depth)._replace(done=1) for slot in slots.all])

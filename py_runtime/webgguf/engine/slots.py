@@ -13,7 +13,6 @@ from webgguf.errors import Error
 from webgguf.program import Executor, Program
 from webgguf.step import Row, Steering, mask_words
 
-DEEP_POSITION = 256  # from here on, splitting attention saves more than its extra dispatch costs
 SAVE_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
 INVERTED = bytes(range(255, -1, -1))
 
@@ -108,7 +107,7 @@ class Slots:
             for first in range(len(slot.sequence.tokens), end, self.limits.prefill_rows):
                 rows = tokens[first : min(end, first + self.limits.prefill_rows)]
                 self.write_run(slot, rows, first)
-                self.device.submit("prefill", len(rows))
+                self.submit("prefill", len(rows), first)
                 slot.sequence.extend(rows)
                 if to_go := len(tokens) - first - len(rows):
                     yield to_go
@@ -138,8 +137,8 @@ class Slots:
     def allow(self, slot: Slot, mask: bytes) -> None:
         self.write("banned", slot.index * len(mask), mask.translate(INVERTED))
 
-    def entry_at(self, entry: str, position: int) -> str:
-        return self.program.deep.get(entry, entry) if position >= DEEP_POSITION else entry
+    def submit(self, entry: str, rows: int, position: int, repeat: int = 1) -> None:
+        self.device.submit(self.program.entry_for(entry, rows, position), rows, repeat)
 
     def write_run(self, slot: Slot, tokens: list[int], first: int) -> None:
         self.write_rows([slot.row(token, position) for position, token in enumerate(tokens, first)])

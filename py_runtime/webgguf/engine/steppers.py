@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Awaitable
 from typing import NamedTuple
 
+from webgguf.compiler import DEEP_POSITION
 from webgguf.engine.answer import Answer
 from webgguf.engine.protocol import Logprob
-from webgguf.engine.slots import DEEP_POSITION, Slot, Slots
+from webgguf.engine.slots import Slot, Slots
 from webgguf.errors import Error, FormatError
 from webgguf.step import NOT_FINITE, logprobs_width
 
@@ -134,7 +135,7 @@ class SoloStepper(Stepper):
         shallow = min(steps, max(0, DEEP_POSITION - position))
         for first, repeat in ((position, shallow), (position + shallow, steps - shallow)):
             if repeat:
-                slots.device.submit(slots.entry_at("decode", first), 1, repeat)
+                slots.submit("decode", 1, first, repeat)
         first_token = self.members[0].slot.first_cell + position + 1
         self._reads.append(Readback(slots.read("history", 4 * first_token, 4 * steps)))
         self._forwarded = self._sampled = self._sampled + steps
@@ -162,7 +163,7 @@ class BatchStepper(Stepper):
     def _queue_forward(self) -> None:
         slots, rows = self._slots, len(self.members)
         forward = "forward" if rows == 1 else "forward_many"
-        slots.device.submit(slots.entry_at(forward, max(self._positions) + self._forwarded), rows)
+        slots.submit(forward, rows, max(self._positions) + self._forwarded)
         self._forwarded += 1
 
     def _queue_sampling(self) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from webgguf.compiler.probe import INSTRUCTIONS, probe_program
+from webgguf.compiler.probe import probe_program
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import BytesSource
 from webgguf.program import Caps, Executor, GpuExecutor
@@ -12,14 +12,18 @@ from webgguf.program import Caps, Executor, GpuExecutor
 MIN_SECONDS = 0.002  # of one sample; browsers round timestamps to 0.1 ms
 MAX_REPEAT = 1024
 WORTH_ROUNDING = 1.3  # how much faster bytes must be; in hardware they are 2 to 4 times faster, and emulated slower
+MATRICES_WORTH = 1.3  # the same for matrix units, against floats or half the rate of bytes, which is what tiles reach
+CORE_SLACK = 1.25  # the probe counts a few cores too few, since a lone workgroup shares nothing
 SUBMIT_SECONDS = 0.1  # Windows resets a GPU after 2 s, and a page stutters long before
 EFFICIENCY = 0.25  # the share of the probe's rate that the slowest prefill kernels reach
 UNKNOWN_FLOPS = 2e11  # a slow phone's
 
 
 class Speed(NamedTuple):
-    flops: float  # 0 if the device has no clock to tell
-    fast_bytes: bool
+    flops: float = 0  # 0 if the device has no clock to tell
+    fast_bytes: bool = False
+    fast_matrices: bool = False
+    cores: int = 1  # a power of two
 
 
 _known: dict[Caps, Speed] = {}
@@ -29,23 +33,31 @@ async def gpu_speed(executor: Executor) -> Speed:
     """Measured once for each device in a process. It replaces the executor's Program."""
     caps = executor.caps
     if caps.software or not caps.gpu:
-        return Speed(0, False)
+        return Speed()
     if caps not in _known:
-        program = probe_program(caps)
-        await executor.load(program, BytesSource(b""))
-        rates = dict.fromkeys(program.entries, 0.0)
-        for entry in [*rates] * 3:  # the best of three, as the first runs wake the clocks
-            rates[entry] = max(rates[entry], await _rate(cast(GpuExecutor, executor), entry))
-        _known[caps] = Speed(2 * rates["floats"], 4 * rates.get("bytes", 0) > WORTH_ROUNDING * rates["floats"])
+        _known[caps] = await _measure(executor)
     return _known[caps]
 
 
-async def _rate(executor: GpuExecutor, entry: str) -> float:
-    """Instructions a second."""
+async def _measure(executor: Executor) -> Speed:
+    program, products = probe_program(executor.caps)
+    await executor.load(program, BytesSource(b""))
+    rates = dict.fromkeys(products, 0.0)
+    for entry in [*rates] * 3:  # the best of three, as the first runs wake the clocks
+        rates[entry] = max(rates[entry], products[entry] * await _runs_a_second(cast(GpuExecutor, executor), entry))
+    floats, packed = rates["floats"], rates.get("bytes", 0)
+    if not floats:
+        return Speed()
+    cores = 1 << max(0, int(math.log2(CORE_SLACK * floats / rates["one_core"])))
+    fast_matrices = rates.get("matrices", 0) > MATRICES_WORTH * max(floats, packed / 2)
+    return Speed(2 * floats, packed > WORTH_ROUNDING * floats, fast_matrices, cores)
+
+
+async def _runs_a_second(executor: GpuExecutor, entry: str) -> float:
     repeat = 1
     while (seconds := await executor.gpu_seconds(entry, 1, repeat)) is not None:
         if seconds >= MIN_SECONDS or repeat >= MAX_REPEAT:
-            return INSTRUCTIONS * repeat / max(seconds, MIN_SECONDS)
+            return repeat / max(seconds, MIN_SECONDS)
         repeat = min(MAX_REPEAT, math.ceil(repeat * 1.5 * MIN_SECONDS / max(seconds, MIN_SECONDS / 16)))
     return 0.0
 
@@ -53,7 +65,8 @@ async def _rate(executor: GpuExecutor, entry: str) -> float:
 def tuned(caps: Caps, speed: Speed, precision: str) -> Caps:
     """`f32` is the reference, so it rounds no activation."""
     narrow = precision != "f32"
-    return replace(caps, packed_dot=narrow and speed.fast_bytes, matrix_units=narrow and caps.matrix_units)
+    side = caps.matrix_side if narrow and speed.fast_matrices else 0
+    return replace(caps, packed_dot=narrow and speed.fast_bytes, matrix_side=side, cores=speed.cores)
 
 
 def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
@@ -61,7 +74,7 @@ def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
         return caps.prefill_rows
     if caps.software:
         return 32
-    if speed.flops > 1e13 and caps.max_binding_bytes >= 1 << 30:
+    if (speed.flops > 1e13 or speed.cores >= 64) and caps.max_binding_bytes >= 1 << 30:
         return min(2048, max(512, 1 << (context - 1).bit_length()))  # enough tiles to fill an H100
     return 512
 

@@ -5,8 +5,9 @@ from typing import Literal
 
 from webgguf.graph.builder import Graph
 
-# A `run` takes consecutive tokens of one sequence, and a `step` one token of each sequence. An `other` runs no layers.
-Kind = Literal["run", "step", "other"]
+# A `run` takes consecutive tokens of one sequence, and so does a `prompt`, which may round activations for speed.
+# A `step` takes one token of each sequence, and an `other` runs no layers.
+Kind = Literal["run", "prompt", "step", "other"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Entry:
     kind: Kind
     parts: tuple[Graph, ...]
     deferred: bool = False  # most answers never use it, so its kernels can wait
+    fewer_rows: tuple[int, ...] = ()  # it often gets no more than one of these, which a GPU has other kernels for
 
     @property
     def rows(self) -> int:

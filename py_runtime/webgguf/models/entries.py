@@ -13,6 +13,8 @@ from webgguf.models.sampler import Sampler
 from webgguf.models.state import State
 from webgguf.step import Row
 
+SHORTER_PROMPTS = (32, 128, 512)
+
 
 class Decoder(NamedTuple):
     entries: dict[str, Entry]
@@ -44,6 +46,7 @@ def build_decoder(
     def layers(name: str, rows: int, consecutive: bool) -> Layers:
         return Layers(Graph(rows, name), file, state, batch.first_rows(rows), consecutive)
 
+    # It keeps no logits, so the compiler drops what makes them.
     prefill = layers("prefill", prefill_rows, consecutive=True)
     logits = Tensor("logits", "f32", (max(score_rows, sequences), architecture.forward(prefill).width), "state")
     file.require_all_used()
@@ -55,7 +58,7 @@ def build_decoder(
 
     sampler, forward = Sampler(batch, logits, context, sequences, end_ids), to_logits("forward", 1, consecutive=False)
     entries = {
-        "prefill": Entry("run", (prefill.graph,)),  # it keeps no logits, so the compiler drops what makes them
+        "prefill": Entry("prompt", (prefill.graph,), fewer_rows=SHORTER_PROMPTS),
         "score": Entry("run", (to_logits("score", score_rows, consecutive=True),), deferred=True),
         "decode": Entry("step", (forward, sampler.pick())),
         "forward": Entry("step", (forward,), deferred=True),

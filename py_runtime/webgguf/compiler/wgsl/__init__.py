@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from webgguf.compiler.wgsl import attention, direct, project, rows
-from webgguf.compiler.wgsl.target import Target
+from webgguf.compiler.wgsl.target import Target, Use
 from webgguf.graph.ir import Node
 from webgguf.program import Dispatch
 
-__all__ = ["Target", "lower_to_wgsl"]
+__all__ = ["Target", "Use", "lower_to_wgsl"]
 
 # Each yields its op's dispatches: one, or one a shard.
 LOWERINGS: dict[str, Callable[[Target, Node], Iterator[Dispatch]]] = {

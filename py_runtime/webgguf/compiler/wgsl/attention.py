@@ -1,15 +1,17 @@
 """Rope, the cache writes that join it, and attention. A cache that is too large to bind is sharded by head."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.tiling import next_power_of_two
 from webgguf.compiler.wgsl.target import Target
-from webgguf.graph.ir import Node
-from webgguf.program import Dispatch
+from webgguf.graph.ir import Node, Value
+from webgguf.program import Caps, Dispatch
 
 QUERIES = 32  # in a tile of the prefill kernel
+MATRIX_TEAMS = 4  # subgroups in a workgroup of the matrix kernel
 SPLITS = 32  # 8 KV heads then make two workgroups for each of an H100's multiprocessors
 MAX_SHARED_QUERIES = 1024  # elements; more would pass the default limit of shared memory
 
@@ -34,7 +36,8 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
     heads = node.inputs["q"].width // head
     group = heads // kv_heads
     listed = node.inputs["chosen"].width if "chosen" in node.inputs else 0
-    splits = SPLITS if target.deep and not node.attrs["consecutive"] else 1
+    tiled = node.attrs["consecutive"] and not target.use.short
+    splits = SPLITS if target.use.deep and not tiled else 1
     if splits > 1:
         buffers["partials"] = target.scratch("partials", target.rows, heads, splits, head + 4)
     common = {
@@ -47,18 +50,31 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
     for run, caches in _cache_shards(target, node):
         params = {"dtype": keys.dtype, "cells": cells, "group": group, "first": run.first, **common}
         params |= {"scale": node.attrs["scale"]}
-        if node.attrs["consecutive"]:
+        if tiled and on_matrix_units(target.caps, keys):
+            side, together = target.caps.matrix_side, math.gcd(group, MATRIX_TEAMS)
+            params |= {"side": side, "subgroup": target.caps.matrix_subgroup, "teams": MATRIX_TEAMS}
+            grid = run.length * group // together, 1, MATRIX_TEAMS // together * side
+            yield target.kernel(
+                "attention_matrix", buffers | caches, grid, capacity=target.rows, together=together, **params
+            )
+        elif tiled:
             grid = run.length * group, 1, QUERIES
             yield target.kernel("attention_tiled", buffers | caches, grid, capacity=target.rows, **params)
         else:
             # Heads share a workgroup, and so their reads of the cache, only when there are enough to fill the device.
-            sharing = (1, 2, 3, 4) if splits > 1 or target.rows >= QUERIES else (1,)
+            sharing = (1, 2, 3, 4) if splits > 1 or (target.rows >= QUERIES and not target.use.short) else (1,)
             together = max(n for n in sharing if group % n == 0 and n * head <= MAX_SHARED_QUERIES)
             params |= {"together": together, "splits": splits, "columns": next_power_of_two(max(head // 4, 4))}
             grid = run.length * group // together, splits, 1
             yield target.kernel("attention", buffers | caches, grid, sinks=vectors.get("sinks"), **params)
     if splits > 1:
         yield target.kernel("attention_merge", buffers, (heads, 1, 1), splits=splits, **common)
+
+
+def on_matrix_units(caps: Caps, keys: Value) -> bool:
+    shared_bytes = 16 * (64 * (keys.width // 8 + 1) + 14 * MATRIX_TEAMS * caps.matrix_side + 1)
+    fits = keys.width % 32 == 0 and shared_bytes <= caps.max_shared_bytes
+    return bool(caps.matrix_side) and keys.dtype != "f32" and fits
 
 
 def _rope(target: Target, node: Node, caches: dict[str, int], heads: int, first_head: int, cache: Any) -> Dispatch:

@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.fuse import is_stacked, part_count
-from webgguf.compiler.tiling import SLICE, Tiling, ceil_div, choose_tiling
+from webgguf.compiler.tiling import SLICE, Product, Tiling, ceil_div, choose_tiling, next_power_of_two
 from webgguf.compiler.wgsl.target import Stored, Target
-from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node, Tensor
 from webgguf.program import Dispatch
 
@@ -61,13 +60,14 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
     weights = [node.inputs[name].tensor for name in names]
     width, stacked, routed = weights[0].shape[-1], is_stacked(node), "ids" in node.inputs
     products = node.outputs["y0"].width // weights[0].shape[1] if stacked else 1
-    quantized = all(FORMATS[weight.dtype].block > 1 for weight in weights)
+    formats = frozenset(weight.dtype for weight in weights)
     for shard in shards_of(target, weights, gated="function" in node.attrs):
         runs = [Rows(weights[member], span.first, span.length) for span in shard for member in span.members]
         buffers["matrices"], stored = target.pack(runs)
         spans = [Span(span.members, 0, weights[span.members[0]].shape[1]) for span in shard] if stacked else shard
-        sizes = width, products * sum(span.length for span in spans), len(shard[0].members)
-        tiling = choose_tiling(target.caps, target.rows, *sizes, routed, quantized, target.stepping)
+        outputs, experts = sum(span.length for span in spans), weights[0].shape[0] if routed else 0
+        product = Product(target.rows, width, outputs, len(shard[0].members), products, experts, formats)
+        tiling = choose_tiling(target.caps, product, target.use.kind == "step" or target.use.short)
         parts = parts_of(node, spans, stored, vectors, products, tiling)
         stack = stack_of(target, node, shard[0], products, tiling) if stacked else None
 
@@ -75,7 +75,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             yield stage_x(target, node, buffers, vectors.get("norm"), tiling.staging)
         grid = parts[-1].start + parts[-1].groups, products, tiling.tokens
         if stack and stack.lookup == "tiles":
-            experts, pairs = weights[0].shape[0], target.rows * products
+            pairs = target.rows * products
             grid = grid[0], min(experts, pairs) + pairs // tiling.tokens, 0
             if "tiles" not in buffers:
                 buffers["tiles"] = target.scratch("tiles", grid[1], stack.stride)
@@ -98,6 +98,8 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             norm=norm,
             branch_norm=vectors.get("branch_norm"),
             has_vectors=bool(norm) or any(any(part.biases) for part in parts),
+            in_quads=tiling.staging == "f16"
+            and not any(n % 4 for p in parts for n in (p.first, p.rows, p.output_width)),
             residual="residual" in node.inputs,
             **node.attrs,
             **tiling.params,
@@ -151,8 +153,9 @@ def stage_x(target: Target, node: Node, buffers: dict[str, int], norm: Stored | 
     """Adds the buffers that it fills to `buffers`."""
     width = node.inputs["weight0"].width
     inputs = node.inputs["x"].width // width
-    slices = target.rows * inputs * width // SLICE
-    buffers["staged"] = target.scratch("staged", slices, {"int8": 8, "f16": 16}[form])
-    buffers["scales"] = target.scratch("scales", slices, 4)
-    params = {"form": form, "rows": target.rows * inputs, "width": width, "epsilon": node.attrs.get("epsilon")}
-    return target.kernel("stage_x", buffers, (inputs, 1, 1), norm=norm, **params)
+    rows, runs = target.rows * inputs, width // (SLICE if form == "int8" else 8)
+    buffers["staged"] = target.scratch("staged", rows, width // (4 if form == "int8" else 2))
+    buffers["scales"] = target.scratch("scales", rows, runs if form == "int8" else 1, 4)
+    params = {"form": form, "width": width, "epsilon": node.attrs.get("epsilon"), "norm": norm}
+    params |= {"threads": min(256, max(32, next_power_of_two(runs))), "rows": rows if form == "int8" else 0}
+    return target.kernel("stage_x", buffers, (inputs, 1, 1), **params)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 from webgguf.compiler.allocator import ALIGNMENT, Allocator, Rows
 from webgguf.compiler.shaders import Shaders
 from webgguf.errors import UnsupportedError
+from webgguf.graph.entry import Kind
 from webgguf.graph.ir import Node, Tensor, Value
 
 THREADS = 64  # of the kernels in which a thread owns one element
 MAX_PLANES = 4
+SHORT_ROWS = 32
 
 
 class Stored(NamedTuple):
@@ -36,21 +38,28 @@ class View(NamedTuple):
         return cls(value.dtype, value.shape, value.strides, value.offset)
 
 
+class Use(NamedTuple):
+    """What a part is lowered for."""
+
+    kind: Kind
+    rows: int  # at most; a `step` often has far fewer
+    deep: bool = False  # attention is split along the context
+
+    @property
+    def short(self) -> bool:
+        """It is a few tokens of a prompt, too few for tiles of them to fill a device."""
+        return self.kind == "prompt" and self.rows <= SHORT_ROWS
+
+
 class Target:
-    """One entry in the making, for up to `rows` tokens. A `deep` one splits attention along the context.
+    """One part of an entry in the making."""
 
-    A `stepping` one has a row for each sequence, and often far fewer are live than it has room for.
-    """
-
-    def __init__(
-        self, allocator: Allocator, shaders: Shaders, rows: int, stepping: bool = False, deep: bool = False
-    ) -> None:
+    def __init__(self, allocator: Allocator, shaders: Shaders, use: Use) -> None:
         self.allocator = allocator
         self.kernel = shaders.dispatch
-        self.caps = shaders.caps
-        self.rows = rows
-        self.stepping = stepping
-        self.deep = deep
+        self.caps = shaders.caps if use.kind == "prompt" else shaders.caps_without_rounding
+        self.use = use
+        self.rows = use.rows
 
     def bind(self, node: Node, skip: tuple[str, ...] = ()) -> tuple[dict[str, int], dict[str, Stored]]:
         """The node's buffers by operand name. Its small weights share the binding `vectors`, and are located too."""
