@@ -13,21 +13,18 @@ from typing import Any, cast
 from js import Blob
 from pyodide.ffi import to_js
 
-from webgguf.api.loading import aload
+from webgguf.api.loading import aload, read_model, start_in_browser
 from webgguf.api.model import Model
 from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.engine import EngineLike, LoadOptions, Sampling, Steering, start_engine
-from webgguf.engine.plan import Memory
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
-from webgguf.models.entries import check_model
 from webgguf.program import Program, Progress
 from webgguf.server import chat as openai
-from webgguf.tokenizer.tokenizer import Tokenizer
 
 Post = Callable[..., None]
 
@@ -90,17 +87,12 @@ class Methods:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
         warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
         source = await open_source(url)
-        header = await read_header(source)
-        check_model(header)
-        Tokenizer.from_header(header)
+        header, tokenizer = await read_model(source)
 
-        async def rehearsal(backend: str = "wasm") -> Any:
-            return Rehearsal(cast(BrowserExecutor, await open_executor(backend)))
+        async def rehearsal(backend: str, threads: int | None) -> Any:
+            return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))
 
-        memory = Memory(size, unified=True) if (size := browser.assumed_memory()) else None
-        options = LoadOptions(**settings)
-        executor = await rehearsal(options.backend)
-        engine = await start_engine(header, source, executor, options, open_host=rehearsal, memory=memory)
+        engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal)
         call.reply("item", engine.info)
 
     async def chat(self, call: Call, **arguments: Any) -> None:

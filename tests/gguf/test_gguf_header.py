@@ -177,3 +177,19 @@ def test_get_checks_presence_and_type():
         _ = header.architecture
     with pytest.raises(FormatError, match="flag should be int, not bool"):
         header.get("flag", int, 0)
+
+
+# Zeros, lengths that look like text, broken UTF-8, and strings too long for one byte of length or for one window.
+AWKWARD_STRINGS = st.one_of(
+    st.lists(st.sampled_from([b"a", b"\0", bytes(7), b"\1", b"\xe6", b"\x97", b"\xa5"]), max_size=4).map(b"".join),
+    st.sampled_from([255, 256, 257, 70_000]).map(lambda size: b"x" * size),
+)
+
+
+@given(st.lists(st.tuples(AWKWARD_STRINGS, st.sampled_from([1, 1, 2, 3000])), max_size=6))
+def test_a_vocabulary_is_read_as_its_strings_are_one_by_one(runs):
+    texts = [text for text, count in runs for text in [text] * min(count, 200_000 // (1 + len(text)))]
+    items = b"".join(struct.pack("<Q", len(text)) + text for text in texts)
+    keys = [key(name, ARRAY, struct.pack("<IQ", STRING, len(texts)) + items) for name in ("tokens", "merges")]
+    expected = [text.decode("utf-8", "replace") for text in texts]
+    assert header_of(gguf_file(keys)).metadata == {"tokens": expected, "merges": expected}

@@ -87,7 +87,7 @@ def test_merging_looks_at_each_pair_a_bounded_number_of_times():
             asked.append(pair)
             return len(pair)
 
-    assert merge("a" * 4096, Ranks(EveryPair(), "")) == ["a" * 4096]
+    assert merge("a" * 4096, Ranks(EveryPair(), "", {"a" * 2**power for power in range(13)})) == ["a" * 4096]
     assert len(asked) <= 3 * 4096
 
 
@@ -157,3 +157,9 @@ def test_a_stream_holds_only_what_may_become_a_stop(tokenizer):
     )
     with pytest.raises(Error, match="not empty"):
         TextStream(tokenizer, [""])
+
+
+@pytest.mark.parametrize("repeats", [1, 40], ids=["short", "long"])
+def test_a_merge_into_no_token_is_passed_over(repeats):
+    order = Ranks({"a b": 0, "ab c": 1, "b c": 2}, " ", {"a", "b", "c", "bc", "abc"})
+    assert merge("abc" * repeats, order) == ["a", "bc"] * repeats

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from webgguf.api import runner
 from webgguf.api.display import notebook_progress
@@ -16,7 +17,7 @@ from webgguf.engine.layout import trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory
 from webgguf.errors import Error
-from webgguf.gguf.header import read_header
+from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
 from webgguf.models.entries import check_model
 from webgguf.program import Executor
@@ -43,11 +44,9 @@ def load(
 
     `parallel` answers can share each step, and each has a context of its own.
     """
-    options = _checked(LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel))
-    progress = progress or notebook_progress()
-    if not runner.IN_BROWSER:
-        source = _local_path(source, progress)  # on the caller's thread, where Ctrl-C can stop a download
-    return runner.wait(_load(source, options, progress))
+    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel)
+    finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
+    return runner.wait(finish())
 
 
 async def aload(
@@ -63,11 +62,10 @@ async def aload(
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
 ) -> Model:
-    options = _checked(LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel))
-    progress = progress or notebook_progress()
-    if not runner.IN_BROWSER:
-        source = await asyncio.to_thread(_local_path, source, progress)
-    return await runner.await_(_load(source, options, progress))
+    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel)
+    fetch = partial(_fetch, source, options, progress or notebook_progress())
+    finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
+    return await runner.await_(finish())
 
 
 def load_tokenizer(source: Location) -> Tokenizer:
@@ -80,10 +78,41 @@ def load_tokenizer(source: Location) -> Tokenizer:
     return runner.wait(read())
 
 
-def _checked(options: LoadOptions) -> LoadOptions:
+async def read_model(source: Source) -> tuple[Header, Tokenizer]:
+    """Raises every error that a file can give, so that a bad one opens no device."""
+    header = await read_header(source)
+    check_model(header)
+    return header, Tokenizer.from_header(header)
+
+
+async def start_in_browser(
+    header: Header,
+    source: Source,
+    tokenizer: Tokenizer,
+    options: LoadOptions,
+    open_executor: Callable[[str, int | None], Awaitable[Executor]],
+    progress: Progress | None = None,
+) -> EngineLike:
+    executor = await open_executor(options.backend, options.threads)
+    open_host = partial(open_executor, "wasm", options.threads)
+    return await start_engine(
+        header, source, executor, options, progress, open_host=open_host, memory=_browser_memory(), tokenizer=tokenizer
+    )
+
+
+def _browser_memory() -> Memory | None:
+    from webgguf.backends.browser import assumed_memory
+
+    return Memory(size, unified=True) if (size := assumed_memory()) else None
+
+
+def _fetch(
+    source: Location, options: LoadOptions, progress: Progress | None
+) -> Callable[[], Coroutine[Any, Any, Model]]:
+    """Outside a browser, blocks until the model is on this disk. Returns the rest of the load."""
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
-    return options
+    return partial(_load, source if runner.IN_BROWSER else _local_path(source, progress), options, progress)
 
 
 def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
@@ -104,21 +133,16 @@ async def _open(location: Location, progress: Progress | None = None) -> Source:
 
 async def _load(location: Location, options: LoadOptions, progress: Progress | None) -> Model:
     source = await _open(location, progress)
-    header = await read_header(source)
-    check_model(header)
-    tokenizer = Tokenizer.from_header(header)
+    header, tokenizer = await read_model(source)
     chat_format = ChatFormat.from_header(header, tokenizer)
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
 
     engine: EngineLike
-    start = partial(start_engine, header, source, options=options, progress=progress)
     if runner.IN_BROWSER:
-        from webgguf.backends import browser
+        from webgguf.backends.browser import open_executor
 
-        executor = await browser.open_executor(options.backend, options.threads)
-        memory = Memory(size, unified=True) if (size := browser.assumed_memory()) else None
-        engine = await start(executor, open_host=partial(browser.open_executor, "wasm", options.threads), memory=memory)
+        engine = await start_in_browser(header, source, tokenizer, options, open_executor, progress)
     elif options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_engine
 
@@ -131,5 +155,8 @@ async def _load(location: Location, options: LoadOptions, progress: Progress | N
             return native.open_executor("cpu", threads=options.threads)
 
         executor = native.open_executor(options.backend, options.device, options.threads)
-        engine = await start(executor, open_host=open_cpu, memory=memory_of(executor))
+        memory = memory_of(executor)
+        engine = await start_engine(
+            header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer
+        )
     return Model(header.name, engine, tokenizer, chat_format)

@@ -18,13 +18,20 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def file_runs(tensor: Tensor, first: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Blocks `first` to `end` as unbroken runs: each one's start in the tensor and in the file, and its length."""
+class FileRun(NamedTuple):
+    """Blocks of a tensor that lie side by side in the file."""
+
+    start: int  # in the tensor
+    stored_at: int  # in the file, from the tensor's first block
+    blocks: int
+
+
+def file_runs(tensor: Tensor, first: int, end: int) -> Iterator[FileRun]:
     row_blocks = tensor.shape[-1] // FORMATS[tensor.dtype].block
     run, pitch = (rows * row_blocks for rows in tensor.interleave) if tensor.interleave else (end, end)
     while first < end:
         count = min(run - first % run, end - first)
-        yield first, first // run * pitch + first % run, count
+        yield FileRun(first, first // run * pitch + first % run, count)
         first += count
 
 
@@ -123,7 +130,7 @@ class Allocator:
             offset += aligned(blocks * size)
         first = rows.first * row_blocks
         for start, stored_at, count in file_runs(tensor, first, first + blocks):
-            moved = tuple(replace(plane, offset=plane.offset + (start - first) * plane.size) for plane in planes)
+            moved = tuple(Plane(each.start, each.size, each.offset + (start - first) * each.size) for each in planes)
             file_offset = tensor.file_offset + stored_at * form.block_bytes
             self.program.uploads.append(Upload(file_offset, count, form.block_bytes, buffer, moved))
         return tuple(plane.offset for plane in planes), offset

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from webgguf.compiler.allocator import Allocator, aligned
 from webgguf.compiler.calls import lower_to_calls
@@ -22,6 +23,13 @@ from webgguf.graph.ir import Node
 from webgguf.program import Buffer, Call, Instruction, Operand, Program
 
 
+class Space(NamedTuple):
+    """The bytes that an instruction works in."""
+
+    shared: int = 0
+    own: int = 0  # of each thread
+
+
 class CoreLowerer:
     """Buffer 0 is space that the threads share, and buffer `1 + i` is thread i's own."""
 
@@ -35,7 +43,7 @@ class CoreLowerer:
     def lower(self, nodes: list[Node]) -> list[Instruction]:
         calls = [respelled(call) for call in lower_to_calls(nodes, self._allocator)]
         for call in calls:
-            self._reserve(*space_for(call))
+            self._reserve(space_for(call))
             for operand in call.operands.values():
                 if self._program.buffers[operand.buffer].role == "weights" and len(operand.shape) > 1:
                     self._interleave(operand)
@@ -47,15 +55,15 @@ class CoreLowerer:
         self._matrices.add(matrix.buffer)
         form, rows, width = FORMATS[matrix.dtype], prod(matrix.shape[:-1]), matrix.shape[-1]
         self._grow(matrix.buffer, form.bytes_for(rounded_up(rows, PANEL) * width))
-        self._reserve(0, form.bytes_for(PANEL * width))
+        self._reserve(Space(own=form.bytes_for(PANEL * width)))
         layout = {"block": form.block, "fields": tuple(size for _, size in form.fields)}
         self._program.prepare.append(encode(Call("interleave", {"matrix": matrix}, layout)))
 
-    def _reserve(self, shared: int, own: int) -> None:
-        self._grow(0, shared)
-        if own > self._program.buffers[1].size:
+    def _reserve(self, space: Space) -> None:
+        self._grow(0, space.shared)
+        if space.own > self._program.buffers[1].size:
             for thread in range(self._threads):
-                self._grow(1 + thread, own)
+                self._grow(1 + thread, space.own)
 
     def _grow(self, index: int, size: int) -> None:
         buffers = self._program.buffers
@@ -72,25 +80,25 @@ def respelled(call: Call) -> Call:
     return replace(call, op="rope") if call.op == "rope_store" else call
 
 
-def space_for(call: Call) -> tuple[int, int]:
-    """The bytes of shared space that a call needs, and of each thread's own."""
+def space_for(call: Call) -> Space:
     if call.op == "project":
         rows, width = call.operands["x"].shape
-        return rows * _staged_bytes(width), _staged_bytes(width)
+        return Space(rows * _staged_bytes(width), _staged_bytes(width))
     if call.op == "project_id":
         (experts, outputs, width), (rows, results) = call.operands["weight0"].shape, call.operands["y0"].shape
         pairs = rows * results // outputs
-        return pairs * _staged_bytes(width), 4 * (experts + 1 + pairs) + 12 * pairs
+        return Space(pairs * _staged_bytes(width), 4 * (experts + 1 + pairs) + 12 * pairs)
     if call.op == "attention":
         (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
         chunk_bytes = 4 * CHUNK * rounded_up(head, WIDEST)
         if call.attrs["consecutive"]:
-            return 0, 2 * 4 * QUERIES * head + chunk_bytes
-        return rows * width // head * call.attrs["spans"] * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes
+            return Space(own=2 * 4 * QUERIES * head + chunk_bytes)
+        partial_results = rows * width // head * call.attrs["spans"]
+        return Space(partial_results * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes)
     if call.op == "sample":
         rows, vocabulary = call.operands["logits"].shape
-        return rows * vocabulary * CANDIDATE_BYTES, 0
-    return 0, 0
+        return Space(shared=rows * vocabulary * CANDIDATE_BYTES)
+    return Space()
 
 
 def _staged_bytes(width: int) -> int:

@@ -25,7 +25,7 @@ class Rewriter:
     """One pass over the nodes. A rule edits the node that it is shown, and may absorb earlier ones into it."""
 
     def __init__(self, nodes: list[Node]) -> None:
-        self.readers = Counter(value.tensor for node in nodes for value in node.inputs.values())
+        self.readers = Counter([value.tensor for node in nodes for value in node.inputs.values()])
         self.writers: dict[Tensor, Node] = {}
         self.kept: dict[Node, None] = {}
 
@@ -53,7 +53,8 @@ def rewrite(nodes: list[Node], rule: Rule) -> list[Node]:
         rewriter.kept[node] = None
         rule(rewriter, node)
         if node in rewriter.kept:
-            rewriter.writers.update((value.tensor, node) for value in node.outputs.values())
+            for value in node.outputs.values():
+                rewriter.writers[value.tensor] = node
     return list(rewriter.kept)
 
 

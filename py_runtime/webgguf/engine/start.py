@@ -21,6 +21,7 @@ from webgguf.gguf.source import Source
 from webgguf.grammar import Grammars
 from webgguf.models import layer_count
 from webgguf.program import Caps, Executor
+from webgguf.tokenizer.tokenizer import Tokenizer
 from webgguf.tokenizer.vocabulary import Vocabulary
 
 
@@ -33,12 +34,13 @@ async def start_engine(
     *,
     open_host: Callable[[], Awaitable[Executor]] | None = None,
     memory: Memory | None = None,
+    tokenizer: Tokenizer | None = None,
 ) -> Engine:
     """Takes over the executor, and closes it if the model cannot start. `open_host` opens the C core, for offload."""
     opened = [executor]
     try:
         caps, layers = executor.caps, layer_count(header)
-        tokens = Vocabulary(header)
+        tokens = tokenizer._vocabulary if tokenizer else Vocabulary(header)
         end_ids, vocabulary = tokens.end_ids, header.tensors["token_embd.weight"].shape[0]
         if len(tokens.tokens) != vocabulary:
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")

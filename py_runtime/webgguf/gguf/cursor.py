@@ -5,6 +5,7 @@ from typing import Any
 
 from webgguf.errors import FormatError
 from webgguf.gguf.source import Source
+from webgguf.gguf.strings import read_strings
 
 # The largest published headers have about 40 MiB and a million array items.
 MAX_HEADER_BYTES = 128 << 20
@@ -18,7 +19,6 @@ _LARGEST_PIECE = 4 << 20
 _SCALAR_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING = 8
 _ARRAY = 9
-_LENGTH = struct.Struct("<Q")
 
 
 class Cursor:
@@ -78,20 +78,8 @@ class Cursor:
         strings: list[str] = []
         while len(strings) < count:
             strings.append(await self.string(f"an item of {key!r}"))
-            strings += self._buffered_strings(count - len(strings))
-        return strings
-
-    def _buffered_strings(self, most: int) -> list[str]:
-        """A vocabulary is nearly all of a header, so it gets a loop with no awaits."""
-        buffer, at, size, length_at = self._buffer, self._at, len(self._buffer), _LENGTH.unpack_from
-        strings = []
-        for _ in range(most):
-            start = at + 8
-            if start > size or (end := start + length_at(buffer, at)[0]) > size:
-                break
-            strings.append(buffer[start:end].decode("utf-8", "replace"))
-            at = end
-        self._at = at
+            buffered, self._at = read_strings(self._buffer, self._at, count - len(strings))
+            strings += buffered
         return strings
 
     def _scalar_code(self, key: str, type_id: int) -> str:

@@ -1,6 +1,7 @@
 """The one table of element types: how each is stored in a file, and how it is reordered on a device."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 
@@ -16,7 +17,7 @@ class Format:
     block: int
     fields: tuple[tuple[str, int], ...]
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
         return sum(size for _, size in self.fields)
 

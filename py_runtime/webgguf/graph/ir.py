@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, Literal
 
@@ -22,13 +23,17 @@ class Tensor:
     words: tuple[int, ...] | None = field(default=None, repr=False)
     interleave: tuple[int, int] | None = None  # the file has its matrix rows in runs: (rows a run, rows between starts)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return FORMATS[self.dtype].bytes_for(prod(self.shape))
 
     def whole(self, row_axis: int | None = None) -> "Value":
-        strides = tuple(prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        return Value(self, self.shape, strides, 0, row_axis)
+        return Value(self, self.shape, _strides(self.shape), 0, row_axis)
+
+
+@lru_cache
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Node:
         self.check()
 
     def check(self) -> None:
-        if not OPS[self.op].accepts(self.inputs, self.outputs, self.attrs):
+        if not OPS[self.op].accepts(self.inputs.keys(), self.outputs.keys(), self.attrs.keys()):
             names = f"reads {[*self.inputs]}, writes {[*self.outputs]} and takes {[*self.attrs]}"
             raise TypeError(f"a {self.op} node {names}, which its row in graph/ops.py does not allow")
 

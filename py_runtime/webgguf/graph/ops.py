@@ -7,7 +7,7 @@ In a row, a name that ends in `?` may be absent. One that ends in `+` comes only
 definition does not take it. A parameter is a whole number, unless a type follows it: `:float`, `:function` or `:list`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Set
 from typing import Literal, NamedTuple, get_args
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
@@ -43,11 +43,20 @@ class Op:
                 inputs += _numbered(part.reads, number)
                 outputs += _numbered(part.writes, number)
                 self.operands += _numbered(part.operands, number)
-        self._names = [_names(fields) for fields in (inputs, outputs, self.parameters)]
+        self._inputs, self._outputs, self._parameters = map(_Names, (inputs, outputs, self.parameters))
 
-    def accepts(self, inputs: Iterable[str], outputs: Iterable[str], parameters: Iterable[str]) -> bool:
-        given = zip((inputs, outputs, parameters), self._names, strict=True)
-        return all(required <= {*names} <= allowed for names, (required, allowed) in given)
+    def accepts(self, inputs: Set[str], outputs: Set[str], parameters: Set[str]) -> bool:
+        return (
+            self._inputs.required <= inputs <= self._inputs.allowed
+            and self._outputs.required <= outputs <= self._outputs.allowed
+            and self._parameters.required <= parameters <= self._parameters.allowed
+        )
+
+
+class _Names:
+    def __init__(self, fields: list[Field]) -> None:
+        self.required = {field.name for field in fields if not field.optional}
+        self.allowed = {field.name for field in fields}
 
 
 def _fields(spelling: str, default_type: str) -> list[Field]:
@@ -60,11 +69,6 @@ def _fields(spelling: str, default_type: str) -> list[Field]:
 
 def _numbered(fields: list[Field], number: int) -> list[Field]:
     return [field._replace(name=f"{field.name}{number}", optional=field.optional or number > 0) for field in fields]
-
-
-def _names(fields: list[Field]) -> tuple[set[str], set[str]]:
-    """Those that a node must have, and those that it may."""
-    return {field.name for field in fields if not field.optional}, {field.name for field in fields}
 
 
 _ROPE = "epsilon+:float magnitude:float head_dim adjacent start backwards"

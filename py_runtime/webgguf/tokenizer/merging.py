@@ -1,9 +1,9 @@
 """The step that every tokenizer model shares: joining neighbours, best pair first."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import lru_cache
 from heapq import heapify, heappop, heappush
-from itertools import chain, pairwise, repeat
+from itertools import chain, count, pairwise, repeat
 from math import inf
 from typing import NamedTuple
 
@@ -13,10 +13,14 @@ _SHORT_PIECE = 48
 
 
 class Ranks(NamedTuple):
-    """Each pair's place in the order of merging. A pair is spelled as its two parts with `glue` between them."""
+    """Each pair's place in the order of merging. A pair is spelled as its two parts with `glue` between them.
+
+    A pair joins only into one of `tokens`. Asking that at each join spares a load from sifting all the pairs.
+    """
 
     of_pair: Mapping[str, float]
     glue: str
+    tokens: Container[str]
 
 
 class PieceEncoder:
@@ -32,7 +36,7 @@ class PieceEncoder:
 
 
 def ranks_of_merges(merges: list[str], tokens: Mapping[str, int]) -> Ranks:
-    return Ranks({pair: rank for rank, pair in enumerate(merges) if pair.replace(" ", "") in tokens}, " ")
+    return Ranks(dict(zip(merges, count())), " ", tokens)
 
 
 def merge(characters: Iterable[str], order: Ranks) -> list[str]:
@@ -43,11 +47,14 @@ def merge(characters: Iterable[str], order: Ranks) -> list[str]:
 
 
 def _merge_by_scan(symbols: list[str], ranks: list[float], order: Ranks) -> list[str]:
-    rank, glue = order.of_pair.get, order.glue
+    rank, glue, tokens = order.of_pair.get, order.glue, order.tokens
     while (best := min(ranks)) < inf:
         at = ranks.index(best)
-        symbols[at] = joined = symbols[at] + symbols.pop(at + 1)
-        del ranks[at]
+        if (joined := symbols[at] + symbols[at + 1]) not in tokens:
+            ranks[at] = inf
+            continue
+        symbols[at] = joined
+        del symbols[at + 1], ranks[at]
         if at:
             ranks[at - 1] = rank(f"{symbols[at - 1]}{glue}{joined}", inf)
         if at + 1 < len(symbols):
@@ -80,9 +87,8 @@ def _merge_by_queue(symbols: list[str], ranks: list[float], order: Ranks) -> lis
         at = heappop(places)
         if not places:
             del waiting[heappop(priorities)]
-        if ranks[at] == best:
-            absorbed = after[at]
-            symbols[at] += symbols[absorbed]
+        if ranks[at] == best and (joined := symbols[at] + symbols[after[at]]) in order.tokens:
+            symbols[at], absorbed = joined, after[at]
             symbols[absorbed], ranks[absorbed] = "", inf
             after[at] = after[absorbed]
             before[after[at]] = at

@@ -89,7 +89,7 @@ class SentencePiece(_CharacterBpe):
 
     @cached_property
     def _ranks(self) -> Ranks:
-        return Ranks({spelling: -self._scores[token] for spelling, token in self._ids.items()}, "")
+        return Ranks({spelling: -self._scores[token] for spelling, token in self._ids.items()}, "", self._ids)
 
 
 class Gemma4(_CharacterBpe):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from itertools import compress, count
 from string import whitespace
 from typing import Any
 
@@ -53,7 +54,7 @@ class Vocabulary:
         self.unknown_id = self._id_of("unknown")
         model = header.get("tokenizer.ggml.model", str, "")
         endings = _END_SPELLINGS - {"</s>"} if model == "gemma4" else _END_SPELLINGS  # there it is an HTML tag
-        spelled_ends = [token for token, spelling in enumerate(self.tokens) if spelling in endings]
+        spelled_ends = list(compress(count(), map(endings.__contains__, self.tokens)))
         self.end_ids = frozenset(spelled_ends).union(
             token for role in _END_KEYS if (token := self._id_of(role)) is not None
         )
@@ -82,8 +83,10 @@ class Vocabulary:
 
     def text_ids(self, without: Iterable[Kind] = ()) -> dict[str, int]:
         """The tokens that merging plain text may arrive at, by spelling. No control token is among them."""
-        hidden = self.control_ids.union(self._of_kind(*without))
-        return {spelling: token for token, spelling in enumerate(self.tokens) if token not in hidden}
+        shown = [True] * len(self.tokens)
+        for token in self.control_ids.union(self._of_kind(*without)):
+            shown[token] = False
+        return dict(compress(zip(self.tokens, count()), shown))
 
     def _stripping_by_name(self) -> list[int]:
         if not re.search("(?i)phi-?3", self._header.get("general.name", str, "")):
