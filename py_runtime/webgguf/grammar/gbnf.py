@@ -10,11 +10,13 @@ from webgguf.grammar.rules import (
     MAX_CHARACTERS,
     MAX_DEPTH,
     Node,
+    Repetition,
+    Rule,
     Rules,
+    Spelled,
     alt,
     chars,
     children,
-    kind,
     repeat,
     seq,
 )
@@ -43,7 +45,7 @@ class _Reader:
     def __init__(self, text: str, rules: Rules) -> None:
         self._text, self._at = text, 0
         self._rules = rules
-        self._named: dict[str, Node] = {}
+        self._named: dict[str, Rule] = {}
 
     def grammar(self) -> Node:
         defined = set()
@@ -58,7 +60,7 @@ class _Reader:
             raise Error(f"the grammar uses the rule {min(missing)!r:.60}, but does not define it")
         return with_lexemes(self._named["root"], self._rules)
 
-    def _rule(self, name: str) -> Node:
+    def _rule(self, name: str) -> Rule:
         if name not in self._named:
             self._named[name] = self._rules.declare()
         return self._named[name]
@@ -78,7 +80,7 @@ class _Reader:
                 least, most = _COUNTS.get(count[0]) or (int(count[1]), count[3] if count[2] else count[1])
                 if most is not None and int(most) < least:
                     raise self._error(f"the count {count[0]} runs backwards")
-                node = repeat(self._rules.share(node) if kind(node) == "repeat" else node, least, _whole(most))
+                node = repeat(self._rules.share(node) if isinstance(node, Repetition) else node, least, _whole(most))
             parts.append(node)
         if len(children(sequence := seq(*parts))) > MAX_SEQUENCE:
             raise self._error(f"a sequence is over the limit of {MAX_SEQUENCE:,} parts")
@@ -88,7 +90,7 @@ class _Reader:
         if name := self._take(_NAME):
             return self._rule(name[0])
         if token := self._take(_TOKEN):
-            return ("spelled", token[0])
+            return Spelled(token[0])
         if self._skip("."):
             return ANY
         if self._skip('"'):

@@ -3,7 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 
-from webgguf.grammar.rules import NOTHING, Node, Rules, alt, children, kind, lexeme, repeat, seq, walk
+from webgguf.grammar.rules import (
+    NOTHING,
+    Alt,
+    Chars,
+    Node,
+    Repetition,
+    Rules,
+    Seq,
+    alt,
+    children,
+    lexeme,
+    repeat,
+    seq,
+    walk,
+)
 
 
 def sized(
@@ -20,18 +34,20 @@ def sized(
         spend(sum(1 for _ in walk(node)) // 4)
         if (node, done) not in known:
             fitted = _recounted(node, least - done, most - done)
-            known[node, done] = rules.declare() if fitted is None else rules.share(spell(fitted))
             if fitted is None:
-                pending.append((node, done))
+                known[node, done] = rule = rules.declare()
+                pending.append((rule, node, done))
+            else:
+                known[node, done] = rules.share(spell(fitted))
         return known[node, done]
 
     whole = remainder(pattern, 0)
     while pending:
-        node, done = pending.pop()
+        rule, node, done = pending.pop()
         # A character is a rule of its own, or XGrammar would try the whole vocabulary ahead of time at every length.
         steps = dict.fromkeys(_steps(node))
         options = [seq(rules.share(lexeme(spell(char))), remainder(rest, done + 1)) for char, rest in steps]
-        rules.define(known[node, done], alt(*options, "" if done >= least and not _lengths(node)[0] else NOTHING))
+        rules.define(rule, alt(*options, "" if done >= least and not _lengths(node)[0] else NOTHING))
     return whole
 
 
@@ -44,12 +60,12 @@ def _recounted(node: Node, least: float, most: float) -> Node | None:
         return node
     parts = children(node)
     varying = [index for index, part in enumerate(parts) if len(set(_lengths(part))) > 1]
-    if kind(node) == "seq" and len(varying) == 1:
+    if isinstance(node, Seq) and len(varying) == 1:
         at = varying[0]
         fixed = shortest - _lengths(parts[at])[0]
         fitted = _recounted(parts[at], least - fixed, most - fixed)
         return None if fitted is None else seq(*parts[:at], fitted, *parts[at + 1 :])
-    if kind(node) == "repeat" and not varying:
+    if isinstance(node, Repetition) and not varying:
         each, most = _lengths(parts[0])[0], min(most, longest)
         return repeat(parts[0], math.ceil(max(least, shortest) / each), None if most == math.inf else int(most // each))
     return None
@@ -58,14 +74,14 @@ def _recounted(node: Node, least: float, most: float) -> Node | None:
 def _steps(node: Node) -> Iterator[tuple[Node, Node]]:
     """Each class that can come first, with what remains after it. A pattern's only text is the empty one."""
     parts = children(node)
-    if kind(node) == "chars":
+    if isinstance(node, Chars):
         yield node, ""
     for index, part in enumerate(parts):
-        after = parts[index + 1 :] if kind(node) == "seq" else ()
-        if kind(node) == "repeat":
-            after = (repeat(part, max(0, node[2] - 1), node[3] and node[3] - 1),)
+        after = parts[index + 1 :] if isinstance(node, Seq) else ()
+        if isinstance(node, Repetition):
+            after = (repeat(part, max(0, node.least - 1), node.most and node.most - 1),)
         yield from ((char, seq(rest, *after)) for char, rest in _steps(part))
-        if kind(node) == "seq" and _lengths(part)[0]:
+        if isinstance(node, Seq) and _lengths(part)[0]:
             return
 
 
@@ -73,6 +89,6 @@ def _lengths(node: Node) -> tuple[float, float]:
     if not (parts := [_lengths(child) for child in children(node)]):
         return (len(node), len(node)) if isinstance(node, str) else (1, 1)
     shortest, longest = zip(*parts, strict=True)
-    if kind(node) == "repeat":
-        return shortest[0] * node[2], longest[0] and longest[0] * float(node[3] or math.inf)
-    return (min(shortest), max(longest)) if kind(node) == "alt" else (sum(shortest), sum(longest))
+    if isinstance(node, Repetition):
+        return shortest[0] * node.least, longest[0] and longest[0] * float(node.most or math.inf)
+    return (min(shortest), max(longest)) if isinstance(node, Alt) else (sum(shortest), sum(longest))

@@ -11,11 +11,17 @@ from webgguf.grammar.llguidance import Llguidance
 from webgguf.grammar.notation import TOKEN_MARK, token_spelling
 from webgguf.grammar.rules import (
     ANY,
+    Chars,
+    FreeText,
     Node,
+    Rule,
+    Seq,
+    Spelled,
+    Token,
     alt,
     chars,
     children,
-    kind,
+    from_json,
     lexeme,
     optional,
     points,
@@ -50,11 +56,11 @@ class Grammars:
 
     def _rules(self, grammar: str) -> list[Node]:
         composed = json.loads(grammar)
-        rules = [rewrite(body, self._spell) for body in composed["rules"]]
+        rules = [rewrite(from_json(body), self._spell) for body in composed["rules"]]
         if composed["begins_text"] and self._tokenizer._prefix:
             # The answer will lose a leading space. So the model may write one, and must if the grammar's text may.
             rules.append(rules[0])
-            rules[0] = ("rule", len(rules) - 1)
+            rules[0] = Rule(len(rules) - 1)
             rules[0] = seq(" " if _may_begin_with_space(rules) else optional(" "), rules[0])
         return rules
 
@@ -77,23 +83,29 @@ class Grammars:
         return tokens
 
     def _spell(self, leaf: Node) -> Node:
-        if kind(leaf) not in ("spelled", "until", "without"):
-            return leaf
+        match leaf:
+            case Spelled(text):
+                return seq(*self._split(text))
+            case FreeText(marker, ends_in_marker):
+                first, *rest = self._split(marker)
+                if not rest:
+                    return _free_text(marker, ends_in_marker)
+                # No text can be taken for a control token.
+                return seq(lexeme(seq(repeat(ANY), first)), *rest) if ends_in_marker else lexeme(repeat(ANY))
+        return leaf
+
+    def _split(self, spelled: str) -> list[Node]:
+        """Text and control tokens by turns, beginning and ending with text."""
         vocabulary = self._tokenizer._vocabulary
         parts: list[Node] = []
-        for index, text in enumerate(vocabulary.control.pattern.split(leaf[1])):
+        for index, text in enumerate(vocabulary.control.pattern.split(spelled)):
             if index % 2 and vocabulary._special_ids[text] in vocabulary.end_ids:
                 raise Error(f"a grammar cannot hold the end token {text}; an answer ends where its grammar does")
-            parts.append(("token", vocabulary._special_ids[text]) if index % 2 else text)
-        if kind(leaf) == "spelled":
-            return seq(*parts)
-        if len(parts) == 1:
-            return _free_text(parts[0], ends_in_it=kind(leaf) == "until")
-        # No text can be taken for a control token.
-        return seq(lexeme(seq(repeat(ANY), parts[0])), *parts[1:]) if kind(leaf) == "until" else lexeme(repeat(ANY))
+            parts.append(Token(vocabulary._special_ids[text]) if index % 2 else text)
+        return parts
 
 
-def _free_text(marker: str, ends_in_it: bool) -> Node:
+def _free_text(marker: str, ends_in_marker: bool) -> Node:
     """After each of the marker's first character but the last, the text goes on with something other than the rest."""
     opening, rest = marker[0], marker[1:]
     if opening in rest:
@@ -103,7 +115,7 @@ def _free_text(marker: str, ends_in_it: bool) -> Node:
         seq(rest[:length], optional(seq(chars(points(opening + char), negated=True), run)))
         for length, char in enumerate(rest)
     ]
-    return lexeme(seq(run, repeat(seq(opening, alt(*misses))), marker if ends_in_it else ""))
+    return lexeme(seq(run, repeat(seq(opening, alt(*misses))), marker if ends_in_marker else ""))
 
 
 def _may_begin_with_space(rules: list[Node]) -> bool:
@@ -113,13 +125,13 @@ def _may_begin_with_space(rules: list[Node]) -> bool:
         match node := pending.pop():
             case str() if node.startswith(" "):
                 return True
-            case ["chars", ranges] if any(first <= ord(" ") <= last for first, last in ranges):
+            case Chars(ranges) if any(first <= ord(" ") <= last for first, last in ranges):
                 return True
-            case ["rule", index] if index not in seen:
+            case Rule(index) if index not in seen:
                 seen.add(index)
                 pending.append(rules[index])
-            case ["seq", *parts]:
-                solid = (at for at, part in enumerate(parts) if kind(part) in ("text", "chars"))
+            case Seq(parts):
+                solid = (at for at, part in enumerate(parts) if isinstance(part, str | Chars))
                 pending += parts[: next(solid, len(parts)) + 1]
             case _:
                 pending += children(node)

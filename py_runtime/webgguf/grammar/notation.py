@@ -1,9 +1,22 @@
-"""Writes rules in each library's notation. By now a control token is the node ("token", id)."""
+"""Writes rules in each library's notation. By now a control token is a `Token`."""
 
 import json
 from collections.abc import Iterator
 
-from webgguf.grammar.rules import Node, Ranges, children, kind
+from webgguf.grammar.rules import (
+    NOTHING,
+    Alt,
+    Chars,
+    Lexeme,
+    Loop,
+    Node,
+    Ranges,
+    Repetition,
+    Rule,
+    Seq,
+    Token,
+    children,
+)
 
 TOKEN_MARK = b"\xff"  # UTF-8 never holds this byte, so no text can spell a control token
 _CHAIN = 64  # XGrammar's own count slows each mask past 128, so longer ones are made of these
@@ -24,28 +37,28 @@ def lark(rules: list[Node]) -> str:
             case str():
                 texts = [node] if in_lexeme or not node else node
                 return " ".join(json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f") for text in texts)
-            case ["chars", ranges]:
+            case Chars(ranges):
                 return "/[" + "".join(f"\\x{{{first:x}}}-\\x{{{last:x}}}" for first, last in ranges) + "]/"
-            case ["token", token]:
+            case Token(token):
                 return f"<[{token}]>"
-            case ["repeat", body, least, most]:
+            case Repetition(body, least, most):
                 return f"{write(name(body), in_lexeme)}{{{least},{most or ''}}}"
-            case ["lexeme", body]:
+            case Lexeme(body):
                 return write(name(body), True)
-            case ["rule", index]:
+            case Rule(index):
                 if (index, in_lexeme) not in seen:
                     seen.add((index, in_lexeme))
                     used.append((index, in_lexeme))
                 return f"{'R' if in_lexeme else 'r'}{index}"
-        if kind(node) == "alt":
+        if isinstance(node, Alt):
             return " | ".join(write(child, in_lexeme) for child in children(node))
-        return " ".join(write(name(child) if kind(child) == "alt" else child, in_lexeme) for child in children(node))
+        return " ".join(write(name(child) if isinstance(child, Alt) else child, in_lexeme) for child in children(node))
 
     name = _Names(rules := list(rules))
     # Forcing would have llguidance choose the tokens of literal text, which takes a tokenizer. The model chooses.
     lines = ['%llguidance {"no_forcing": true}', "start: r0"]
     for index, in_lexeme in used:  # which grows
-        lines.append(f"{write(('rule', index), in_lexeme)}: {write(rules[index], in_lexeme)}")
+        lines.append(f"{write(Rule(index), in_lexeme)}: {write(rules[index], in_lexeme)}")
     return "\n".join(lines)
 
 
@@ -56,34 +69,34 @@ def ebnf(rules: list[Node]) -> str:
         match node:
             case str():
                 return '"' + "".join(char if char.isalnum() else f"\\U{ord(char):08x}" for char in node) + '"'
-            case ["chars", ranges]:
+            case Chars(ranges):
                 return f"({' | '.join(_utf8(ranges))})"
-            case ["token", token]:
+            case Token(token):
                 return f"{_bytes([(TOKEN_MARK[0], TOKEN_MARK[0])])} {write(token_spelling(token)[1:].decode())}"
-            case ["rule", index]:
+            case Rule(index):
                 return f"r{index}"
-            case ["repeat", body, least, most] if least:
-                return f"{write(name(body))}{{{least}}} {write(('repeat', name(body), 0, most and most - least))}"
-            case ["repeat", body, 0, None]:
-                return write(name(("loop", name(body))))
-            case ["repeat", body, 0, most] if most > _CHAIN:
-                block = name(("repeat", name(body), _CHAIN, _CHAIN))
-                longer = ("seq", block, name(("repeat", name(body), 0, most - _CHAIN)))
-                return write(("alt", name(("repeat", name(body), 0, _CHAIN - 1)), longer))
-            case ["repeat", body, 0, most]:
+            case Repetition(body, least, most) if least:
+                return f"{write(name(body))}{{{least}}} {write(Repetition(name(body), 0, most and most - least))}"
+            case Repetition(body, 0, None):
+                return write(name(Loop(name(body))))
+            case Repetition(body, 0, int(most)) if most > _CHAIN:
+                block = name(Repetition(name(body), _CHAIN, _CHAIN))
+                longer = Seq((block, name(Repetition(name(body), 0, most - _CHAIN))))
+                return write(Alt((name(Repetition(name(body), 0, _CHAIN - 1)), longer)))
+            case Repetition(body, 0, most):
                 return f"{write(name(body))}{{0,{most}}}" if most else '""'
-            case ["loop", body]:
+            case Loop(rule):
                 # XGrammar works out ahead of time which tokens fit within one rule. So the body is written in place.
-                return " | ".join(['""', *(f"{option} {write(name(node))}" for option in options(rules[body[1]]))])
-        return f"({(' | ' if kind(node) == 'alt' else ' ').join(map(write, children(node)))})"
+                return " | ".join(['""', *(f"{option} {write(name(node))}" for option in options(rules[rule.number]))])
+        return f"({(' | ' if isinstance(node, Alt) else ' ').join(map(write, children(node)))})"
 
     def options(node: Node) -> list[str]:
-        if kind(node) == "alt":
+        if isinstance(node, Alt):
             return [option for child in children(node) for option in options(child)]
-        return _utf8(node[1]) if kind(node) == "chars" else [write(node)]
+        return _utf8(node.ranges) if isinstance(node, Chars) else [write(node)]
 
     name = _Names(rules := list(rules))
-    bodies = [write(body) if body != ["alt"] else '""' for body in rules]  # `rules` grows; an empty one is never used
+    bodies = [write(body) if body != NOTHING else '""' for body in rules]  # `rules` grows; an empty one is never used
     return "\n".join(["root ::= r0", *(f"r{index} ::= {body}" for index, body in enumerate(bodies))])
 
 
@@ -92,15 +105,15 @@ class _Names:
 
     def __init__(self, rules: list[Node]) -> None:
         self._rules = rules
-        self._indices: dict[str, int] = {}
+        self._named: dict[Node, Rule] = {}
 
-    def __call__(self, node: Node) -> Node:
-        if kind(node) == "rule":
+    def __call__(self, node: Node) -> Rule:
+        if isinstance(node, Rule):
             return node
-        if (key := json.dumps(node)) not in self._indices:
-            self._indices[key] = len(self._rules)
+        if node not in self._named:
+            self._named[node] = Rule(len(self._rules))
             self._rules.append(node)
-        return ("rule", self._indices[key])
+        return self._named[node]
 
 
 def _utf8(ranges: Ranges) -> list[str]:
@@ -113,8 +126,9 @@ def _utf8(ranges: Ranges) -> list[str]:
 
 def _bytes(ranges: list[tuple[int, int]]) -> str:
     """A class of one member would be taken for a character after all, so that member is written twice."""
-    twice = len(ranges) == 1 and ranges[0][0] == ranges[0][1]
-    return "[" + "".join(f"\\u{low:04x}-\\u{high:04x}" for low, high in ranges * (1 + twice)) + "]"
+    if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
+        ranges = ranges * 2
+    return "[" + "".join(f"\\u{low:04x}-\\u{high:04x}" for low, high in ranges) + "]"
 
 
 def _utf8_spans(first: int, last: int) -> Iterator[list[tuple[int, int]]]:
@@ -122,7 +136,10 @@ def _utf8_spans(first: int, last: int) -> Iterator[list[tuple[int, int]]]:
     cuts = [end for end in _UTF8_ENDS if first <= end < last]
     for trailing in (0x3F, 0xFFF, 0x3FFFF) if first > 0x7F else ():
         if first | trailing != last | trailing:
-            cuts += [first | trailing] * bool(first & trailing) + [(last & ~trailing) - 1] * bool(~last & trailing)
+            if first & trailing:
+                cuts.append(first | trailing)
+            if ~last & trailing:
+                cuts.append((last & ~trailing) - 1)
     if cuts:
         yield from _utf8_spans(first, cuts[0])
         yield from _utf8_spans(cuts[0] + 1, last)

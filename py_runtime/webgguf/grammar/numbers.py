@@ -51,7 +51,7 @@ def _between(low: str, high: str, places: int) -> Node:
     """Digits from `low` to `high`, which are equally long. The last `places` are a fraction, which may stop early."""
     if not low:
         return ""
-    point = "." * (len(low) == places)
+    point = "." if len(low) == places else ""
     left = len(low) - 1
     if not low.strip("0") and not high.strip("9"):
         if len(low) < places:

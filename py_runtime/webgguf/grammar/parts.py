@@ -7,7 +7,17 @@ from typing import Any
 
 from webgguf.errors import Error
 from webgguf.grammar.gbnf import read_gbnf
-from webgguf.grammar.rules import NOTHING, Node, Rules, alt, kind, repeat, seq, walk
+from webgguf.grammar.rules import (
+    NOTHING,
+    FreeText,
+    Node,
+    Rules,
+    Spelled,
+    alt,
+    repeat,
+    seq,
+    walk,
+)
 from webgguf.grammar.schema import read_schema
 
 MAX_COMPILED_CHARACTERS = 4_000_000
@@ -75,7 +85,7 @@ def compose(part: Part, begins_text: bool = False) -> str:
     grammar = json.dumps({"rules": rules.bodies, "begins_text": begins_text}, separators=(",", ":"))
     if len(grammar) > MAX_COMPILED_CHARACTERS:
         raise Error(f"the schema or grammar compiles to more than the limit of {MAX_COMPILED_CHARACTERS:,} characters")
-    texts = (node for body in rules.bodies for node in walk(body) if kind(node) == "text")
+    texts = (node for body in rules.bodies for node in walk(body) if isinstance(node, str))
     if any("\ud800" <= char <= "\udfff" for text in texts if not text.isascii() for char in text):
         raise Error("the schema or grammar holds a lone surrogate, which is not text")
     return grammar
@@ -84,15 +94,15 @@ def compose(part: Part, begins_text: bool = False) -> str:
 def _node(part: Part, rules: Rules) -> Node:
     match part:
         case str():
-            return ("spelled", part) if part else ""
+            return Spelled(part) if part else ""
         case Json(schema):
             return read_schema(schema, rules)
         case Gbnf(text):
             return read_gbnf(text, rules)
         case Until(marker):
-            return ("until", marker)
+            return FreeText(marker, ends_in_marker=True)
         case Without(marker):
-            return ("without", marker)
+            return FreeText(marker, ends_in_marker=False)
         case Either(options):
             return alt(*(_node(option, rules) for option in options))
         case Repeat(inner, least, most):

@@ -1,25 +1,84 @@
-"""A grammar as plain data, which survives JSON. A node is literal text, or one of these:
+"""A grammar as a tree of nodes, and the functions that build one in its simplest form.
 
-("chars", ((first, last), ...))   one code point of these ranges
-("seq", *nodes)
-("alt", *nodes)
-("repeat", node, least, most)     `most` may be None
-("rule", index)
-("lexeme", node)                  has no recursion, and takes all the text that it can: llguidance's fast path
-("spelled", text)                 text in which the model's control tokens are parsed
-("until", marker)                 any text, up to and including a spelled marker
-("without", marker)               any text that does not hold it
+Nodes are tuples, which hash quickly and survive JSON. Each ends with its kind, so no two kinds compare equal.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from webgguf.errors import Error
 
-Node = Any
-Ranges = tuple[tuple[int, int], ...]
+Ranges = tuple[tuple[int, int], ...]  # of code points, with both ends included
+
+
+class Chars(NamedTuple):
+    """One character from these ranges."""
+
+    ranges: Ranges
+    kind: str = "chars"
+
+
+class Seq(NamedTuple):
+    parts: tuple["Node", ...]
+    kind: str = "seq"
+
+
+class Alt(NamedTuple):
+    options: tuple["Node", ...]
+    kind: str = "alt"
+
+
+class Repetition(NamedTuple):
+    body: "Node"
+    least: int
+    most: int | None
+    kind: str = "repeat"
+
+
+class Rule(NamedTuple):
+    number: int
+    kind: str = "rule"
+
+
+class Lexeme(NamedTuple):
+    """Has no recursion, and takes all the text that it can. This is llguidance's fast path."""
+
+    body: "Node"
+    kind: str = "lexeme"
+
+
+class Spelled(NamedTuple):
+    """Text in which the model's control tokens are parsed."""
+
+    text: str
+    kind: str = "spelled"
+
+
+class FreeText(NamedTuple):
+    """Any text that does not hold the marker, and then the marker if `ends_in_marker`."""
+
+    marker: str
+    ends_in_marker: bool
+    kind: str = "free"
+
+
+class Token(NamedTuple):
+    """A control token. These appear once the grammar has been fitted to a vocabulary."""
+
+    id: int
+    kind: str = "token"
+
+
+class Loop(NamedTuple):
+    """A rule any number of times, written out in place. Only XGrammar's notation makes these."""
+
+    body: Rule
+    kind: str = "loop"
+
+
+Node = str | Chars | Seq | Alt | Repetition | Rule | Lexeme | Spelled | FreeText | Token | Loop  # a str is literal text
 
 MAX_DEPTH = 64
 MAX_CHARACTERS = 500_000
@@ -27,24 +86,49 @@ MAX_RULES = 5_000
 MAX_CHAIN = 500  # llguidance compiles by recursion, at up to 4 KB of stack a level
 MAX_REPEATS = 100_000
 LAST = 0x10FFFF
-NOTHING = ("alt",)  # matches no text at all
+NOTHING = Alt(())  # matches no text at all
+
+
+def from_json(data: Any) -> Node:
+    """The node that `json.dumps` wrote."""
+    match data:
+        case str():
+            return data
+        case [ranges, "chars"]:
+            return Chars(tuple(map(tuple, ranges)))
+        case [parts, "seq"]:
+            return Seq(tuple(map(from_json, parts)))
+        case [options, "alt"]:
+            return Alt(tuple(map(from_json, options)))
+        case [body, least, most, "repeat"]:
+            return Repetition(from_json(body), least, most)
+        case [body, "lexeme"]:
+            return Lexeme(from_json(body))
+        case [number, "rule"]:
+            return Rule(number)
+        case [text, "spelled"]:
+            return Spelled(text)
+        case [marker, ends_in_marker, "free"]:
+            return FreeText(marker, ends_in_marker)
+    raise ValueError(f"{data!r:.40} is not a node")
 
 
 def seq(*nodes: Node) -> Node:
     if NOTHING in nodes:
         return NOTHING
-    flat = [part for node in nodes for part in (node[1:] if kind(node) == "seq" else [node]) if part]
-    parts = [part for text, run in groupby(flat, lambda node: isinstance(node, str)) for part in _joined(text, run)]
-    return ("seq", *parts) if len(parts) > 1 else parts[0] if parts else ""
+    flat = [part for node in nodes for part in (node.parts if isinstance(node, Seq) else [node]) if part]
+    runs = groupby(flat, lambda node: isinstance(node, str))
+    parts = [part for is_text, run in runs for part in _joined(is_text, run)]
+    return Seq(tuple(parts)) if len(parts) > 1 else parts[0] if parts else ""
 
 
-def _joined(text: bool, run: Iterable[Node]) -> Iterable[Node]:
-    return ["".join(run)] if text else run
+def _joined(is_text: bool, run: Iterable[Node]) -> Iterable[Node]:
+    return ["".join(map(str, run))] if is_text else run
 
 
 def alt(*nodes: Node) -> Node:
-    parts = [part for node in nodes for part in (node[1:] if kind(node) == "alt" else [node])]
-    return parts[0] if len(parts) == 1 else ("alt", *parts)
+    options = tuple(option for node in nodes for option in (node.options if isinstance(node, Alt) else [node]))
+    return options[0] if len(options) == 1 else Alt(options)
 
 
 def repeat(node: Node, least: int = 0, most: int | None = None) -> Node:
@@ -54,7 +138,7 @@ def repeat(node: Node, least: int = 0, most: int | None = None) -> Node:
         raise Error(f"a least length or count of {least:,} is over the limit of {MAX_REPEATS:,}")
     if most == 0 or node in (NOTHING, ""):
         return ""
-    return node if least == most == 1 else ("repeat", node, least, most and min(most, MAX_REPEATS))
+    return node if least == most == 1 else Repetition(node, least, most and min(most, MAX_REPEATS))
 
 
 def optional(node: Node) -> Node:
@@ -62,13 +146,13 @@ def optional(node: Node) -> Node:
 
 
 def lexeme(node: Node) -> Node:
-    return node if node in (NOTHING, "") else ("lexeme", node)
+    return node if node in (NOTHING, "") else Lexeme(node)
 
 
 def chars(ranges: Iterable[tuple[int, int]], negated: bool = False) -> Node:
     """Never a surrogate, which has no UTF-8."""
     kept = complement([*(ranges if negated else complement(ranges)), (0xD800, 0xDFFF)])
-    return ("chars", kept) if kept else NOTHING
+    return Chars(kept) if kept else NOTHING
 
 
 def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -87,12 +171,13 @@ def points(text: Iterable[str]) -> Ranges:
 ANY = chars((), negated=True)
 
 
-def kind(node: Node) -> str:
-    return "text" if isinstance(node, str) else str(node[0])
-
-
 def children(node: Node) -> tuple[Node, ...]:
-    return tuple(node[1:]) if kind(node) in ("seq", "alt") else (node[1],) if kind(node) in ("repeat", "lexeme") else ()
+    match node:
+        case Seq(nodes) | Alt(nodes):
+            return nodes
+        case Repetition(body) | Lexeme(body):
+            return (body,)
+    return ()
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -105,14 +190,14 @@ def walk(node: Node) -> Iterator[Node]:
 def rewrite(node: Node, leaf: Callable[[Node], Node]) -> Node:
     """`node` with each leaf replaced, and whatever can then match nothing left out."""
     parts = [rewrite(child, leaf) for child in children(node)]
-    match kind(node):
-        case "seq":
+    match node:
+        case Seq():
             return seq(*parts)
-        case "alt":
+        case Alt():
             return alt(*parts)
-        case "repeat":
-            return repeat(parts[0], node[2], node[3])
-        case "lexeme":
+        case Repetition():
+            return repeat(parts[0], node.least, node.most)
+        case Lexeme():
             return lexeme(parts[0])
     return leaf(node)
 
@@ -122,19 +207,19 @@ class Rules:
 
     def __init__(self) -> None:
         self.bodies: list[Node] = []
-        self._shared: dict[Node, Node] = {}
+        self._shared: dict[Node, Rule] = {}
 
-    def declare(self) -> Node:
+    def declare(self) -> Rule:
         if len(self.bodies) == MAX_RULES:
             raise Error(f"the schema or grammar needs more than the limit of {MAX_RULES:,} rules")
         self.bodies.append(NOTHING)
-        return ("rule", len(self.bodies) - 1)
+        return Rule(len(self.bodies) - 1)
 
-    def define(self, rule: Node, body: Node) -> None:
-        self.bodies[rule[1]] = body
+    def define(self, rule: Rule, body: Node) -> None:
+        self.bodies[rule.number] = body
 
     def share(self, body: Node) -> Node:
-        if body == NOTHING or kind(body) in ("text", "rule"):
+        if body == NOTHING or isinstance(body, str | Rule):
             return body
         if body not in self._shared:
             self._shared[body] = self.declare()
@@ -146,8 +231,8 @@ class Rules:
         users = defaultdict(set)
         for index, body in enumerate(self.bodies):
             for node in walk(body):
-                if kind(node) == "rule":
-                    users[node[1]].add(index)
+                if isinstance(node, Rule):
+                    users[node.number].add(index)
         settled: set[int] = set()
         pending = set(range(len(self.bodies)))
         while found := {index for index in pending if holds(self.bodies[index], settled)}:
@@ -159,27 +244,31 @@ class Rules:
         """Takes out every path that cannot be finished, so that no answer is led into one."""
         live = set[int]().union(*self.settle(_can_finish))
         self.bodies = [
-            rewrite(body, lambda node: NOTHING if kind(node) == "rule" and node[1] not in live else node)
+            rewrite(body, lambda node: NOTHING if isinstance(node, Rule) and node.number not in live else node)
             for body in self.bodies
         ]
 
     def check_chains(self) -> None:
         """Follows the rules from the first as llguidance does: depth first, and each of them once."""
-        pending: list[tuple[Node, int]] = [(("rule", 0), 0)]
+        pending: list[tuple[Node, int]] = [(Rule(0), 0)]
         seen = set()
         while pending:
             node, depth = pending.pop()
             if depth > MAX_CHAIN:
                 raise Error(f"the schema or grammar has a chain of rules past the limit of {MAX_CHAIN}")
-            if kind(node) == "rule" and node[1] not in seen:
-                seen.add(node[1])
-                pending.append((self.bodies[node[1]], depth + 1))
+            if isinstance(node, Rule) and node.number not in seen:
+                seen.add(node.number)
+                pending.append((self.bodies[node.number], depth + 1))
             for child in reversed(children(node)):
-                pending.append((child, depth + (kind(child) in ("alt", "repeat", "lexeme"))))
+                pending.append((child, depth + 1 if isinstance(child, Alt | Repetition | Lexeme) else depth))
 
 
 def _can_finish(node: Node, live: set[int]) -> bool:
-    if kind(node) == "rule":
-        return node[1] in live
-    finishing = (_can_finish(child, live) for child in children(node))
-    return any(finishing) if kind(node) == "alt" else (kind(node) == "repeat" and not node[2]) or all(finishing)
+    match node:
+        case Rule(number):
+            return number in live
+        case Alt(options):
+            return any(_can_finish(option, live) for option in options)
+        case Repetition(least=0):
+            return True
+    return all(_can_finish(child, live) for child in children(node))

@@ -22,6 +22,7 @@ from webgguf.grammar.rules import (
     MAX_DEPTH,
     NOTHING,
     Node,
+    Rule,
     Rules,
     alt,
     chars,
@@ -60,8 +61,8 @@ class _Reader:
     def __init__(self, document: Document, rules: Rules) -> None:
         self._document = document
         self._rules = rules
-        self._known: dict[frozenset[int], Node] = {}
-        self._pending: deque[tuple[Node, list[Schema]]] = deque()
+        self._known: dict[frozenset[int], Rule] = {}
+        self._pending: deque[tuple[Rule, list[Schema]]] = deque()
         self._number = cache(self._new_number)
         indented = seq("\n", repeat(chars(points(" \t")), 0, MAX_INDENT))
         self._space = optional(rules.share(lexeme(alt(" ", indented))))
@@ -91,7 +92,7 @@ class _Reader:
         if not choices:
             return self._rules.share(self._plain(schemas))
         chooser, keyword = choices[0]
-        rest = [self._document.without(each, "$ref", "allOf", keyword * (each is chooser)) for each in schemas]
+        rest = [self._document.without(each, "$ref", "allOf", keyword if each is chooser else "") for each in schemas]
         branches = [self._document.gather([*rest, branch]) for branch in chooser[keyword]]
         if keyword == "oneOf" and not all(self._apart(*pair) for pair in combinations(branches, 2)):
             raise self._document.refusal(chooser, keyword, ": its options may overlap; use anyOf")
@@ -146,7 +147,8 @@ class _Reader:
         others, keys = _all(schemas, "additionalProperties"), self._key_schemas(schemas)
         comma = seq(",", self._space)
         # Members keep the schema's order. These are the members from some point on: as the first, and after others.
-        first, later = NOTHING, ""
+        first: Node = NOTHING
+        later: Node = ""
         if (others or not _all(schemas, "properties")) and keys is not None and self._value(others) != NOTHING:
             other = self._rules.share(self._member(self._other_key(keys, names), others))
             later = repeat(seq(comma, other))
@@ -287,7 +289,9 @@ def _types(schemas: list[Schema]) -> list[str]:
     types = list(TYPES)
     for schema in schemas:
         if (named := schema.get("type")) is not None:
-            allowed = {*([named] if isinstance(named, str) else named), "null" * schema.get("nullable", False)}
+            allowed = {named} if isinstance(named, str) else set(named)
+            if schema.get("nullable"):
+                allowed.add("null")
             types = [name for name in types if name in allowed or (name == "integer" and "number" in allowed)]
     return types
 

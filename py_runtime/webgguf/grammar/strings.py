@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from webgguf.grammar.rules import (
     ANY,
     NOTHING,
+    Chars,
     Node,
     Rules,
     alt,
     chars,
     complement,
-    kind,
     points,
     repeat,
     rewrite,
@@ -58,11 +58,12 @@ def escaped(text: Node, rules: Rules) -> Node:
 
 
 def _escaped(leaf: Node) -> Node:
-    if kind(leaf) == "text":
+    if isinstance(leaf, str):
         return json.dumps(leaf, ensure_ascii=False)[1:-1]
-    ranges = leaf[1]
+    assert isinstance(leaf, Chars)
+    ranges = leaf.ranges
     plain = chars([*complement(ranges), *_NEED_ESCAPE], negated=True)
-    letters = [_escaped(char)[1] for char in _SHORT_ESCAPES if any(low <= ord(char) <= high for low, high in ranges)]
+    letters = [json.dumps(char)[2] for char in _SHORT_ESCAPES if any(low <= ord(char) <= high for low, high in ranges)]
     if leaf == ANY:
         return alt(plain, seq("\\", chars(points([*letters, "/"]))), seq("\\u", _NO_SURROGATE))
     common = alt(plain, seq("\\", chars(points(letters))))
