@@ -75,14 +75,12 @@ def test_published_templates_render_as_in_transformers(shared_dir, monkeypatch, 
         "{{ missing }}{{ missing | length }}{{ dict(a=1).get('a') }}{% filter upper %}x{% endfilter %}",
         "{{ messages | map(attribute='content') | map('length') | sum }}{{ [[1], [2]] | sum(start=[]) }}"
         "{{ 2.567 | round(2) }}{{ 2.5 | round(0, 'floor') }}{{ 2000 | filesizeformat }}{{ (2.0).is_integer() }}",
-        "{{ range(5) | batch(2, 0) | list }}{{ range(5) | slice(2) | list }}{{ messages | pprint }}"
         "{% for group in messages | groupby('role') %}{{ group.grouper }}{{ group.list }}{% endfor %}",
-        "{{ 'a' | center(5) }}{{ 'a b c' | wordwrap(1) }}{{ '<b>a</b>' | striptags }}{{ 'a b' | urlencode }}"
-        "{{ 'www.a.org' | urlize }}{{ {'a': 1} | xmlattr }}{{ '<' | forceescape }}{{ ('a' | attr('upper'))() }}",
-        "{{ 'a'.ljust(3, '.') }}{{ '7'.zfill(3) }}{{ 'a	b'.expandtabs(4) }}{{ 'é'.encode('utf-8').decode('latin-1') }}"
-        "{{ 'ab'.translate(''.maketrans('a', 'b')) }}{{ '%(a)s' % {'a': 1} }}{{ '{a}'.format_map({'a': 1}) }}",
+        "{{ 'a' | center(5) }}{{ 'a b' | urlencode }}"
+        "{{ {'a': 1} | xmlattr }}{{ '<' | forceescape }}{{ ('a' | attr('upper'))() }}",
+        "{{ 'a'.ljust(3, '.') }}{{ '7'.zfill(3) }}{{ '%(a)s' % {'a': 1} }}{{ '{a}'.format_map({'a': 1}) }}",
         "{% set c, j = cycler(1, 2), joiner() %}{% for _ in 'abc' %}{{ j() }}{{ c.next() }}{{ loop.cycle(3, 4) }}"
-        "{% endfor %}{{ dict.fromkeys('ab') }}{{ [1] | random }}{{ lipsum(1) is string }}",
+        "{% endfor %}{{ dict.fromkeys('ab') }}{{ [1] | random }}{% if false %}{{ 1 | pprint }}{% endif %}",
     ],
 )
 def test_language_features_render_as_in_transformers(template):
@@ -90,9 +88,11 @@ def test_language_features_render_as_in_transformers(template):
     assert render_chat(template, messages) == transformers_text(template, messages)
 
 
-def test_every_filter_and_string_method_is_offered():
-    assert set(DEFAULT_FILTERS) <= {*operations.FILTERS, *operations.FREE_FILTERS}
-    assert {name for name in dir(str) if not name.startswith(("_", "format"))} <= set(operations.METHODS)
+def test_only_the_filters_and_string_methods_that_the_docs_list_are_refused():
+    refused = set(DEFAULT_FILTERS) - {*operations.FILTERS, *operations.FREE_FILTERS}
+    assert refused == {"batch", "pprint", "slice", "striptags", "urlize", "wordwrap"}
+    refused = {name for name in dir(str) if not name.startswith(("_", "format"))} - set(operations.METHODS)
+    assert refused == {"encode", "expandtabs", "maketrans", "translate"}
 
 
 def repeated(start, step):
@@ -116,19 +116,19 @@ LONG = "{% set s = 'a' * 99999 %}"
         ("{{ ('' | attr('__class__')).mro() }}", "unsafe"),
         ("{{ 'a'.encode().center(10 ** 10) }}", "unsafe"),
         ("{{ (1).to_bytes(10 ** 10) }}", "unsafe"),
-        ("{{ 'a'.encode('punycode') }}", "encoding 'punycode'"),
-        ("{{ 'a'.encode() * 10 ** 10 }}", "memory"),
+        ("{{ 'a'.encode('punycode') }}", "'encode' of a str is unsafe or not supported"),
+        ("{{ 'a'.encode() * 10 ** 10 }}", "not supported"),
         ("{{ 'a'.ljust(10 ** 10) }}", "memory"),
-        ("{{ '\t'.expandtabs(10 ** 9) }}", "memory"),
+        ("{{ '\t'.expandtabs(10 ** 9) }}", "not supported"),
         ("{{ 'a' | center(10 ** 10) }}", "memory"),
-        ("{{ lipsum(10 ** 9) }}", "memory"),
-        ("{{ [1] | batch(10 ** 10, 0) | list }}", "memory"),
-        ("{{ [1] | slice(10 ** 10) | list }}", "memory"),
+        ("{{ lipsum(10 ** 9) }}", "'lipsum' is undefined"),
+        ("{{ [1] | batch(10 ** 10, 0) | list }}", "the filter 'batch'"),
+        ("{{ [[1]] | map('slice', 10 ** 10) | list }}", "the filter 'slice'"),
         ("{{ 1.5 | round(10 ** 10, 'ceil') }}", "too large"),
         ("{{ ([[1]] * 99999) | sum(start=[]) }}", "memory"),
-        (LONG + "{{ s.translate({97: s}) }}", "memory"),
-        (LONG + "{{ s | wordwrap(1, wrapstring=s) }}", "memory"),
-        (LONG + "{{ {s: range(99999) | list} | pprint }}", "memory"),
+        (LONG + "{{ s.translate({97: s}) }}", "not supported"),
+        (LONG + "{{ s | wordwrap(1, wrapstring=s) }}", "the filter 'wordwrap'"),
+        (LONG + "{{ {s: range(99999) | list} | pprint }}", "the filter 'pprint'"),
         (LONG + "{{ ('%(s)s' * 9999) % {'s': s} }}", "memory"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recurses"),
         ("{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "recurses"),

@@ -33,7 +33,7 @@ class Budget:
 
 def printed_size(value: Any, depth: int = 0) -> int:
     """About the length of `value` in print, where a shared part counts each time. Too large a value is an error."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, str):
         return len(value)
     if isinstance(value, int):
         if value.bit_length() > MAX_INTEGER_BITS:

@@ -1,7 +1,7 @@
 """The filters and methods that a chat template may use.
 
 Most make a result about the size of their input, and can be charged afterwards. The others have a forecast here, which
-takes the same arguments and is charged first. Every filter of Jinja's is listed, and any method that is not is refused.
+takes the same arguments and is charged first. A filter or a method that is not listed is refused.
 """
 
 import re
@@ -15,8 +15,6 @@ from webgguf.errors import Error
 Forecast = Callable[..., int]
 
 _WIDEST_FIELD = 999
-# Some of the others take quadratic time.
-_ENCODINGS = ("utf-8", "utf8", "utf-16", "ascii", "latin-1", "latin1", "unicode-escape")
 _NARROW_PERCENT_FIELD = re.compile(r"%(\(\w*\))?[-+ #0]*\d{0,3}(\.\d{1,3})?[a-zA-Z%]")
 
 
@@ -79,24 +77,6 @@ def _pad(text: Any, width: int = 80, *args: Any) -> int:
     return max(width, 0)
 
 
-def _expand_tabs(text: str, tabsize: int = 8) -> int:
-    return text.count("\t") * max(tabsize, 0)
-
-
-def _translate(text: str, table: Any) -> int:
-    return len(text) * max(map(printed_size, table.values() if isinstance(table, dict) else table), default=0)
-
-
-def _encode(text: Any, encoding: str = "utf-8", errors: str = "strict") -> int:
-    if encoding.lower().replace("_", "-") not in _ENCODINGS:
-        raise Error(f"the chat template uses the encoding {encoding!r:.40}; it may use {', '.join(_ENCODINGS)}")
-    return 0
-
-
-def _batch(items: Any, linecount: int, fill_with: Any = None) -> int:
-    return 0 if fill_with is None else ITEM_SIZE * max(linecount, 0)
-
-
 def _round(value: Any, precision: int = 0, method: str = "common") -> int:
     if abs(precision) > _WIDEST_FIELD:
         raise Error("the chat template makes too large a number")
@@ -108,57 +88,37 @@ def _sum(items: Any, attribute: Any = None, start: Any = 0) -> int:
     return len(items) * printed_size([items, start]) // 1024 if isinstance(start, list | tuple) else 0
 
 
-def _squared(*args: Any, **kwargs: Any) -> int:
-    """For filters that may go over their whole input, or repeat an argument, at every character."""
-    return printed_size([args, kwargs]) ** 2 // 64
-
-
-def _wrap(text: Any, width: Any = 79, break_long_words: Any = True, wrapstring: Any = None, **kwargs: Any) -> int:
-    return len(text) * len(wrapstring or "") + sum(len(run) ** 2 for run in re.findall(r"\S+|\s+", text)) // 64
-
-
-def lipsum_forecast(n: int = 5, html: Any = True, min: int = 20, max: int = 100) -> int:
-    return ITEM_SIZE * abs(n) * (1 + abs(max))
-
-
 # These hand back what they were given, or a part of it, so they are free.
 FREE_FILTERS = ("count", "d", "default", "first", "last", "length", "random")
 FILTERS: dict[str, Forecast | None] = {
     **_names("abs capitalize dictsort e escape float from_json int items list lower map max min reject rejectattr"),
     **_names("reverse safe select selectattr string title tojson truncate unique upper wordcount"),
     **_names("attr filesizeformat forceescape groupby urlencode xmlattr"),
-    **_names("pprint striptags urlize", _squared),
-    "batch": _batch,
     "center": _pad,
     "format": _percent,
     "indent": _indent,
     "join": _join,
     "replace": _replace,
     "round": _round,
-    "slice": lambda items, slices, fill_with=None: ITEM_SIZE * max(slices, 0),
     "sort": _sort,
     "sum": _sum,
     "trim": _scan,
-    "wordwrap": _wrap,
 }
 METHODS: dict[str, Forecast | None] = {
     **_names("capitalize copy count endswith find get index isalnum isalpha isdigit islower isspace isupper items"),
     **_names("keys lower partition removeprefix removesuffix splitlines startswith title upper values"),
-    **_names("casefold isascii isdecimal isidentifier isnumeric isprintable istitle maketrans swapcase"),
+    **_names("casefold isascii isdecimal isidentifier isnumeric isprintable istitle swapcase"),
     **_names("as_integer_ratio bit_count bit_length denominator fromkeys hex imag is_integer numerator real"),
     **_names("grouper list start step stop"),  # of a group, and of a range
     **_names("center ljust rjust zfill", _pad),
-    **_names("decode encode", _encode),
     **_names("lstrip rfind rindex rpartition rstrip strip", _scan),
     **_names("rsplit split", _split),
-    "expandtabs": _expand_tabs,
     "join": lambda glue, items: _join(items, glue),
     "replace": _replace,
-    "translate": _translate,
 }
 OPERATORS: dict[str, Forecast] = {
     "+": lambda left, right: 0,
     "*": _times,
     "**": _power,
-    "%": lambda left, right: _percent(left, right) if isinstance(left, str | bytes) else 0,
+    "%": lambda left, right: _percent(left, right) if isinstance(left, str) else 0,
 }

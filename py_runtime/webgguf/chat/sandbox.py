@@ -3,28 +3,21 @@
 import json
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from types import CodeType, GeneratorType
 from typing import Any, NoReturn
 
-from jinja2 import Template, nodes, pass_context
+from jinja2 import Template, Undefined, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
-from jinja2.utils import Cycler, Joiner, Namespace, generate_lorem_ipsum
+from jinja2.utils import Cycler, Joiner, Namespace
 from jinja2.visitor import NodeTransformer
 
 from webgguf.chat.budget import ITEM_SIZE, MAX_DEPTH, Budget, printed_size
-from webgguf.chat.operations import (
-    FILTERS,
-    FREE_FILTERS,
-    METHODS,
-    OPERATORS,
-    Forecast,
-    format_forecast,
-    lipsum_forecast,
-)
+from webgguf.chat.operations import FILTERS, FREE_FILTERS, METHODS, OPERATORS, Forecast, format_forecast
 from webgguf.errors import Error
 
 # Jinja adds these to every call.
@@ -57,14 +50,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             "cycler": lambda *items: Cycler(*items),
             "dict": _DictMaker(),
             "joiner": lambda sep=", ": Joiner(sep),
-            "lipsum": self._charged(generate_lorem_ipsum, lipsum_forecast),
             "namespace": lambda *args, **kwargs: _Namespace(*args, **kwargs),
             "range": safe_range,
             "raise_exception": _raise_exception,
             "strftime_now": lambda pattern: datetime.now().strftime(pattern[:256]),
         }
         known: dict[str, Any] = self.filters | {"tojson": self._tojson, "from_json": json.loads}
-        self.filters = {name: known[name] for name in FREE_FILTERS}
+        # Refusing only when it runs spares a template that has such a filter in a branch that it does not take.
+        self.filters = {name: partial(_refuse_filter, name) for name in known}
+        self.filters |= {name: known[name] for name in FREE_FILTERS}
         self.filters |= {name: self._charged(known[name], forecast) for name, forecast in FILTERS.items()}
         # Asking for the context keeps Jinja from running these at compile time.
         self.filters["charge_whole"] = pass_context(lambda _, value: self._charge_whole(value))
@@ -73,9 +67,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.tests = {name: self._charged(test) for name, test in tests.items()}
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        methods = ("decode", "hex") if isinstance(obj, bytes) else METHODS
-        allowed = attr in methods or isinstance(obj, _Namespace | LoopContext | Cycler | Macro)
+        allowed = attr in METHODS or isinstance(obj, _Namespace | LoopContext | Cycler | Macro)
         return allowed and super().is_safe_attribute(obj, attr, value)
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> Undefined:
+        hint = f"the attribute {attribute!r} of a {type(obj).__name__} is unsafe or not supported"
+        return self.undefined(hint, name=attribute, obj=obj, exc=SecurityError)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         if (safe_format := super().wrap_str_format(value)) is None:
@@ -94,7 +91,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         named = {name: value for name, value in kwargs.items() if name not in _JINJA_ARGUMENTS}
         printed_size([args, named])  # A macro can keep its arguments as one value, so they must fit in one.
         owner = getattr(function, "__self__", None)
-        if isinstance(owner, str | bytes) and (forecast := METHODS[function.__name__]):
+        if isinstance(owner, str) and (forecast := METHODS[function.__name__]):
             args = _listed(args)
             self._budget.spend(forecast(owner, *args, **named))
         # The browser's stack is shallower than Python's limit on recursion assumes.
@@ -146,6 +143,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 def _listed(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """A forecast must not use up an iterator."""
     return tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
+
+
+def _refuse_filter(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise Error(f"the chat template uses the filter {name!r}, which webgguf does not support")
 
 
 def _raise_exception(message: Any) -> NoReturn:
