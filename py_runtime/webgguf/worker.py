@@ -24,13 +24,13 @@ from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
 from webgguf.program import Program, Progress
-from webgguf.server import chat as openai
+from webgguf.server.chat import chat_completion
 
 Post = Callable[..., None]
 
 
 @dataclass
-class Call:
+class WorkerRequest:
     """One request, and the way to answer it."""
 
     number: int
@@ -77,15 +77,15 @@ class Methods:
 
     # For web/client: text in, text out.
 
-    async def load(self, call: Call, url: str | None = None, cache: bool = True, **settings: Any) -> None:
-        warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
-        source: Any = await open_source(url or call.data, call.progress, cache)
-        self._model = await aload(source, progress=call.progress, **settings)
-        call.reply("item", self._model.info)
+    async def load(self, request: WorkerRequest, url: str | None = None, cache: bool = True, **settings: Any) -> None:
+        warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
+        source: Any = await open_source(url or request.data, request.progress, cache)
+        self._model = await aload(source, progress=request.progress, **settings)
+        request.reply("item", self._model.info)
 
-    async def rehearse(self, call: Call, url: str, **settings: Any) -> None:
+    async def rehearse(self, request: WorkerRequest, url: str, **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
-        warnings.showwarning = lambda message, *_, **__: call.reply("warning", str(message))
+        warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source = await open_source(url)
         header, tokenizer = await read_model(source)
 
@@ -93,69 +93,73 @@ class Methods:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))
 
         engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal)
-        call.reply("item", engine.info)
+        request.reply("item", engine.info)
 
-    async def chat(self, call: Call, **arguments: Any) -> None:
-        await self._stream(call, self._model.achat(**arguments))
+    async def chat(self, request: WorkerRequest, **arguments: Any) -> None:
+        await self._stream(request, self._model.achat(**arguments))
 
-    async def complete(self, call: Call, **arguments: Any) -> None:
-        await self._stream(call, self._model.acomplete(**arguments))
+    async def complete(self, request: WorkerRequest, **arguments: Any) -> None:
+        await self._stream(request, self._model.acomplete(**arguments))
 
-    async def chat_completion(self, call: Call, body: Any) -> None:
-        await self._stream(call, openai.chat_completion(self._model, body).documents())
+    async def chat_completion(self, request: WorkerRequest, body: Any) -> None:
+        await self._stream(request, chat_completion(self._model, body).documents())
 
     # For browser/headless.py: the executor, and an engine on top of it.
 
-    async def open_executor(self, call: Call, backend: str, threads: int | None, default_limits: bool) -> None:
+    async def open_executor(
+        self, request: WorkerRequest, backend: str, threads: int | None, default_limits: bool
+    ) -> None:
         self._executor = cast(BrowserExecutor, await open_executor(backend, threads, default_limits=default_limits))
-        call.reply("item", self._executor.caps)
+        request.reply("item", self._executor.caps)
 
-    async def load_program(self, call: Call, program: str) -> None:
-        source = await open_source(Blob.new(to_js([call.data])))
-        await self._executor.load_json(program, source, partial(call.progress, "Loading weights"))
+    async def load_program(self, request: WorkerRequest, program: str) -> None:
+        source = await open_source(Blob.new(to_js([request.data])))
+        await self._executor.load_json(program, source, partial(request.progress, "Loading weights"))
 
-    def write(self, call: Call, buffer: int, offset: int) -> None:
-        self._executor.write(buffer, offset, call.data.to_bytes())
+    def write(self, request: WorkerRequest, buffer: int, offset: int) -> None:
+        self._executor.write(buffer, offset, request.data.to_bytes())
 
-    def submit(self, call: Call, entry: str, rows: int, repeat: int) -> None:
+    def submit(self, request: WorkerRequest, entry: str, rows: int, repeat: int) -> None:
         self._executor.submit(entry, rows, repeat)
 
-    def read(self, call: Call, buffer: int, offset: int, size: int) -> Awaitable[None]:
+    def read(self, request: WorkerRequest, buffer: int, offset: int, size: int) -> Awaitable[None]:
         queued = self._executor.read(buffer, offset, size)
 
         async def deliver() -> None:
-            call.reply("item", await queued)
+            request.reply("item", await queued)
 
         return deliver()
 
-    async def start_engine(self, call: Call, url: str, options: dict[str, Any]) -> None:
+    async def start_engine(self, request: WorkerRequest, url: str, options: dict[str, Any]) -> None:
         source = await open_source(url, cache=False)
         header = await read_header(source)
         wanted = LoadOptions(**options)
         open_host = partial(open_executor, "wasm", wanted.threads)
-        self._engine = await start_engine(header, source, self._executor, wanted, call.progress, open_host=open_host)
-        call.reply("item", self._engine.info)
+        self._engine = await start_engine(header, source, self._executor, wanted, request.progress, open_host=open_host)
+        request.reply("item", self._engine.info)
 
-    async def speed(self, call: Call) -> None:
-        call.reply("item", await gpu_speed(self._executor))
+    async def speed(self, request: WorkerRequest) -> None:
+        request.reply("item", await gpu_speed(self._executor))
 
-    async def generate(self, call: Call, prompt: list[int], limit: int, sampling: Any, steering: Any) -> None:
+    async def generate(
+        self, request: WorkerRequest, prompt: list[int], limit: int, sampling: Any, steering: Any
+    ) -> None:
         steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering))
-        await self._stream(call, steps)
+        await self._stream(request, steps)
 
-    async def logits(self, call: Call, ids: list[int], stepwise: bool, skip: int) -> None:
-        await self._stream(call, self._engine.logits(ids, stepwise, skip))
+    async def logits(self, request: WorkerRequest, ids: list[int], stepwise: bool, skip: int) -> None:
+        await self._stream(request, self._engine.logits(ids, stepwise, skip))
 
-    async def measure(self, call: Call, **arguments: int) -> None:
-        call.reply("item", await self._engine.measure(**arguments))
+    async def measure(self, request: WorkerRequest, **arguments: int) -> None:
+        request.reply("item", await self._engine.measure(**arguments))
 
-    async def profile(self, call: Call, **arguments: int) -> None:
-        call.reply("item", await self._engine.profile(**arguments))
+    async def profile(self, request: WorkerRequest, **arguments: int) -> None:
+        request.reply("item", await self._engine.profile(**arguments))
 
-    async def _stream(self, call: Call, items: AsyncGenerator[Any, None]) -> None:
+    async def _stream(self, request: WorkerRequest, items: AsyncGenerator[Any, None]) -> None:
         async with aclosing(items):
             async for item in items:
-                call.reply("item", item)
+                request.reply("item", item)
 
 
 def serve(post: Post, host: Any) -> Callable[[int, str, str, Any], None]:
@@ -169,16 +173,16 @@ def serve(post: Post, host: Any) -> Callable[[int, str, str, Any], None]:
             if number in running:
                 running.pop(number).cancel()
             return
-        call = Call(number, data, post)
+        request = WorkerRequest(number, data, post)
 
         def settle(task: asyncio.Future[None]) -> None:
             running.pop(number, None)
-            call.finish(None if task.cancelled() else task.exception())
+            request.finish(None if task.cancelled() else task.exception())
 
         try:
-            work = getattr(methods, method)(call, **json.loads(arguments))
+            work = getattr(methods, method)(request, **json.loads(arguments))
         except Exception as error:
-            call.finish(error)
+            request.finish(error)
         else:
             if work is not None:
                 running[number] = asyncio.ensure_future(work)

@@ -1,20 +1,21 @@
 """The product's server on a thread, with routes that misbehave and a worker that can be instrumented."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
-from webgguf.browser.site import ASSETS, LOOPBACK, create_app, running
+from webgguf.browser.site import ASSETS, create_app
+from webgguf.hosting import running
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
 CORS = {"Access-Control-Allow-Origin": "*"}
@@ -41,15 +42,15 @@ def serving(model: Path | None, folder: Path, **settings: Any) -> Iterator[Site]
         yield site
 
 
-@contextmanager
-def plain_host(folder: Path) -> Iterator[str]:
-    """A static host that sets no headers of its own and ignores Range. Yields the origin."""
-    with ThreadingHTTPServer((LOOPBACK, 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://{LOOPBACK}:{server.server_port}"
-        finally:
-            server.shutdown()
+def plain_host(folder: Path) -> AbstractContextManager[str]:
+    """A static host that sets no isolation headers and ignores Range. Yields the origin."""
+    files = ExceptionMiddleware(StaticFiles(directory=folder, html=True, follow_symlink=True))
+
+    async def without_range(scope: Scope, receive: Receive, send: Send) -> None:
+        headers = [(name, value) for name, value in scope["headers"] if name != b"range"]
+        await files({**scope, "headers": headers}, receive, send)
+
+    return running(without_range)
 
 
 def _test_routes(site: Site) -> list[Route]:

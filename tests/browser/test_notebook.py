@@ -15,7 +15,7 @@ from tests.browser.loopback import plain_host
 from tests.conftest import ROOT
 from tests.support.scripted import scripted_gguf
 from webgguf.browser.notebook import build_site, notebook_app
-from webgguf.browser.site import running
+from webgguf.hosting import running
 from webgguf.progress import no_progress
 
 pytestmark = pytest.mark.heavy

@@ -7,8 +7,9 @@ import pytest
 
 from tests.browser.conftest import Tiny
 from tests.browser.loopback import Site
-from webgguf.browser.site import listen, serve_chat
+from webgguf.browser.site import serve_chat
 from webgguf.errors import Error
+from webgguf.hosting import listen
 
 
 def get(site: Site, path: str, **headers: str) -> HTTPResponse:

@@ -16,7 +16,7 @@ import pytest
 
 from tests.browser.conftest import PATIENCE_MS
 from tests.browser.loopback import serving
-from webgguf.browser.site import listen, origin_of
+from webgguf.hosting import listen, origin_of
 
 pytestmark = pytest.mark.heavy
 

@@ -20,7 +20,7 @@ from tests.support.tool_calls import (
     heard,
 )
 from webgguf import Error, UnsupportedError
-from webgguf.chat.reply import Reply
+from webgguf.chat.reply import ReplyParser
 from webgguf.chat.tools import Tools
 
 QWEN2, QWEN3, QWEN35 = "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
@@ -172,7 +172,7 @@ def test_calls_as_models_stray_from_their_templates(published, name, said, text,
 )
 def test_how_an_answer_is_cut_changes_nothing(published, fragments):
     def sorted_out(texts):
-        reply = Reply(Tools("model", published(QWEN3), TOOLS, None, True), "")
+        reply = ReplyParser(Tools("model", published(QWEN3), TOOLS, None, True), "")
         parts = [*map(reply.push, texts), reply.push("", last=True)]
         return "".join(p.thinking for p in parts), "".join(p.text for p in parts), sum(len(p.tool_calls) for p in parts)
 

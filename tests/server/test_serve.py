@@ -26,7 +26,7 @@ from tests.support.edit_gguf import edited, tensor_of
 from tests.support.puppet import END, Puppet
 from tests.support.tiny import CHATML
 from tests.support.tool_calls import QUESTION, TOOLS
-from webgguf.browser.site import running
+from webgguf.hosting import running
 from webgguf.server import app as server
 
 CHAT, KEY = "/v1/chat/completions", "sesame"

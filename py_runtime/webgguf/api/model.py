@@ -3,7 +3,7 @@
 import sys
 import time
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -12,7 +12,7 @@ from webgguf.api import runner
 from webgguf.api.display import card
 from webgguf.api.options import Options, Request, answer_form, make_request
 from webgguf.chat.prompt import ChatFormat
-from webgguf.chat.reply import Parts, Reply
+from webgguf.chat.reply import ReplyParser, ReplyParts
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
 from webgguf.engine import EngineLike, Logprob
@@ -63,26 +63,7 @@ class Model:
         self.tokenizer = tokenizer
         self.info = engine.info
 
-    def chat(
-        self,
-        messages: Messages,
-        *,
-        truncate: bool = False,
-        variables: Mapping[str, Any] | None = None,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        tool_choice: str | Mapping[str, Any] | None = None,
-        parallel_tool_calls: bool = True,
-        split_thinking: bool = False,
-        **options: Unpack[Options],
-    ) -> Generator[Piece, None, None]:
-        """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
-
-        The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
-        """
-        offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
-        return runner.iterate(self._chat(messages, truncate, variables or {}, options, offer))
-
-    def achat(
+    def _start_chat(
         self,
         messages: Messages,
         *,
@@ -94,15 +75,19 @@ class Model:
         split_thinking: bool = False,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Piece, None]:
+        """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
+
+        The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
+        """
         offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
-        return runner.aiterate(self._chat(messages, truncate, variables or {}, options, offer))
+        return self._chat(messages, truncate, variables or {}, options, offer)
 
-    def complete(self, prompt: str, **options: Unpack[Options]) -> Generator[Piece, None, None]:
+    def _start_completion(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
-        return runner.iterate(self._complete(prompt, make_request(options)))
+        return self._complete(prompt, make_request(options))
 
-    def acomplete(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
-        return runner.aiterate(self._complete(prompt, make_request(options)))
+    chat, achat = runner.blocking(_start_chat), runner.awaitable(_start_chat)
+    complete, acomplete = runner.blocking(_start_completion), runner.awaitable(_start_completion)
 
     def logits(self, ids: Iterable[int]) -> "NDArray[np.float32]":
         """One row for each id, from an empty context."""
@@ -169,9 +154,9 @@ class Model:
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
         prompt = self._fitting(prompt, most)
-        reply = Reply(tools, self.tokenizer.decode(prompt[-PROMPT_END:], special=True)) if tools else None
-        request = make_request(options, True, reply.form(answer_form(options)) if reply else None)
-        return self._answer(prompt, request, notice, begins_text=True, reply=reply)
+        parser = ReplyParser(tools, self.tokenizer.decode(prompt[-PROMPT_END:], special=True)) if tools else None
+        request = make_request(options, True, parser.form(answer_form(options)) if parser else None)
+        return self._answer(prompt, request, notice, begins_text=True, parser=parser)
 
     def _complete(self, prompt: str, request: Request, most: int = sys.maxsize) -> AsyncGenerator[Piece, None]:
         ids = self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos)
@@ -194,9 +179,9 @@ class Model:
         request: Request,
         notice: str | None = None,
         begins_text: bool = False,
-        reply: Reply | None = None,
+        parser: ReplyParser | None = None,
     ) -> AsyncGenerator[Piece, None]:
-        stream = TextStream(self.tokenizer, request.stop, begins_text, reply.markers if reply else ())
+        stream = TextStream(self.tokenizer, request.stop, begins_text, parser.markers if parser else ())
         started = first = latest = time.perf_counter()
         made, cached, stopped = 0, 0, False
         text, unsent, scores = "", [], []
@@ -214,11 +199,11 @@ class Model:
                     text = stream.push(token)
                     if stopped := stream.stopped:
                         break
-                    parts, text = reply.push(text) if reply else Parts(text), ""
+                    parts, text = parser.push(text) if parser else ReplyParts(text), ""
                     if parts:
                         yield Piece(tokens=unsent, logprobs=scores, **vars(parts))
                         unsent, scores = [], []
-                    if stopped := bool(reply and reply.finished):
+                    if stopped := bool(parser and parser.finished):
                         break
                 if stopped:
                     break
@@ -227,8 +212,8 @@ class Model:
             notice = f"{notice} {full}" if notice else full
         usage = Usage(len(prompt), cached, made, first - started, latest - first)
         text += stream.flush()
-        parts = reply.push(text, last=True) if reply else Parts(text)
-        reason = "length" if not stopped else "tool_calls" if reply and reply.called else "stop"
+        parts = parser.push(text, last=True) if parser else ReplyParts(text)
+        reason = "length" if not stopped else "tool_calls" if parser and parser.called else "stop"
         yield Piece(parts.text, unsent, reason, usage, notice, scores, parts.thinking, parts.tool_calls)
 
     async def _logits(self, ids: Iterable[int], stepwise: bool = False) -> "NDArray[np.float32]":

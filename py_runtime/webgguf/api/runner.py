@@ -10,9 +10,10 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 IN_BROWSER = sys.platform == "emscripten"
@@ -75,6 +76,26 @@ async def aiterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
             yield step[0]
     finally:
         await await_(in_turn(items.aclose))
+
+
+def blocking(start: Callable[P, AsyncGenerator[T, None]]) -> Callable[P, Generator[T, None, None]]:
+    """The form of a streaming method that is read with `for`."""
+
+    @wraps(start)
+    def method(*args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        return iterate(start(*args, **kwargs))
+
+    return method
+
+
+def awaitable(start: Callable[P, AsyncGenerator[T, None]]) -> Callable[P, AsyncGenerator[T, None]]:
+    """The form that is read with `async for`, on any event loop."""
+
+    @wraps(start)
+    def method(*args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+        return aiterate(start(*args, **kwargs))
+
+    return method
 
 
 async def _next(items: AsyncGenerator[T, None]) -> list[T]:

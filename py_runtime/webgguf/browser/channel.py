@@ -10,18 +10,24 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from pathlib import Path
 from socket import socket
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from webgguf.backends.wire import error_named
 from webgguf.browser.chromium import Chromium
-from webgguf.browser.site import create_app, create_server, listen, origin_of
+from webgguf.browser.site import create_app
 from webgguf.errors import DeviceError
+from webgguf.hosting import create_server, listen, origin_of
 from webgguf.progress import StageProgress
 
-Reply = tuple[str, Any]  # its kind and value
+
+class Reply(NamedTuple):
+    """As in web/worker/protocol.ts."""
+
+    kind: str
+    value: Any
 
 
 class Channel:
@@ -52,23 +58,23 @@ class Channel:
         """Sends a request that gets no reply."""
         self._send(0, method, arguments, data)
 
-    def request(self, method: str, data: bytes = b"", **arguments: Any) -> "Call":
+    def request(self, method: str, data: bytes = b"", **arguments: Any) -> "PendingRequest":
         """Sends a request at once, whether or not its replies are ever awaited."""
         loop = asyncio.get_running_loop()
         number = next(self._numbers)
-        call = Call(cancel=lambda: self._send(number, "cancel", {}))
+        pending = PendingRequest(cancel=lambda: self._send(number, "cancel", {}))
 
         def deliver(reply: Reply) -> None:
             with suppress(RuntimeError):  # the caller's loop has closed
-                loop.call_soon_threadsafe(call.replies.put_nowait, reply)
+                loop.call_soon_threadsafe(pending.replies.put_nowait, reply)
 
         with self._lock:
             if self._failure:
-                deliver(("error", {"name": DeviceError.__name__, "message": self._failure}))
+                deliver(self._failure_reply())
             else:
                 self._listeners[number] = deliver
         self._send(number, method, arguments, data)
-        return call
+        return pending
 
     def close(self) -> None:
         self._fail("the browser has been closed")
@@ -85,7 +91,11 @@ class Channel:
         with self._lock:
             self._failure = self._failure or cause
             while self._listeners:
-                self._listeners.popitem()[1](("error", {"name": DeviceError.__name__, "message": self._failure}))
+                _, deliver = self._listeners.popitem()
+                deliver(self._failure_reply())
+
+    def _failure_reply(self) -> Reply:
+        return Reply("error", {"name": DeviceError.__name__, "message": self._failure})
 
     # The rest runs on the server's thread.
 
@@ -122,12 +132,12 @@ class Channel:
             return
         with self._lock:
             if deliver := self._listeners.get(number):
-                deliver((kind, data if value is None else value))
+                deliver(Reply(kind, data if value is None else value))
                 if kind in ("done", "error"):
                     del self._listeners[number]
 
 
-class Call:
+class PendingRequest:
     """The replies to one request. Awaiting it gives its last item."""
 
     def __init__(self, cancel: Callable[[], None]) -> None:

@@ -39,17 +39,9 @@ class Chromium(BrowserProcess):
     def __init__(self, url: str, program: str | None = None) -> None:
         program = program or find_program()
         super().__init__()
-        self._log = self._profile / "stderr.log"
         command = [program, *browser_flags(), f"--user-data-dir={self._profile}"]
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", 'exec "$@" 3<&0 4>/dev/null </dev/null', "sh", *command],  # the pipe is 3 and 4
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                bufsize=0,
-                start_new_session=True,
-            )
+        # Chromium reads its debugging pipe on descriptor 3 and writes it on 4.
+        self._start(["/bin/sh", "-c", 'exec "$@" 3<&0 4>/dev/null </dev/null', "sh", *command], subprocess.PIPE)
         assert self._process.stdin
         self._pipe = self._process.stdin
         # The URL holds a secret, which other users could read on a command line.
@@ -57,12 +49,6 @@ class Chromium(BrowserProcess):
             self._pipe.write(
                 json.dumps({"id": 1, "method": "Target.createTarget", "params": {"url": url}}).encode() + b"\0"
             )
-
-    def wait(self) -> str:
-        summary = super().wait()
-        with suppress(OSError, IndexError):
-            summary += f": {self._log.read_text(errors='replace').splitlines()[-1]}"
-        return summary
 
     def close(self) -> None:
         self._pipe.close()

@@ -22,10 +22,11 @@ from starlette.routing import Route
 from webgguf.backends.adapters import list_adapters
 from webgguf.backends.native import OTHER_DEVICES, open_executor
 from webgguf.browser import chromium, firefox
-from webgguf.browser import site as server
+from webgguf.browser.site import built_assets, create_app, model_url
 from webgguf.conformance.report import Entry, Report, apply, new_entry, new_report
 from webgguf.conformance.suite import Choice, Event
 from webgguf.errors import DeviceError
+from webgguf.hosting import running
 
 Emit = Callable[[Event], None]
 
@@ -79,13 +80,13 @@ def find_browsers(chosen: str | None) -> list[str]:
 
 
 def run_lanes(lanes: list[Lane], job: Job, patience: float, show: Callable[[str], None]) -> Report:
-    build = json.loads((server.built_assets() / "conformance-build.json").read_text("utf-8"))
+    build = json.loads((built_assets() / "conformance-build.json").read_text("utf-8"))
     return new_report(build, [run_lane(lane, job, patience, show) for lane in lanes])
 
 
 def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None]) -> Entry:
     """Whatever becomes of the adapter, the entry keeps the results so far and says how the run ended."""
-    entry = new_entry(lane.name, lane.backend, lane.flags + ["--default-limits"] * job.default_limits)
+    entry = new_entry(lane.name, lane.backend, [*lane.flags, "--default-limits"] if job.default_limits else lane.flags)
     events: queue.Queue[Event] = queue.Queue()
     with lane.start(job, events.put):
         while entry["status"] == "running":
@@ -131,13 +132,13 @@ def run_in_browser(program: str, job: Job, emit: Emit) -> Iterator[None]:
             emit(await request.json())
             return Response()
         settings = {"defaultLimits": job.default_limits, **asdict(job.choice)}
-        return JSONResponse({"settings": settings, "model": job.model and server.model_url(job.model)})
+        return JSONResponse({"settings": settings, "model": job.model and model_url(job.model)})
 
     secret = secrets.token_urlsafe()
-    app = server.create_app(job.model, {}, [Route(f"/conformance/{secret}", relay, methods=["GET", "POST"])])
+    app = create_app(job.model, {}, [Route(f"/conformance/{secret}", relay, methods=["GET", "POST"])])
     family = firefox.Firefox if "firefox" in Path(program).name.lower() else chromium.Chromium
     with (
-        server.running(app) as origin,
+        running(app) as origin,
         closing(family(f"{origin}/conformance.html#relay={secret}", program)) as browser,
     ):
         threading.Thread(target=lambda: emit({"status": "lost", "problem": browser.wait()}), daemon=True).start()

@@ -1,7 +1,6 @@
 """Starts and ends a headless Firefox with WebGPU turned on."""
 
 import json
-import subprocess
 
 from webgguf.browser.process import BrowserProcess
 
@@ -28,10 +27,4 @@ class Firefox(BrowserProcess):
         preferences = PREFERENCES | {"browser.startup.homepage": url, "browser.startup.page": 1}
         lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items())
         (self._profile / "user.js").write_text("".join(lines), "utf-8")
-        self._process = subprocess.Popen(
-            [program, "--headless", "--no-remote", "--profile", self._profile],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._start([program, "--headless", "--no-remote", "--profile", str(self._profile)])

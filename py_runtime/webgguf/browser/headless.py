@@ -53,8 +53,8 @@ class RemoteEngine:
     async def generate(
         self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
     ) -> AsyncGenerator[Step, None]:
-        call = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
-        async with aclosing(call.items()) as steps:
+        pending = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
+        async with aclosing(pending.items()) as steps:
             async for step in steps:
                 scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
                 yield Step(step["tokens"], step["cached"], scores)
@@ -85,8 +85,10 @@ class RemoteExecutor:
         self.caps = caps
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
-        call = self._channel.request("load_program", await source.read(0, source.size), program=program_json(program))
-        await call.result(lambda _, done, total: progress(done, total) if progress else None)
+        pending = self._channel.request(
+            "load_program", await source.read(0, source.size), program=program_json(program)
+        )
+        await pending.result(lambda _, done, total: progress(done, total) if progress else None)
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         self._channel.notify("write", data, buffer=buffer, offset=offset)

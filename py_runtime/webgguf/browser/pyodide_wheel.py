@@ -12,7 +12,7 @@ from webgguf.browser.site import built_assets
 from webgguf.compiler.shaders import templates
 
 PACKAGE = Path(__file__).parent.parent
-DESKTOP_ONLY = ("browser", "cli", "convert", "evaluate", "sources", "__main__.py")
+DESKTOP_ONLY = ("browser", "cli", "convert", "evaluate", "sources", "__main__.py", "hosting.py")
 HOST_FILES = ("host.js", "xgrammar.js", "licenses.txt")
 
 

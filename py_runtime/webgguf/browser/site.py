@@ -1,17 +1,14 @@
-"""The loopback server. It hands out the page and one model; everything else happens in the browser."""
+"""The site that hands out the page and one model; everything else happens in the browser."""
 
-import errno
 import os
-import socket
 import webbrowser
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
 from urllib.parse import quote
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -25,9 +22,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_paths
+from webgguf.hosting import LOOPBACK, create_server, listen, origin_of
+from webgguf.hosting import running as running  # benchmarks/peers.py takes it from here
 
 ASSETS = Path(__file__).parent.parent / "_assets"
-LOOPBACK = "127.0.0.1"
 CHAT_PORT = 28417
 SETTINGS_FILE = "settings.json"
 SITE_FORMAT = "webgguf-site-1"
@@ -99,59 +97,6 @@ def site_settings(model: Path | None, settings: Mapping[str, Any]) -> dict[str, 
 
 def model_url(model: Path) -> str:
     return f"model/{quote(model.name)}"
-
-
-def listen(port: int | None, host: str = LOOPBACK) -> socket.socket:
-    """Binds `port`, or any free one."""
-    try:
-        family, *_, address = socket.getaddrinfo(host, 0, socket.AF_INET6 if ":" in host else socket.AF_INET)[0]
-        listener = socket.create_server((address[0], port or 0), family=family)
-        # Connections inherit this, which asyncio does not set for such a socket. Without it small writes wait 40 ms.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return listener
-    except (socket.gaierror, UnicodeError) as error:
-        raise Error(f"cannot listen on {host!r}: it is not a known host") from error
-    except OverflowError as error:
-        raise Error(f"{port} is not a port number") from error
-    except OSError as error:
-        flag = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
-        raise Error(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with {flag}"
-        ) from error
-
-
-def origin_of(listener: socket.socket) -> str:
-    host, port, *_ = listener.getsockname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def create_server(app: ASGIApp, grace_seconds: int = 1) -> uvicorn.Server:
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        timeout_graceful_shutdown=grace_seconds,
-        timeout_keep_alive=75,  # longer than clients and load balancers, or one may reuse a connection as it closes
-        ws_per_message_deflate=False,
-        ws_max_size=1 << 30,
-        ws_ping_interval=None,
-    )
-    return uvicorn.Server(config)
-
-
-@contextmanager
-def running(app: ASGIApp) -> Iterator[str]:
-    """Serves on a free port from another thread, and yields the origin."""
-    with listen(None) as listener:
-        server = create_server(app)
-        thread = Thread(target=server.run, args=[[listener]], daemon=True)
-        thread.start()
-        try:
-            yield origin_of(listener)
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 class _ModelResponse(FileResponse):

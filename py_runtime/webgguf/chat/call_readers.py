@@ -6,9 +6,8 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-Call = tuple[str, Any]  # a function's name and its arguments
 Schemas = Mapping[str, Mapping[str, Any]]  # of each function's parameters, by its name
 
 NAME = r"[\w.:/-]+"
@@ -16,6 +15,11 @@ GEMMA_QUOTE = '<|"|>'
 _JSON = json.JSONDecoder(strict=False)  # models put real line breaks in strings
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _AFTER_PYTHON_VALUE = re.compile(rf"\s*(?:,\s*[\w-]+\s*=|,?\s*\)\s*(?:\]|,\s*{NAME}\())")
+
+
+class FunctionCall(NamedTuple):
+    name: str
+    arguments: Any
 
 
 class Cursor:
@@ -46,30 +50,30 @@ class Cursor:
             self.expect(rf",|(?={closer})")
 
 
-Reader = Callable[[Cursor, Schemas], list[Call]]
+Reader = Callable[[Cursor, Schemas], list[FunctionCall]]
 
 
-def read_json(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_json(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """{"name": "f", "arguments": {"a": 1}}, or a list of those."""
     found = cursor.json()
-    calls: list[Call] = []
+    calls: list[FunctionCall] = []
     for item in found if isinstance(found, list) else [found]:
         match item:
             case {"name": str(name), "arguments": arguments} | {"name": str(name), "parameters": arguments}:
-                calls.append((name, _JSON.decode(arguments) if isinstance(arguments, str) else arguments))
+                calls.append(FunctionCall(name, _JSON.decode(arguments) if isinstance(arguments, str) else arguments))
             case {"name": str(name), **others} if not others:
-                calls.append((name, {}))
+                calls.append(FunctionCall(name, {}))
             case _:
                 raise ValueError("not a call")
     return calls
 
 
-def read_mistral(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_mistral(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """f[ARGS]{"a": 1}, in which a model may put an id of its own."""
-    return [(cursor.expect(rf"({NAME})(?:\[CALL_ID\]\w*)?\[ARGS\]")[1], cursor.json())]
+    return [FunctionCall(cursor.expect(rf"({NAME})(?:\[CALL_ID\]\w*)?\[ARGS\]")[1], cursor.json())]
 
 
-def read_xml(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_xml(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """<function=f><parameter=a>1</parameter></function>, in which only the schema tells 1 from "1"."""
     name, arguments = cursor.expect(rf"<function=({NAME})>")[1], {}
     schema = schemas.get(name, {})
@@ -77,35 +81,36 @@ def read_xml(cursor: Cursor, schemas: Schemas) -> list[Call]:
         parameter = r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))"
         key, text = cursor.expect(parameter).groups()
         arguments[key] = _typed(text, types_of(schema.get("properties", {}).get(key), schema))
-    return [(name, arguments)]
+    return [FunctionCall(name, arguments)]
 
 
-def read_dsml(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_dsml(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """<｜DSML｜invoke name="f"><｜DSML｜parameter name="a" string="false">1</｜DSML｜parameter></｜DSML｜invoke>"""  # noqa: RUF002
-    calls: list[Call] = []
+    calls: list[FunctionCall] = []
     while head := cursor.accept(rf'<｜DSML｜invoke name="({NAME})">'):
         arguments = {}
         while not cursor.accept("</｜DSML｜invoke>"):
             parameter = r'<｜DSML｜parameter name="([^"]+)" string="(true|false)">(.*?)</｜DSML｜parameter>'
             key, is_string, text = cursor.expect(parameter).groups()
             arguments[key] = text if is_string == "true" else _JSON.decode(text)
-        calls.append((head[1], arguments))
+        calls.append(FunctionCall(head[1], arguments))
     return calls
 
 
-def read_python(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_python(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """[f(a=1), g()]"""
     cursor.expect(r"\[")
-    calls: list[Call] = []
+    calls: list[FunctionCall] = []
     for _ in cursor.items(r"\]"):
         name = cursor.expect(rf"({NAME})\(")[1]
-        calls.append((name, {cursor.expect(r"([\w-]+)\s*=\s*")[1]: _python_value(cursor) for _ in cursor.items(r"\)")}))
+        arguments = {cursor.expect(r"([\w-]+)\s*=\s*")[1]: _python_value(cursor) for _ in cursor.items(r"\)")}
+        calls.append(FunctionCall(name, arguments))
     return calls
 
 
-def read_gemma(cursor: Cursor, schemas: Schemas) -> list[Call]:
+def read_gemma(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """call:f{a:1,b:<|"|>text<|"|>}"""
-    return [(cursor.expect(rf"call:({NAME})")[1], _gemma_value(cursor))]
+    return [FunctionCall(cursor.expect(rf"call:({NAME})")[1], _gemma_value(cursor))]
 
 
 def types_of(schema: object, root: Mapping[str, Any], depth: int = 8) -> set[str]:

@@ -10,7 +10,7 @@ from webgguf.tokenizer.spellings import Spellings
 
 
 @dataclass
-class Parts:
+class ReplyParts:
     text: str = ""
     thinking: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
@@ -19,7 +19,7 @@ class Parts:
         return bool(self.text or self.thinking or self.tool_calls)
 
 
-class Reply:
+class ReplyParser:
     """Holds back a call until it is whole, and what may yet be a marker or the white space before one."""
 
     def __init__(self, tools: Tools, prompt_end: str) -> None:
@@ -29,7 +29,7 @@ class Reply:
         self._tools = tools
         self._style = tools.style if tools.schemas else None
         # A state takes what it can from the held text, and says whether the next state should look at the rest.
-        self._state: Callable[[Parts, bool], bool] = self._in_thinking if is_thinking else self._at_start
+        self._state: Callable[[ReplyParts, bool], bool] = self._in_thinking if is_thinking else self._at_start
         self._held = ""
         self._after_marker = is_thinking
         self._tried = 0  # how much of a held call has been looked at
@@ -55,8 +55,8 @@ class Reply:
             return [thought, form]
         return [Repeat([opener, thought], 0, 1), form] if closer in self._tools.template else form
 
-    def push(self, text: str, last: bool = False) -> Parts:
-        parts = Parts()
+    def push(self, text: str, last: bool = False) -> ReplyParts:
+        parts = ReplyParts()
         self._held += text
         while not self.finished:
             if self._after_marker:
@@ -66,7 +66,7 @@ class Reply:
                 break
         return parts
 
-    def _at_start(self, parts: Parts, last: bool) -> bool:
+    def _at_start(self, parts: ReplyParts, last: bool) -> bool:
         text, opener = self._held.lstrip(), self._thinking.opener
         if text.startswith(opener):
             self._held, self._after_marker, self._state = text[len(opener) :], True, self._in_thinking
@@ -76,7 +76,7 @@ class Reply:
             self._begin_answer()
         return True
 
-    def _in_thinking(self, parts: Parts, last: bool) -> bool:
+    def _in_thinking(self, parts: ReplyParts, last: bool) -> bool:
         text, found = self._take_until(self._thinking.closer, last)
         parts.thinking += text
         if found:
@@ -87,7 +87,7 @@ class Reply:
     def _begin_answer(self) -> None:
         self._state = self._in_call if self._style and not self._style.opener else self._in_text
 
-    def _in_text(self, parts: Parts, last: bool) -> bool:
+    def _in_text(self, parts: ReplyParts, last: bool) -> bool:
         if last and self.called:
             self._held = self._held.rstrip()
         text, found = self._take_until(self._style.opener if self._style else "", last)
@@ -96,7 +96,7 @@ class Reply:
             self._state, self._tried = self._in_call, 0
         return found
 
-    def _in_call(self, parts: Parts, last: bool) -> bool:
+    def _in_call(self, parts: ReplyParts, last: bool) -> bool:
         assert self._style
         held, closer = self._held, self._style.closer
         start = held.index(self._style.opener) + len(self._style.opener)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from webgguf.chat import call_forms as forms
+from webgguf.chat import call_forms
 from webgguf.chat.call_readers import (
     GEMMA_QUOTE,
-    Call,
+    FunctionCall,
     Reader,
     read_dsml,
     read_gemma,
@@ -33,24 +33,24 @@ class CallStyle:
     closer: str
     starts: tuple[str, ...]  # what follows the opener begins with one of these
     read: Reader
-    form: forms.Form
+    form: call_forms.Form
     inner: tuple[str, ...] = ()  # other markers, which may be control tokens too
-    write: Callable[[list[Call]], str] | None = None  # for the family's templates that leave earlier calls out
+    write: Callable[[list[FunctionCall]], str] | None = None  # for the family's templates that leave earlier calls out
 
 
 def _as_json(name: str, arguments: object) -> str:
     return json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
 
 
-def _write_hermes(calls: list[Call]) -> str:
+def _write_hermes(calls: list[FunctionCall]) -> str:
     return "\n".join(f"<tool_call>\n{_as_json(*call)}\n</tool_call>" for call in calls)
 
 
-def _write_phi(calls: list[Call]) -> str:
+def _write_phi(calls: list[FunctionCall]) -> str:
     return f"<|tool_call|>[{', '.join(_as_json(*call) for call in calls)}]<|/tool_call|>"
 
 
-def _write_lfm(calls: list[Call]) -> str:
+def _write_lfm(calls: list[FunctionCall]) -> str:
     def spelled(name: str, arguments: dict[str, object]) -> str:
         pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
         return f"{name}({', '.join(pairs)})"
@@ -63,23 +63,23 @@ _TAGS, _JSON = ("<tool_call>", "</tool_call>"), ("{", "[")
 # fmt: off
 CALL_STYLES = (
     CallStyle("Qwen3.5", "<parameter=",
-              *_TAGS, ("<function=",), read_xml, forms.xml),
+              *_TAGS, ("<function=",), read_xml, call_forms.xml),
     CallStyle("Hermes", r'(?s)<tool_call>.{0,200}"arguments\\?"',
-              *_TAGS, _JSON, read_json, forms.hermes, write=_write_hermes),
+              *_TAGS, _JSON, read_json, call_forms.hermes, write=_write_hermes),
     CallStyle("Llama 3", '"parameters": dictionary of argument name',
-              "", "", ('{"name"', '{"type"', '{ "', "{\n"), read_json, forms.llama),
+              "", "", ('{"name"', '{"type"', '{ "', "{\n"), read_json, call_forms.llama),
     CallStyle("Mistral", r"\[ARGS\]",
-              "[TOOL_CALLS]", "", ("",), read_mistral, forms.mistral, inner=("[CALL_ID]", "[ARGS]")),
+              "[TOOL_CALLS]", "", ("",), read_mistral, call_forms.mistral, inner=("[CALL_ID]", "[ARGS]")),
     CallStyle("Mistral Nemo", r"\[TOOL_CALLS\]",
-              "[TOOL_CALLS]", "", _JSON, read_json, forms.json_list),
+              "[TOOL_CALLS]", "", _JSON, read_json, call_forms.json_list),
     CallStyle("LFM2", r"List of tools: (<\|tool_list_start\|>)?\[",
-              "<|tool_call_start|>", "<|tool_call_end|>", ("[",), read_python, forms.python, write=_write_lfm),
+              "<|tool_call_start|>", "<|tool_call_end|>", ("[",), read_python, call_forms.python, write=_write_lfm),
     CallStyle("Gemma 4", r"<\|tool_call>",
-              "<|tool_call>", "<tool_call|>", ("call:",), read_gemma, forms.gemma, inner=(GEMMA_QUOTE,)),
+              "<|tool_call>", "<tool_call|>", ("call:",), read_gemma, call_forms.gemma, inner=(GEMMA_QUOTE,)),
     CallStyle("Phi-4-mini", r"<\|/tool\|>",
-              "<|tool_call|>", "<|/tool_call|>", _JSON, read_json, forms.phi, write=_write_phi),
+              "<|tool_call|>", "<|/tool_call|>", _JSON, read_json, call_forms.phi, write=_write_phi),
     CallStyle("DeepSeek-V4", "(?s)｜DSML｜.*tool_calls>",
-              "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, forms.dsml),
+              "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, call_forms.dsml),
 )
 # fmt: on
 THINKING_STYLES = (

@@ -7,7 +7,7 @@ import secrets
 from typing import Any, Literal, TypedDict
 
 from webgguf.chat.call_forms import value_is_text
-from webgguf.chat.call_readers import NAME, Cursor
+from webgguf.chat.call_readers import NAME, Cursor, FunctionCall
 from webgguf.chat.styles import CALL_STYLES, call_style
 from webgguf.chat.template import plain_data
 from webgguf.errors import Error, UnsupportedError
@@ -76,9 +76,8 @@ class Tools:
         if not (self.style and self.style.write) or re.search(r"\btool_calls\b", self.template):
             return messages
         for message in messages:
-            if calls := [
-                (call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())
-            ]:
+            functions = [call["function"] for call in message.get("tool_calls", ())]
+            if calls := [FunctionCall(each["name"], each["arguments"]) for each in functions]:
                 message["content"] += self.style.write(calls)
         return messages
 

@@ -24,7 +24,7 @@ def serve(
     options: LoadFlags,
 ) -> None:
     """Serve MODEL with OpenAI's API."""
-    from webgguf.browser.site import create_server, listen, origin_of
+    from webgguf.hosting import create_server, listen, origin_of
     from webgguf.server.app import create_app, is_loopback
 
     if api_key is not None and not api_key.strip():

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from webgguf.api.model import Model
 from webgguf.errors import ContextError, DeviceError, Error, FormatError
-from webgguf.server import chat as openai
+from webgguf.server.chat import Completion, chat_completion, error_document, text_completion, too_deep
 
 MAX_BODY_BYTES = 4 << 20
 STALL_SECONDS = 60  # that a client may go without reading, before what is kept for it is dropped
@@ -32,7 +32,7 @@ STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),  # or nginx holds the chunks back
 ]
 
-Prepare = Callable[[Model, object], openai.Completion]
+Prepare = Callable[[Model, object], Completion]
 
 
 class _Outbox(asyncio.Queue[dict[str, Any] | Exception | None]):
@@ -64,8 +64,8 @@ def create_app(model: Model, api_key: str | None, queue: int, loopback: bool) ->
             *(Route(path, service.health) for path in HEALTH),
             Route("/v1/models", models),
             Route("/v1/models/{name:path}", models),
-            Route("/v1/chat/completions", _Endpoint(service, openai.chat_completion), methods=["POST"]),
-            Route("/v1/completions", _Endpoint(service, openai.text_completion), methods=["POST"]),
+            Route("/v1/chat/completions", _Endpoint(service, chat_completion), methods=["POST"]),
+            Route("/v1/completions", _Endpoint(service, text_completion), methods=["POST"]),
         ],
         middleware=[open_to_pages, guard] if api_key else [guard],
         exception_handlers={HTTPException: failed, Exception: failed},
@@ -115,7 +115,7 @@ class _Service:
         finally:
             self._admitted -= 1
 
-    async def _run(self, completion: openai.Completion, outbox: _Outbox) -> None:
+    async def _run(self, completion: Completion, outbox: _Outbox) -> None:
         self._running += 1
         try:
             async with aclosing(completion.documents()) as documents:
@@ -201,7 +201,7 @@ def _parsed(body: bytes) -> object:
     try:
         return json.loads(body, parse_constant=refuse)
     except RecursionError:
-        raise openai.too_deep() from None
+        raise too_deep() from None
     except ValueError as error:
         raise Error(f"the request's body is not JSON: {error}") from error
 
@@ -242,7 +242,7 @@ def _failure(error: Exception) -> Response:
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     codes = {401: "invalid_api_key", 413: "request_too_large", 429: "rate_limit_exceeded"}
     code = "context_length_exceeded" if isinstance(error, ContextError) else codes.get(status)
-    response = _json(openai.error_document(message, kind, code), status)
+    response = _json(error_document(message, kind, code), status)
     response.headers.update(headers or {})
     return response
 

@@ -15,7 +15,7 @@ from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
 from webgguf.progress import StageProgress
 from webgguf.sources import cache
-from webgguf.sources.remote import Check, Reply, check_remote
+from webgguf.sources.remote import Check, HttpResponse, check_remote
 
 _TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
@@ -48,7 +48,7 @@ class _Download:
         self._validator = path.with_suffix(".validator")
 
     @contextmanager
-    def get(self, headers: dict[str, str]) -> Iterator[Reply]:
+    def get(self, headers: dict[str, str]) -> Iterator[HttpResponse]:
         with self._explained():
             try:
                 response = self._request(headers)
@@ -56,11 +56,11 @@ class _Download:
                 if error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                     raise
                 error.close()
-                yield Reply({}, [])  # An empty file has no first byte.
+                yield HttpResponse({}, [])  # An empty file has no first byte.
                 return
             with response:
                 fields = {name.lower(): value for name, value in response.headers.items()}
-                yield Reply(fields, iter(partial(response.read1, _CHUNK_BYTES), b""))
+                yield HttpResponse(fields, iter(partial(response.read1, _CHUNK_BYTES), b""))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ from webgguf.gguf.parts import part_names, unsplit_name
 from webgguf.models import ARCHITECTURES
 from webgguf.progress import StageProgress, no_progress
 from webgguf.sources import cache
-from webgguf.sources.remote import Check, Reply, check_remote
+from webgguf.sources.remote import Check, HttpResponse, check_remote
 
 # The types that run, best first for someone who names none.
 _PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
@@ -122,7 +122,7 @@ class _Repo:
         return first
 
     @contextmanager
-    def _get(self, file: str, headers: dict[str, str]) -> Iterator[Reply]:
+    def _get(self, file: str, headers: dict[str, str]) -> Iterator[HttpResponse]:
         with _explained(self._name, file):
             url = hf_hub_url(self._name, file, revision=self._revision)
             headers = build_hf_headers(headers=headers | {"Accept-Encoding": "identity"})
@@ -131,7 +131,7 @@ class _Repo:
             ) as response:
                 if response.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # as for an empty file
                     hf_raise_for_status(response)
-                yield Reply(response.headers if response.is_success else {}, response.iter_bytes())
+                yield HttpResponse(response.headers if response.is_success else {}, response.iter_bytes())
 
     def _part(self, file: str) -> Path:
         path = self._fetch(file, self._progress)

@@ -14,13 +14,13 @@ from webgguf.sources.cache import header_of
 Check = Callable[[Header], object]
 
 
-class Reply(NamedTuple):
+class HttpResponse(NamedTuple):
     headers: Mapping[str, str]  # with names in lower case
     chunks: Iterable[bytes]
 
 
 # Makes a GET request for one file, with these headers.
-Get = Callable[[dict[str, str]], AbstractContextManager[Reply]]
+Get = Callable[[dict[str, str]], AbstractContextManager[HttpResponse]]
 
 
 class _UnknownSizeError(Exception):
@@ -37,18 +37,18 @@ class _RemoteFile:
     def __init__(self, name: str, get: Get) -> None:
         self.name = name
         self._get = get
-        with get({"Range": "bytes=0-0"}) as reply:
-            size = reply.headers.get("content-range", reply.headers.get("content-length", "")).rpartition("/")[2]
+        with get({"Range": "bytes=0-0"}) as response:
+            size = response.headers.get("content-range", response.headers.get("content-length", "")).rpartition("/")[2]
         if not size.isdecimal():
             raise _UnknownSizeError
         self.size = int(size)
 
     async def read(self, offset: int, length: int) -> bytes:
-        with self._get({"Range": f"bytes={offset}-{offset + length - 1}"}) as reply:
+        with self._get({"Range": f"bytes={offset}-{offset + length - 1}"}) as response:
             # A server that ignores Range starts from the first byte, and is hung up on.
-            sent = re.match(r"bytes (\d+)-", reply.headers.get("content-range", ""))
+            sent = re.match(r"bytes (\d+)-", response.headers.get("content-range", ""))
             start, data = offset - (int(sent[1]) if sent else 0), bytearray()
-            for chunk in reply.chunks:
+            for chunk in response.chunks:
                 data += chunk
                 if len(data) >= start + length:
                     return bytes(data[start : start + length])

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from webgguf.backends.gpu import staging
-from webgguf.backends.library import library as core
 from webgguf.backends.adapters import Adapter, card_of
+from webgguf.backends.gpu import staging
 from webgguf.backends.gpu.library import LOST
 from webgguf.backends.gpu.mapping import Mapper
 from webgguf.backends.gpu.pipelines import Pipelines
+from webgguf.backends.library import library as core
 from webgguf.backends.upload import Copy, stage_weights
 from webgguf.errors import DeviceLostError
 from webgguf.gguf.source import Source

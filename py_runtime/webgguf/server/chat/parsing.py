@@ -8,7 +8,7 @@ from webgguf.api.model import Model
 from webgguf.api.options import Options, make_request
 from webgguf.checks import checked
 from webgguf.errors import ContextError, Error, UnsupportedError
-from webgguf.server.chat.responses import ChatCompletion, Completion, TextCompletion
+from webgguf.server.chat.completions import ChatCompletion, Completion, TextCompletion
 from webgguf.step import MOST_ALTERNATIVES
 
 Body = dict[str, Any]
