@@ -21,7 +21,7 @@ import pytest
 import webgguf
 from benchmarks.hexagon import PRODUCTS, attention_case, product_counts, trace_attention
 from tests.backends.table import TABLE, problem_with
-from tests.models.test_smollm import MAX_MEAN_KL, reference
+from tests.models.test_smollm import reference
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import VARIANTS
 from tests.support.variants import CONTEXT, variant
@@ -48,8 +48,8 @@ def test_smollm_agrees_with_transformers(smollm, smollm_folder):
     with webgguf.load(smollm("Q8_0"), "hexagon", context=16, threads=3) as model:
         pieces = list(model.complete("The capital of France is", max_tokens=2, temperature=0))
         assert [token for piece in pieces for token in piece.tokens] == [ids[-1], expected[-1].argmax()]
-        # That bound is for the mean of a long text. On these two tokens the cpu back end is at 0.005 too.
-        assert mean_kl(expected[:2], model.logits(ids[:2])) < 2 * MAX_MEAN_KL
+        # Int8 activations err most at the start of a text. On these two tokens the cpu back end is at 0.005 too.
+        assert mean_kl(expected[:2], model.logits(ids[:2])) < 0.01
 
 
 @pytest.mark.parametrize("part", range(PARTS))

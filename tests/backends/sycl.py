@@ -16,7 +16,7 @@ import pytest
 
 import webgguf
 from tests.backends.table import EXACT, problem_with
-from tests.models.test_smollm import reference
+from tests.models.test_smollm import MAX_FLOAT_KL, reference
 from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import VARIANTS
@@ -158,7 +158,7 @@ def test_smollm_answers_and_then_agrees_with_transformers(smollm, smollm_folder)
         assert "".join(piece.text for piece in pieces).startswith(" Paris")
         decode, prefill = mean_kl(expected[:8], stepwise_logits(model, ids[:8])), mean_kl(expected, model.logits(ids))
     print(f"mean KL on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
-    assert max(prefill, decode) < 1e-5
+    assert max(prefill, decode) < MAX_FLOAT_KL
 
 
 def test_the_commands_run_and_conform():

@@ -12,7 +12,7 @@ import pytest
 import webgguf
 from tests.backends.browsers import use_browser
 from tests.models.test_architectures import IDS, MODELS, assert_agrees
-from tests.models.test_smollm import MAX_MEAN_KL, reference
+from tests.models.test_smollm import MAX_FLOAT_KL, MAX_INT8_KL, reference
 from tests.support.edit_gguf import edited
 from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits
@@ -48,7 +48,7 @@ def test_smollm_agrees_with_transformers(smollm, smollm_folder, backend, browser
             piece.text for piece in model.chat([{"role": "user", "content": "Capital of France?"}], temperature=0)
         )
     print(f"mean KL of {type_name} on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
-    assert max(prefill, decode) < (1e-4 if type_name == "F16" else MAX_MEAN_KL)
+    assert max(prefill, decode) < (MAX_FLOAT_KL if type_name == "F16" else MAX_INT8_KL)
     assert "Paris" in answer
 
 

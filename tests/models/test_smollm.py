@@ -9,7 +9,10 @@ import pytest
 import webgguf
 from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits, transformers_model
 
-MAX_MEAN_KL = 0.005
+# Each is a few times what docs/performance.md records. With f32 activations the only error is the 16-bit cache's.
+MAX_FLOAT_KL = 3e-6
+MAX_INT8_KL = 0.004  # the C core rounds activations for quantised weights
+MAX_K_TYPE_KL = {"Q3_K_M": 0.008, "Q4_K_M": 0.005, "Q5_K_M": 0.004}  # likewise
 TEXT = (
     "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n"
     "Air scatters short waves of sunlight more than long ones, as Rayleigh showed in 1871."
@@ -31,22 +34,21 @@ def test_logits_agree_with_transformers(smollm, smollm_folder, backend, type_nam
     with webgguf.load(smollm(type_name), backend, context=64) as model:
         prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected[:8], stepwise_logits(model, ids[:8]))
     print(f"mean KL on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
-    assert prefill < MAX_MEAN_KL
-    assert decode < MAX_MEAN_KL
+    assert max(prefill, decode) < MAX_FLOAT_KL
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("recipe", ["Q3_K_M", "Q4_K_M", "Q5_K_M"])
+@pytest.mark.parametrize("recipe", MAX_K_TYPE_KL)
 def test_files_from_llama_quantize_agree_with_transformers(smollm, smollm_folder, llama_tool, tmp_path, recipe):
     file = tmp_path / "quantised.gguf"
     subprocess.run([llama_tool("llama-quantize"), smollm("F16"), file, recipe], check=True, capture_output=True)
     # The error of int8 activations varies widely from token to token, so the C core's mean needs a few hundred.
     ids, expected = reference(smollm_folder, file, TEXT + (Path(__file__).parents[2] / "LICENSE").read_text())
-    for backend, count in ("vulkan", 16), ("cpu", len(ids)):
+    for backend, count, limit in ("vulkan", 16, MAX_FLOAT_KL), ("cpu", len(ids), MAX_K_TYPE_KL[recipe]):
         with webgguf.load(file, backend, context=512) as model:
             kl = mean_kl(expected[:count], model.logits(ids[:count]))
         print(f"mean KL of {recipe} on {backend}: {kl:.1e}")
-        assert kl < 0.008
+        assert kl < limit
 
 
 def test_a_greedy_chat_is_that_of_transformers(smollm, smollm_folder):
