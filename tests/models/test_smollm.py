@@ -11,6 +11,7 @@ from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits,
 
 # Each is a few times what docs/performance.md records. With f32 activations the only error is the 16-bit cache's.
 MAX_FLOAT_KL = 3e-6
+MAX_NUMPY_KL = 1e-10  # its cache is f32
 MAX_INT8_KL = 0.004  # the C core rounds activations for quantised weights
 MAX_K_TYPE_KL = {"Q3_K_M": 0.008, "Q4_K_M": 0.005, "Q5_K_M": 0.004}  # likewise
 TEXT = (
@@ -34,7 +35,7 @@ def test_logits_agree_with_transformers(smollm, smollm_folder, backend, type_nam
     with webgguf.load(smollm(type_name), backend, context=64) as model:
         prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected[:8], stepwise_logits(model, ids[:8]))
     print(f"mean KL on {model.info.adapter}: {prefill:.1e} in prefill, {decode:.1e} in decode")
-    assert max(prefill, decode) < MAX_FLOAT_KL
+    assert max(prefill, decode) < (MAX_NUMPY_KL if backend == "numpy" else MAX_FLOAT_KL)
 
 
 @pytest.mark.heavy
