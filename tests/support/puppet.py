@@ -37,7 +37,7 @@ class Puppet:
         }
         header = replace(header_of(gguf_file()), metadata=keys, name="puppet.gguf")
         self._tokenizer = Tokenizer.from_header(header)
-        self._grammars = Grammars(header)
+        self._grammars = Grammars(header, self._tokenizer)
         self.info = Info("puppet", "none", "f32", context, len(self._tokenizer), 0, 0, parallel=parallel)
         self.model = Model(header.name, self, self._tokenizer, ChatFormat.from_header(header, self._tokenizer))
         self.script: Callable[[str], Iterable[str | None]] = lambda prompt: [END]  # it waits a moment at each None

@@ -76,15 +76,15 @@ async def start_engine(
     limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind)
     on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
     slots = Slots(executor, layout.program, _info(executor.caps, layout, options, vocabulary, on_gpu), limits)
-    return Engine(slots, _grammars(header).matcher)
+    return Engine(slots, _grammars(header, tokenizer).matcher)
 
 
-def _grammars(header: Header) -> Grammars:
+def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:
     if sys.platform == "emscripten":
         from webgguf.backends.browser import open_masker
 
-        return Grammars(header, open_masker)
-    return Grammars(header)
+        return Grammars(header, tokenizer, open_masker)
+    return Grammars(header, tokenizer)
 
 
 def _gpu_layers(planner: Planner, options: LoadOptions) -> int | None:

@@ -45,9 +45,15 @@ class Matcher(Protocol):
 class Grammars:
     """Makes matchers for one model, and does no work until the first."""
 
-    def __init__(self, header: Header, start_xgrammar: Callable[..., Awaitable[Any]] | None = None) -> None:
-        """A browser gives `start_xgrammar`."""
+    def __init__(
+        self,
+        header: Header,
+        tokenizer: Tokenizer | None = None,
+        start_xgrammar: Callable[..., Awaitable[Any]] | None = None,
+    ) -> None:
+        """With no `tokenizer`, one is made from the header when it is needed. A browser gives `start_xgrammar`."""
         self._header = header
+        self._given_tokenizer = tokenizer
         self._open_masker = partial(XGrammar, start_xgrammar) if start_xgrammar else Llguidance
 
     async def matcher(self, grammar: str) -> Matcher:
@@ -66,7 +72,7 @@ class Grammars:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_header(self._header)
+        return self._given_tokenizer or Tokenizer.from_header(self._header)
 
     @cached_property
     def _masker(self) -> Llguidance | XGrammar:
