@@ -1,61 +1,55 @@
-// Many tokens times a matrix, on matrix units: f16 products summed in f32. A workgroup owns `rows` weight rows by
-// `tokens` tokens, and takes `depth` slices a step. Its subgroups divide that block three ways: `across` the rows,
-// `down` the tokens, and in `splits` along the slices, which gives a small product enough threads to fill a device.
-// Each keeps its sums in matrices of `side` by `side`, so that what it loads from shared memory serves several.
+// Many tokens times a matrix, on matrix units: f16 products summed in f32. A subgroup owns BLOCK weight rows by BLOCK
+// tokens, as `own` by `own` matrices, so that each one that it loads from shared memory serves several products.
+// A workgroup has subgroups `across` the rows, `down` the tokens, and in `splits` along the `depth` slices of a step.
+// The splits give a small product enough threads to fill a device.
 
 # extends "project.wgsl"
 
 # block shared
-const PITCH = {{ 4 * depth + 1 }}u;  // a row's 16-byte words, and a gap that spreads the rows over the banks
-const RESULT_PITCH = {{ rows // 4 + 1 }}u;
-const BUFFER = {{ rows + tokens }} * PITCH;
+# set words = 4 * depth // splits
+const BLOCK = {{ own * side }}u;
+const WORDS = {{ words }}u;  // of 16 bytes, that a row gives one split in a step
+const PITCH = WORDS + 1;  // this gap, and the one after each block, spread stores over the banks
+const RESULT_PITCH = BLOCK / 4 + 1;
 alias Left = subgroup_matrix_left<f16, {{ side }}, {{ side }}>;
 alias Right = subgroup_matrix_right<f16, {{ side }}, {{ side }}>;
-// The weights and then the tokens; at the end, sums on their way out.
-var<workgroup> tile: array<vec4u, max({{ stages }} * BUFFER, {{ splits * down * side }} * RESULT_PITCH)>;
-var<private> base: u32;
+// Each split's blocks of weights, and then each one's blocks of tokens. At the end, block i has subgroup i's sums.
+// A matrix's place within a block is a constant, which spares a browser a bounds check that takes 40% of the time.
+var<workgroup> blocks: array<array<vec4u, BLOCK * PITCH + 4>, {{ splits * (across + down) }}>;
+
+fn stage(row: u32, word: u32, value: vec4u) {
+  blocks[row / BLOCK * {{ splits }} + word / WORDS][row % BLOCK * PITCH + word % WORDS] = value;
+}
 
 fn stage_weights(w: Slice, row: u32, layer: u32) {
-  # if halves
-  # for word in range(4)
-  {
-    let scale = vec2<f16>(f16(w.scale[{{ word // 2 }}]));
-    let minimum = vec2<f16>(f16(w.minimum[{{ word // 2 }}]));
-    let b = w.bytes[{{ word // 2 }}].{{ "zzww" if word % 2 else "xxyy" }} >> vec4u(0, 8, 0, 8);
-    let h = (b & vec4u(0x00ff00ff)) ^ vec4u(0x64806480);
-    tile[base + row * PITCH + layer * 4 + {{ word }}] = vec4u({% for i in "xyzw" %}bitcast<u32>(fma(bitcast<vec2<f16>>(h.{{ i }}) - vec2<f16>(1152), scale, minimum)), {% endfor %});
-  }
-  # endfor
-  # else
   # for q in range(8)
   let quad{{ q }} = w.quads[{{ q }}] * w.scale[{{ q // 4 }}] + w.minimum[{{ q // 4 }}];
   # endfor
   # for word in range(4)
-  tile[base + row * PITCH + layer * 4 + {{ word }}] = vec4u({% for q in (2 * word, 2 * word + 1) %}pack2x16float(quad{{ q }}.xz), pack2x16float(quad{{ q }}.yw), {% endfor %});
+  blocks[row / BLOCK * {{ splits }} + layer / (WORDS / 4)][row % BLOCK * PITCH + layer % (WORDS / 4) * 4 + {{ word }}] = vec4u(
+    {% for q in (2 * word, 2 * word + 1) %}pack2x16float(quad{{ q }}.xy), pack2x16float(quad{{ q }}.zw), {% endfor %});
   # endfor
-  # endif
 }
 
-// Four sums of one token, from all the splits.
+// Four sums of one of the tokens that are on their way out, from all the splits.
 fn result_quad(token: u32, quad: u32) -> vec4f {
-  return {% for split in range(splits) %}{{ " + " if split }}bitcast<vec4f>(tile[(token + {{ split * down * side }}) * RESULT_PITCH + quad]){% endfor %};
+  let team = token / {{ side }} * {{ across }} + quad / (BLOCK / 4);
+  let at = token % {{ side }} * RESULT_PITCH + quad % (BLOCK / 4);
+  return {% for split in range(splits) %}{{ " + " if split }}bitcast<vec4f>(blocks[team + {{ split * across * down }}][at]){% endfor %};
 }
 # endblock
 
 # block product
 # from "tile_weights.wgsl" import start_weights, step_weights with context
-# set own_rows, own_tokens = range(rows // across // side), range(tokens // down // side)
 # set words = 4 * depth
 # set x_loads = range((tokens * words + threads - 1) // threads)
 # set ragged = width // 32 % depth
   let team = thread / {{ subgroup }};
-  let first_row = team % {{ across }} * {{ rows // across }};
-  let band = team / {{ across }} % {{ down }};
-  let split = team / {{ across * down }} % {{ splits }};
-  let w_at = first_row * PITCH + split * {{ words // splits }};
-  let x_at = ({{ rows }} + band * {{ tokens // down }}) * PITCH + split * {{ words // splits }};
-  # for j in own_tokens
-  {% for i in own_rows %}var sums{{ j }}_{{ i }} = subgroup_matrix_result<f32, {{ side }}, {{ side }}>(); {% endfor %}
+  let split = team / {{ across * down }};
+  let w_block = &blocks[team % {{ across }} * {{ splits }} + split];
+  let x_block = &blocks[({{ across }} + team / {{ across }} % {{ down }}) * {{ splits }} + split];
+  # for j in range(own)
+  {% for i in range(own) %}var sums{{ j }}_{{ i }} = subgroup_matrix_result<f32, {{ side }}, {{ side }}>(); {% endfor %}
   # endfor
 
   {{ start_weights(formats) }}
@@ -67,25 +61,24 @@ fn result_quad(token: u32, quad: u32) -> vec4f {
   # endfor
 
   for (var slice = 0u; slice < SLICES; slice += {{ depth }}) {
-    base = slice / {{ depth }} % {{ stages }} * BUFFER;
     {{ step_weights(formats) }}
     # for i in x_loads
-    tile[base + ({{ rows }} + token{{ i }}) * PITCH + word] = {{ "select(vec4u(), x%d, slice * 4 + word < SLICES * 4)" % i if ragged else "x%d" % i }};
+    stage({{ across }} * BLOCK + token{{ i }}, word, {{ "select(vec4u(), x%d, slice * 4 + word < SLICES * 4)" % i if ragged else "x%d" % i }});
     x{{ i }} = staged[input{{ i }} + min(slice * 4 + {{ words }} + word, SLICES * 4 - 1)];
     # endfor
     workgroupBarrier();
     # for k in range(0, words // splits, side // 8)
     {
-      # for j in own_tokens
-      let a{{ j }} = subgroupMatrixLoad<Left, row_major>(&tile, base + x_at + {{ j * side }} * PITCH + {{ k }}, PITCH);
+      # for j in range(own)
+      let a{{ j }} = subgroupMatrixLoad<Left, row_major>(x_block, {{ j * side }} * PITCH + {{ k }}, PITCH);
       # endfor
-      # for i in own_rows
-      let b{{ i }} = subgroupMatrixLoad<Right, col_major>(&tile, base + w_at + {{ i * side }} * PITCH + {{ k }}, PITCH);
-      {% for j in own_tokens %}sums{{ j }}_{{ i }} = subgroupMatrixMultiplyAccumulate(a{{ j }}, b{{ i }}, sums{{ j }}_{{ i }}); {% endfor %}
+      # for i in range(own)
+      let b{{ i }} = subgroupMatrixLoad<Right, col_major>(w_block, {{ i * side }} * PITCH + {{ k }}, PITCH);
+      {% for j in range(own) %}sums{{ j }}_{{ i }} = subgroupMatrixMultiplyAccumulate(a{{ j }}, b{{ i }}, sums{{ j }}_{{ i }}); {% endfor %}
       # endfor
     }
     # endfor
-    {{ "workgroupBarrier();" if stages == 1 }}
+    workgroupBarrier();
   }
 
   // A matrix's elements cannot be named, so they leave through shared memory, a row of matrices at a time.
@@ -93,15 +86,15 @@ fn result_quad(token: u32, quad: u32) -> vec4f {
   # set stores = range(0, down * side * quads, threads)
   let quad = thread % {{ quads }};
   let row = work.row + quad * 4;
-  # for j in own_tokens
+  # for j in range(own)
   {
-    {{ "workgroupBarrier();" if j or stages > 1 }}
-    # for i in own_rows
-    subgroupMatrixStore<row_major>(&tile, (split * {{ down }} + band) * {{ side }} * RESULT_PITCH + first_row / 4 + {{ i * side // 4 }}, sums{{ j }}_{{ i }}, RESULT_PITCH);
+    {{ "workgroupBarrier();" if j }}
+    # for i in range(own)
+    subgroupMatrixStore<row_major>(&blocks[team], {{ i * side // 4 }}, sums{{ j }}_{{ i }}, RESULT_PITCH);
     # endfor
     # for first in stores
     let place{{ first }} = (thread + {{ first }}) / {{ quads }} % {{ down * side }};
-    let to{{ first }} = work.token + place{{ first }} / {{ side }} * {{ tokens // down }} + {{ j * side }} + place{{ first }} % {{ side }};
+    let to{{ first }} = work.token + place{{ first }} / {{ side }} * BLOCK + {{ j * side }} + place{{ first }} % {{ side }};
     let scale{{ first }} = scales[input_row(to{{ first }})].x;
     #   if in_quads
     let addend{{ first }} = residual_at(to{{ first }}, row);
@@ -109,7 +102,7 @@ fn result_quad(token: u32, quad: u32) -> vec4f {
     # endfor
     workgroupBarrier();
     # for first in stores
-    if thread + {{ first }} < {{ down * side * quads }} {
+    if {{ "thread < %d" % (down * side * quads) if down * side * quads < threads else "true" }} {
       let sums = result_quad(place{{ first }}, quad) * scale{{ first }};
       let ups = {{ "result_quad(place%d, quad + %d) * scale%d" % (first, quads, first) if formats | length > 1 else "sums" }};
       # if in_quads

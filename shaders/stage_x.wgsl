@@ -75,8 +75,7 @@ fn main(
     scales[place] = vec4f(1, halves.x + halves.y, halves) * select(squares, top / 127 * inverse_rms, squares >= 0);
     # else
     let inverse = 1 / max(row.y, 1e-30);
-    // Each quad goes in the order x, z, y, w, in which a word's bytes are cheapest to widen.
-    staged[input * RUNS + run] = vec4u({% for q in (0, 1) %}pack2x16float(x{{ q }}.xz * inverse), pack2x16float(x{{ q }}.yw * inverse), {% endfor %});
+    staged[input * RUNS + run] = vec4u({% for q in (0, 1) %}pack2x16float(x{{ q }}.xy * inverse), pack2x16float(x{{ q }}.zw * inverse), {% endfor %});
     if run == 0 { scales[input] = vec4f(row.y * inverse_rms); }
     # endif
   }

@@ -148,9 +148,9 @@ class Program:
     entries: dict[str, list[Dispatch | Call | Instruction]] = field(default_factory=dict)
     prepare: list[Instruction] = field(default_factory=list)  # run once, after the uploads
     deferred: list[str] = field(default_factory=list)  # entries whose kernels can wait for their first use
+    upcoming: list[str] = field(default_factory=list)  # those of them that are worth compiling in the background
     variants: dict[str, list[Variant]] = field(default_factory=dict)  # of an entry, the most particular first
     submit_limits: dict[str, int] = field(default_factory=dict)  # a GPU gets these entries so many dispatches at a time
-    run_alignment: int = 0  # rows at whose multiples another sequence's run may start in a chunk of prefill; 0 if none
     ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
 
     def entry_for(self, entry: str, rows: int, position: int) -> str:

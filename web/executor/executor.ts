@@ -62,6 +62,7 @@ export class WebGpuExecutor {
     tasks.push(uploadWeights(program.uploads, source, target, progress, stop.signal));
     await this.faults.check(Promise.all(tasks).finally(() => stop.abort()));
     await this.faults.check();
+    void this.compileUpcoming(program);
   }
 
   write(buffer: number, offset: number, data: Uint8Array<ArrayBuffer>): void {
@@ -124,6 +125,12 @@ export class WebGpuExecutor {
     const dispatches = this.entries.get(entry);
     if (!dispatches) this.faults.record(`the Program has no entry named ${entry}`);
     return dispatches ?? [];
+  }
+
+  /** One at a time, behind the first answer. A failure comes again at the kernel's use. */
+  private async compileUpcoming({ upcoming }: Program): Promise<void> {
+    const kernels = new Set(upcoming.flatMap((name) => this.entries.get(name) ?? []).map(({ kernel }) => kernel));
+    for (const kernel of kernels) await kernel.compile().catch(() => {});
   }
 
   /** Kernels outlive a Program, since the next often has the same ones. */

@@ -59,6 +59,7 @@ export interface Program<Step = Dispatch> {
   entries: Record<string, Step[]>;
   prepare: Instruction[];
   deferred: string[];
+  upcoming: string[];
   submit_limits: Record<string, number>;
 }
 

@@ -149,12 +149,13 @@ async def _load(location: Location, options: LoadOptions, progress: Progress | N
         engine = await start_remote_engine(Path(location), options, progress)
     else:
         from webgguf.api.device_memory import memory_of
+        from webgguf.api.devices import open_device
         from webgguf.backends import native
 
         async def open_cpu() -> Executor:
             return native.open_executor("cpu", threads=options.threads)
 
-        executor = native.open_executor(options.backend, options.device, options.threads)
+        executor = await open_device(options.backend, options.device, options.threads)
         memory = memory_of(executor)
         engine = await start_engine(
             header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer

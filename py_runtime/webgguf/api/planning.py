@@ -5,7 +5,7 @@ from typing import Any
 
 from webgguf.api import runner
 from webgguf.api.device_memory import memory_of, system_memory
-from webgguf.backends import native
+from webgguf.api.devices import open_device
 from webgguf.engine.layout import Machine, context_of
 from webgguf.engine.options import BROWSER_BACKENDS, LoadOptions
 from webgguf.engine.plan import Memory, Planner
@@ -52,7 +52,7 @@ async def find_machine(backend: str, device: int | None, threads: int | None) ->
         from webgguf.browser.headless import remote_machine
 
         return await remote_machine(backend, threads), system_memory()
-    executor = native.open_executor(backend, device, threads)
+    executor = await open_device(backend, device, threads)
     try:
         return Machine(executor.caps, await gpu_speed(executor)), memory_of(executor)
     finally:

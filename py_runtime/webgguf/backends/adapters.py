@@ -79,6 +79,17 @@ def choose_adapter(backend: str, index: int | None) -> Adapter:
     raise DeviceError(f"no {backend} adapter was found; install a GPU driver that offers {backend}")
 
 
+def with_matrix_units(adapter: Adapter) -> Adapter | None:
+    """The same GPU through Dawn, if that offers its matrix units."""
+    if adapter.caps.software or forced_library():
+        return None
+    alike, place = (
+        [each for each in adapters_of("dawn") if each.identity == adapter.identity],
+        _place_among_alike(adapter),
+    )
+    return alike[place] if place < len(alike) and alike[place].caps.matrix_side else None
+
+
 def card_of(adapter: Adapter) -> tuple[int, int, int] | None:
     """For a GPU with memory of its own: its PCI ids, and which of the cards with those it is."""
     if adapter.handle.info["adapter_type"] != "DiscreteGPU":

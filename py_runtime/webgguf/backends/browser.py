@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from webgguf.gguf.source import JoinedSource, Source
 from webgguf.program import Caps, Executor, Program, Progress
 
 ASSETS = Path(__file__).parent.parent / "_assets"
+KEPT_URL = "https://webgguf.invalid/"  # Cache Storage is keyed by URLs, which it never fetches
 StageProgress = Callable[[str, int, int], None]
 
 host: Any = None  # our worker sets this; any other Pyodide gets it from the wheel, on first use
@@ -52,6 +53,18 @@ async def open_masker(tokens: list[bytes], end_ids: list[int]) -> Any:
     url = js.URL.createObjectURL(_as_file(script, "text/javascript")) if script.exists() else None
     with _own_errors():
         return await host.openMasker(url, to_js(b"".join(tokens)), to_js(list(map(len, tokens))), to_js(end_ids))
+
+
+async def recall_text(folder: str, name: str) -> str | None:
+    with suppress(JsException, AttributeError):  # a page may have no Cache Storage, or be refused it
+        if response := await (await js.caches.open(f"webgguf-{folder}")).match(KEPT_URL + name):
+            return str(await response.text())
+    return None
+
+
+async def keep_text(folder: str, name: str, text: str) -> None:
+    with suppress(JsException, AttributeError):
+        await (await js.caches.open(f"webgguf-{folder}")).put(KEPT_URL + name, js.Response.new(text))
 
 
 def assumed_memory() -> int | None:

@@ -9,16 +9,20 @@ GPU_BACKENDS = ("vulkan", "metal", "d3d12")
 OTHER_DEVICES = ("sycl", "hexagon")  # back ends that find a device themselves, and that `auto` never takes
 
 
-def open_executor(backend: str, device: int | None = None, threads: int | None = None) -> Executor:
+def open_executor(
+    backend: str, device: int | None = None, threads: int | None = None, matrix_units: bool = False
+) -> Executor:
+    """With `matrix_units`, a GPU is opened through whichever library offers them."""
     if backend == "auto" and device is None:
-        executor, reason = _fastest(threads)
+        executor, reason = _fastest(threads, matrix_units)
         executor.caps = replace(executor.caps, reason=reason)
         return executor
     if backend in ("auto", *GPU_BACKENDS):
-        from webgguf.backends.adapters import choose_adapter
+        from webgguf.backends.adapters import choose_adapter, with_matrix_units
         from webgguf.backends.gpu.executor import NativeGpuExecutor
 
-        return NativeGpuExecutor(choose_adapter(backend, device))
+        adapter = choose_adapter(backend, device)
+        return NativeGpuExecutor((matrix_units and with_matrix_units(adapter)) or adapter)
     if backend == "sycl":
         from webgguf.backends.sycl import SyclExecutor
 
@@ -40,13 +44,13 @@ def open_executor(backend: str, device: int | None = None, threads: int | None =
     return NumpyExecutor()
 
 
-def _fastest(threads: int | None) -> tuple[Executor, str]:
+def _fastest(threads: int | None, matrix_units: bool) -> tuple[Executor, str]:
     """A real GPU, then the C core, then a software adapter."""
     from webgguf.backends.adapters import list_adapters
 
     adapters = list_adapters()
     if adapters and not adapters[0].caps.software:
-        return open_executor("auto", 0), "it is the fastest GPU found"
+        return open_executor("auto", 0, matrix_units=matrix_units), "it is the fastest GPU found"
     lack = "the only GPU adapter is software, which is slower" if adapters else "no GPU was found"
     try:
         return open_executor("cpu", threads=threads), lack

@@ -29,12 +29,14 @@ def compile_program(entries: dict[str, Entry], caps: Caps, fused: bool = True, s
     for name, entry in entries.items():
         variants = _variants(name, entry) if caps.gpu and not caps.software else []
         uses = {each.name: Use(entry.kind, each.max_rows, deep=each.min_position > 0) for each in variants}
-        uses = {name: Use(entry.kind, entry.rows)} | uses
+        uses[name] = Use(entry.kind, entry.rows)
         fewest = min(use.rows for use in uses.values())
         for label, use in uses.items():
             program.entries[label] = [step for part in entry.parts for step in lower(part, use)]
             if entry.deferred or use.rows > fewest:
                 program.deferred.append(label)
+            if use.rows > fewest:
+                program.upcoming.append(label)
         program.variants[name] = variants
     program.uploads.sort(key=lambda upload: upload.file_offset)
     return program

@@ -33,8 +33,9 @@ class Shaders:
         self.sizes_only = sizes_only  # the Program is only for planning memory, so nothing is rendered
         self.program = program
         self.caps = caps
-        self.caps_without_rounding = replace(caps, packed_dot=False, matrix_side=0)
+        self.caps_without_rounding = replace(caps, packed_dot=False, matrix_side=0, cores=1)
         self._variants: dict[str, tuple[int, list[str]]] = {}
+        self._indices: dict[str, int] = {}  # by source
 
     def dispatch(self, name: str, buffers: dict[str, int], grid: tuple[int, int, int], **params: Any) -> Dispatch:
         """`buffers` are named as in the shader, and `grid` is (x, y, rows a workgroup)."""
@@ -63,6 +64,7 @@ class Shaders:
         if self.caps.subgroup_directive and "subgroup" in source:
             source = "enable subgroups;\n" + source
         kernel = Kernel(name, source, tuple(access == "read_write" for access, _ in declared))
-        if kernel not in self.program.kernels:
+        if source not in self._indices:
+            self._indices[source] = len(self.program.kernels)
             self.program.kernels.append(kernel)
-        return self.program.kernels.index(kernel), [binding for _, binding in declared]
+        return self._indices[source], [binding for _, binding in declared]

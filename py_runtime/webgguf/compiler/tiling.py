@@ -1,5 +1,6 @@
 """Picks a matmul kernel and its shape from the sizes and the device's caps. Timings are from an H100 or H200."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from webgguf.gguf.formats import FORMATS
@@ -15,13 +16,14 @@ MATVEC_MANY_ROWS = 32000  # a vocabulary's worth; from here on, a team takes two
 # This fits the default 16 KiB of shared memory. The best shape for each matrix made a step of 8 only 7% faster.
 FEW_THREADS, FEW_LANES, FEW_TOKENS = 128, 16, 4
 FEW_MANY_ROWS = 4096  # from here on, four rows a team still make 128 workgroups
-TILE_TOKENS = 64
+FLOAT_TILE = 64  # weight rows, and tokens
+FLOAT_TILE_FILL = 1 / 8  # with fewer workgroups a core than this, as for a router, `matvec_few` is faster
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
 WIDE_SLICES = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
 
 
 class Product(NamedTuple):
-    tokens: int
+    tokens: int  # that it is likely to get
     width: int
     outputs: int  # of each product
     matrices: int  # 2 when each output takes a row of a gate and a row of an up matrix, and otherwise 1
@@ -29,39 +31,18 @@ class Product(NamedTuple):
     experts: int  # among which those are routed, if they are
     formats: frozenset[str]
 
+    def groups(self, outputs: int, tokens: int) -> int:
+        """How many tiles of that size it has, if routing is even."""
+        return self.runs * ceil_div(self.outputs, outputs) * ceil_div(self.run_tokens, tokens)
 
-class MatrixTile(NamedTuple):
-    """As matmul_matrix.wgsl has them, but with `rows` and `tokens` counted in matrices."""
+    @property
+    def runs(self) -> int:
+        """Of tokens that share their weights."""
+        return min(self.experts, self.tokens * self.products) or self.products
 
-    rows: int
-    tokens: int
-    depth: int
-    across: int
-    down: int
-    splits: int
-    stages: int = 1
-    halves: bool = True
-
-
-class Int8Tile(NamedTuple):
-    """As matmul_int8.wgsl has them."""
-
-    rows: int
-    tokens: int
-    depth: int
-    own: int
-
-
-# Largest first.
-MATRIX_TILES = (
-    MatrixTile(8, 8, 1, 2, 2, 1),
-    MatrixTile(8, 4, 2, 2, 2, 1),
-    MatrixTile(4, 4, 4, 2, 2, 2),
-    MatrixTile(2, 2, 8, 1, 1, 8),
-    MatrixTile(2, 1, 8, 1, 1, 8),
-    MatrixTile(1, 1, 16, 1, 1, 8),
-)
-INT8_TILES = (Int8Tile(64, 64, 1, 8), Int8Tile(32, 32, 4, 4), Int8Tile(32, 16, 8, 4), Int8Tile(16, 16, 16, 4))
+    @property
+    def run_tokens(self) -> int:
+        return ceil_div(self.tokens * self.products, self.runs)
 
 
 class Tiling(NamedTuple):
@@ -71,6 +52,62 @@ class Tiling(NamedTuple):
     params: dict[str, int]
     staging: str = ""  # the form that stage_x.wgsl first gives the activations, if any
     shared_bytes: int = 0
+    fill: float = 0.0  # the workgroups that it needs for each core, to be faster than the next smaller one
+
+
+class MatrixTile(NamedTuple):
+    """matmul_matrix.wgsl says what the fields mean."""
+
+    own: int
+    across: int
+    down: int
+    splits: int
+    depth: int
+    fill: float
+
+    def tiling(self, caps: Caps, matrices: int) -> Tiling:
+        own, across, down, splits, depth, fill = self
+        block, threads = own * caps.matrix_side, across * down * splits * caps.matrix_subgroup
+        params = {"own": own, "across": across, "down": down, "splits": splits, "depth": depth, "threads": threads}
+        params |= {"side": caps.matrix_side, "subgroup": caps.matrix_subgroup}
+        words = splits * (across + down) * (block * (4 * depth // splits + 1) + 4)
+        return Tiling("matmul_matrix", across * block // matrices, down * block, params, "f16", 16 * words, fill)
+
+
+class Int8Tile(NamedTuple):
+    """matmul_int8.wgsl says what the fields mean."""
+
+    rows: int
+    tokens: int
+    own: int
+    depth: int
+    fill: float
+
+    def tiling(self, caps: Caps, matrices: int) -> Tiling:
+        rows, tokens, own, depth, fill = self
+        params = {"threads": rows * tokens // own**2 * depth, "rows": rows, "depth": depth, "own": own}
+        words = max(depth * (3 * (rows + tokens) + 4), rows * tokens * depth // 4 if depth > 1 else 0)
+        return Tiling("matmul_int8", rows // matrices, tokens, params, "int8", 16 * words, fill)
+
+
+# Largest first. Each won for some matrix of a 0.6B, 1.7B or 8B model, at 16, 128, 512 or 2,048 tokens.
+MATRIX_TILES = (
+    MatrixTile(own=4, across=2, down=2, splits=1, depth=1, fill=1.5),
+    MatrixTile(own=4, across=2, down=2, splits=1, depth=2, fill=1),
+    MatrixTile(own=2, across=2, down=2, splits=1, depth=2, fill=1.5),
+    MatrixTile(own=2, across=2, down=2, splits=2, depth=4, fill=1),
+    MatrixTile(own=2, across=1, down=2, splits=4, depth=4, fill=1),
+    MatrixTile(own=2, across=1, down=1, splits=4, depth=4, fill=1),
+    MatrixTile(own=1, across=4, down=1, splits=2, depth=8, fill=0.75),
+    MatrixTile(own=1, across=1, down=1, splits=4, depth=8, fill=2),
+    MatrixTile(own=1, across=1, down=1, splits=8, depth=16, fill=0),
+)
+INT8_TILES = (
+    Int8Tile(rows=64, tokens=64, own=8, depth=1, fill=3),
+    Int8Tile(rows=32, tokens=32, own=4, depth=4, fill=1),
+    Int8Tile(rows=16, tokens=16, own=4, depth=8, fill=2),
+    Int8Tile(rows=16, tokens=16, own=4, depth=16, fill=0),
+)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -81,61 +118,43 @@ def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def matrix_tiling(caps: Caps, product: Product, tile: MatrixTile) -> Tiling:
-    side, teams = caps.matrix_side, tile.across * tile.down * tile.splits
-    rows, tokens = tile.rows * side, tile.tokens * side
-    params = tile._asdict() | {"rows": rows, "side": side, "subgroup": caps.matrix_subgroup}
-    params["threads"] = teams * caps.matrix_subgroup
-    params["halves"] = tile.halves and all(FORMATS[name].block > 1 for name in product.formats)
-    del params["tokens"]
-    words = max(tile.stages * (rows + tokens) * (4 * tile.depth + 1), tile.splits * tile.down * side * (rows // 4 + 1))
-    return Tiling("matmul_matrix", rows // product.matrices, tokens, params, "f16", 16 * words)
+@lru_cache(1024)  # every layer asks the same
+def choose_tiling(caps: Caps, product: Product, few: bool) -> Tiling:
+    """`few` says that the tokens are too few for the f32 tiles."""
+    matrices = product.matrices
+    if caps.software:
+        rows = 4 // matrices
+        return Tiling("matmul_serial", 32 * rows, min(product.tokens, 4), {"threads": 32, "rows": rows})
+    if product.tokens == 1:
+        return _for_one_token(product)
+    if caps.matrix_side and not product.formats & {"f32", "bf16"} and product.width % SLICE == 0:
+        return _largest_that_fills(caps, product, [tile.tiling(caps, matrices) for tile in MATRIX_TILES])
+    if caps.packed_dot and all(FORMATS[name].block > 1 for name in product.formats):
+        return _largest_that_fills(caps, product, [tile.tiling(caps, matrices) for tile in INT8_TILES])
+    outputs, tokens = FLOAT_TILE // matrices, EXPERT_TILE_TOKENS if product.experts else FLOAT_TILE
+    if not few and product.groups(outputs, tokens) >= FLOAT_TILE_FILL * caps.cores:
+        return Tiling("matmul_tiled", outputs, tokens, {"threads": 128, "depth": 1})
+    rows = (4 if product.outputs * product.products * matrices >= FEW_MANY_ROWS else 2) // matrices
+    shape = {"threads": FEW_THREADS, "lanes": FEW_LANES, "rows": rows}
+    return Tiling("matvec_few", FEW_THREADS // FEW_LANES * rows, FEW_TOKENS, shape)
 
 
-def int8_tiling(product: Product, tile: Int8Tile) -> Tiling:
-    rows, tokens, depth, own = tile
-    params = {"threads": rows * tokens // own**2 * depth, "rows": rows, "depth": depth, "own": own}
-    words = max(depth * (3 * (rows + tokens) + 4), rows * tokens * depth // 4 if depth > 1 else 0)
-    return Tiling("matmul_int8", rows // product.matrices, tokens, params, "int8", 16 * words)
-
-
-def largest_that_fills(caps: Caps, product: Product, tilings: list[Tiling]) -> Tiling:
-    """Larger tiles load less for each product, so long as they are full and there is one for each core."""
-    runs = min(product.experts, product.tokens * product.products) or product.products
-    tokens = ceil_div(product.tokens * product.products, runs)
+def _largest_that_fills(caps: Caps, product: Product, tilings: list[Tiling]) -> Tiling:
+    """Larger tiles load less for each product, so long as they are full and there are enough for every core."""
     fitting = [tiling for tiling in tilings if tiling.shared_bytes <= caps.max_shared_bytes]
     for tiling in fitting:
-        groups = runs * ceil_div(product.outputs, tiling.outputs) * ceil_div(tokens, tiling.tokens)
-        if groups >= caps.cores and tiling.tokens <= max(tokens, fitting[-1].tokens):
+        full = tiling.tokens <= max(product.run_tokens, fitting[-1].tokens)
+        if full and product.groups(tiling.outputs, tiling.tokens) >= tiling.fill * caps.cores:
             return tiling
     return fitting[-1]
 
 
-def choose_tiling(caps: Caps, product: Product, few: bool) -> Tiling:
-    """`few` says that the tokens are too few for the f32 tiles."""
-    tokens, width, matrices = product.tokens, product.width, product.matrices
-    outputs = product.outputs * product.products
-    if caps.software:
-        rows, tokens = 4 // matrices, min(tokens, 4)
-        return Tiling("matmul_serial", 32 * rows, tokens, {"threads": 32, "rows": rows})
-    if tokens > 1:
-        if caps.matrix_side and not product.formats & {"f32", "bf16"} and width % SLICE == 0:
-            return largest_that_fills(caps, product, [matrix_tiling(caps, product, tile) for tile in MATRIX_TILES])
-        if caps.packed_dot and all(FORMATS[name].block > 1 for name in product.formats):
-            return largest_that_fills(caps, product, [int8_tiling(product, tile) for tile in INT8_TILES])
-        if not few:
-            tokens = EXPERT_TILE_TOKENS if product.experts else TILE_TOKENS
-            return Tiling("matmul_tiled", 64 // matrices, tokens, {"threads": 128, "depth": 1})
-    if tokens > 1:
-        rows = (4 if outputs * matrices >= FEW_MANY_ROWS else 2) // matrices
-        shape = {"threads": FEW_THREADS, "lanes": FEW_LANES, "rows": rows}
-        return Tiling("matvec_few", FEW_THREADS // FEW_LANES * rows, FEW_TOKENS, shape)
-
-    slices = ceil_div(width, SLICE)
+def _for_one_token(product: Product) -> Tiling:
+    width, outputs, slices = product.width, product.outputs * product.products, ceil_div(product.width, SLICE)
     if slices >= WIDE_SLICES and outputs <= MATVEC_MIN_GROUPS:
         return Tiling("matvec_wide", 1, 1, {"threads": MATVEC_THREADS})
     # Shapes were timed within whole tokens, where short kernels win: a large model's weights evict their code.
     lanes = min(TALL_LANES if outputs > width else MATVEC_LANES, next_power_of_two(max(slices, 4)))
-    rows = 2 // matrices if outputs >= MATVEC_MANY_ROWS else 1
+    rows = 2 // product.matrices if outputs >= MATVEC_MANY_ROWS else 1
     threads = MATVEC_THREADS // (2 if rows > 1 or outputs * lanes < MATVEC_MIN_GROUPS * MATVEC_THREADS else 1)
     return Tiling("matvec", threads // lanes * rows, 1, {"threads": threads, "lanes": lanes, "rows": rows})

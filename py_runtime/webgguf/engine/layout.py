@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from webgguf.compiler import compile_program
 from webgguf.compiler.cut import Handover, cut_at
+from webgguf.compiler.wgsl.attention import RUN_ALIGNMENT
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import Speed, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError
@@ -32,6 +33,7 @@ class Layout(NamedTuple):
     context: int
     cache: str  # as `Info.precision` names it
     prefill_rows: int
+    run_alignment: int  # as in `Limits`
     rewind: int
     state: frozenset[str]  # the names of the model's caches and rings
 
@@ -84,4 +86,5 @@ def lay_out(
         for each in [Variant("prefill", rows), *program.variants["prefill"]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
-    return Layout(program, front, handovers, False, context, cache, rows, rewind, state)
+    alignment = RUN_ALIGNMENT if caps.gpu and not front else 0
+    return Layout(program, front, handovers, False, context, cache, rows, alignment, rewind, state)

@@ -133,8 +133,15 @@ class Engine:
         """About a chunk's worth in all, for the prompts that have least to go, so that others wait no longer."""
         waiting = [member for member in self._members() if member.slot.pending_chunks]
         to_go = {slot: len(answer.tokens) - len(slot.sequence.tokens) for slot, answer in waiting}
+        waiting.sort(key=lambda member: to_go[member.slot])
+        if len(prompts := self._packable(waiting)) > 1:
+            await self._drain()
+            self._slots.prefill_packed(prompts)
+            for slot in prompts:
+                slot.pending_chunks = None
+            return
         budget = self._slots.limits.prefill_rows
-        for slot in sorted(to_go, key=to_go.__getitem__):
+        for slot, _ in waiting:
             if budget <= 0:
                 return
             budget -= to_go[slot]
@@ -143,6 +150,16 @@ class Engine:
                 await self._keep_pace()
             else:
                 slot.pending_chunks = self._chunk = None
+
+    def _packable(self, waiting: list[Member]) -> dict[Slot, list[int]]:
+        """The first of these prompts that one chunk can finish together."""
+        prompts, room = {}, self._slots.limits.prefill_rows
+        for slot, answer in waiting:
+            rows = self._slots.packed_rows(slot, answer.tokens[:-1])
+            if rows is not None and rows <= room:
+                prompts[slot] = answer.tokens[:-1]
+                room -= rows
+        return prompts
 
     async def _decode(self) -> None:
         def ready() -> list[Member]:

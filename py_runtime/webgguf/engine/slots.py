@@ -23,6 +23,7 @@ class Limits:
     score_rows: int
     end_ids: frozenset[int]
     rewind: int
+    run_alignment: int  # rows at whose multiples another prompt may start in a chunk; 0 if none may
 
 
 @dataclass(eq=False)
@@ -33,6 +34,7 @@ class Slot:
     owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
     pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
     prompt_reach: int = 0  # the sequence's reach before any step of decode
+    spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     steered: bool = False  # its steering on the device is not all zeros
     last_taken: int = 0
 
@@ -63,6 +65,7 @@ class Slots:
         self.all = [Slot(i, i * info.context, Sequence(limits.rewind)) for i in range(info.parallel)]
         self._executor = executor
         self._closed = False
+        self._has_rings = "save" in program.entries
 
     @property
     def device(self) -> Executor:
@@ -92,17 +95,20 @@ class Slots:
     def forget(self, slot: Slot) -> None:
         """For a slot whose state may be nonsense."""
         slot.owner, slot.pending_chunks, slot.sequence = None, None, Sequence(self.limits.rewind)
+        slot.spoiled = True
 
     def cut(self, slot: Slot, tokens: list[int]) -> int:
         """Keeps what the slot has of these tokens, and says how many that is."""
-        if entry := slot.sequence.cut_to(tokens):
+        entry = slot.sequence.cut_to(tokens)
+        if entry and (self._has_rings or slot.spoiled):  # a plain cache is only ever overwritten
             self._submit_for(slot, entry)
+            slot.spoiled = False
         return len(slot.sequence.tokens)
 
     def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[int]:
         """Takes in the rest of the tokens that it was cut to. Between chunks it yields how many are still to go."""
         early = len(tokens) - SAVE_MARGIN
-        saves = "save" in self.program.entries and early > len(slot.sequence.tokens)
+        saves = self._has_rings and early > len(slot.sequence.tokens)
         for end in (early, len(tokens)) if saves else (len(tokens),):
             for first in range(len(slot.sequence.tokens), end, self.limits.prefill_rows):
                 rows = tokens[first : min(end, first + self.limits.prefill_rows)]
@@ -115,6 +121,28 @@ class Slots:
                 self._submit_for(slot, "save")
                 slot.sequence.save()
         slot.prompt_reach = slot.sequence.reach
+
+    def packed_rows(self, slot: Slot, tokens: list[int]) -> int | None:
+        """The rows that the rest of these tokens take in a shared chunk, or None if they cannot share one."""
+        alignment, first = self.limits.run_alignment, len(slot.sequence.tokens)
+        if not alignment or self._has_rings:
+            return None
+        rows = len(tokens) - first + (first - len(tokens)) % alignment
+        return rows if first + rows <= self.info.context else None
+
+    def prefill_packed(self, prompts: dict[Slot, list[int]]) -> None:
+        """Takes in the rest of each in one chunk. Padding continues a prompt, in cells that are later rewritten."""
+        rows = []
+        for slot, tokens in prompts.items():
+            first = len(slot.sequence.tokens)
+            rest = tokens[first:]
+            padded = rest + [0] * (-len(rest) % self.limits.run_alignment)
+            rows += [slot.row(token, position) for position, token in enumerate(padded, first)]
+            slot.sequence.extend(rest)
+            slot.prompt_reach = slot.sequence.reach
+        if rows:
+            self.write_rows(rows)
+            self.submit("prefill", len(rows), 0)
 
     def write_answer(self, slot: Slot, answer: Answer) -> None:
         """Writes what the end of a step needs to know of an answer."""

@@ -73,7 +73,7 @@ async def start_engine(
         for each in opened:
             each.close()
         raise
-    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind)
+    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment)
     on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
     slots = Slots(executor, layout.program, _info(executor.caps, layout, options, vocabulary, on_gpu), limits)
     return Engine(slots, _grammars(header, tokenizer).matcher)

@@ -1,10 +1,15 @@
 """A short run that tells how fast a GPU is, which no feature or limit does, and what prefill makes of that."""
 
+import json
 import math
+import time
+import zlib
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
 
 from webgguf.compiler.probe import probe_program
+from webgguf.engine.kept import keep, recall
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import BytesSource
 from webgguf.program import Caps, Executor, GpuExecutor
@@ -13,7 +18,7 @@ MIN_SECONDS = 0.002  # of one sample; browsers round timestamps to 0.1 ms
 MAX_REPEAT = 1024
 WORTH_ROUNDING = 1.3  # how much faster bytes must be; in hardware they are 2 to 4 times faster, and emulated slower
 MATRICES_WORTH = 1.3  # the same for matrix units, against floats or half the rate of bytes, which is what tiles reach
-CORE_SLACK = 1.25  # the probe counts a few cores too few, since a lone workgroup shares nothing
+KEPT_SECONDS = 7 * 86400  # a device that was busy when it was measured gets another chance
 SUBMIT_SECONDS = 0.1  # Windows resets a GPU after 2 s, and a page stutters long before
 EFFICIENCY = 0.25  # the share of the probe's rate that the slowest prefill kernels reach
 UNKNOWN_FLOPS = 2e11  # a slow phone's
@@ -30,13 +35,29 @@ _known: dict[Caps, Speed] = {}
 
 
 async def gpu_speed(executor: Executor) -> Speed:
-    """Measured once for each device in a process. It replaces the executor's Program."""
-    caps = executor.caps
+    """Kept between runs, for each adapter and driver. Measuring it replaces the executor's Program."""
+    caps = replace(executor.caps, reason="")
     if caps.software or not caps.gpu:
         return Speed()
     if caps not in _known:
-        _known[caps] = await _measure(executor)
+        driver = cast(GpuExecutor, executor).details()["driver"]
+        name = f"{zlib.crc32(repr((caps, driver)).encode()):08x}.json"
+        speed = _parsed(await recall(name))
+        if not speed:
+            speed = await _measure(executor)
+            await keep(name, json.dumps({"measured_at": time.time(), "speed": speed._asdict()}))
+        _known[caps] = speed
     return _known[caps]
+
+
+def _parsed(text: str | None) -> Speed | None:
+    """None if it is missing, damaged or old."""
+    with suppress(ValueError, TypeError, KeyError):
+        record = json.loads(text or "")
+        speed, age = Speed(**record["speed"]), time.time() - record["measured_at"]
+        if 0 <= age < KEPT_SECONDS and 0 <= speed.flops < math.inf and speed.cores >= 1:
+            return speed
+    return None
 
 
 async def _measure(executor: Executor) -> Speed:
@@ -48,7 +69,7 @@ async def _measure(executor: Executor) -> Speed:
     floats, packed = rates["floats"], rates.get("bytes", 0)
     if not floats:
         return Speed()
-    cores = 1 << max(0, int(math.log2(CORE_SLACK * floats / rates["one_core"])))
+    cores = 1 << max(0, round(math.log2(floats / rates["one_core"])))
     fast_matrices = rates.get("matrices", 0) > MATRICES_WORTH * max(floats, packed / 2)
     return Speed(2 * floats, packed > WORTH_ROUNDING * floats, fast_matrices, cores)
 

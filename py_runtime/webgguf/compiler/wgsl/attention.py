@@ -12,6 +12,7 @@ from webgguf.program import Caps, Dispatch
 
 QUERIES = 32  # in a tile of the prefill kernel
 MATRIX_TEAMS = 4  # subgroups in a workgroup of the matrix kernel
+RUN_ALIGNMENT = 64  # rows; no tile of queries crosses a multiple of this, so another sequence may start there
 SPLITS = 32  # 8 KV heads then make two workgroups for each of an H100's multiprocessors
 MAX_SHARED_QUERIES = 1024  # elements; more would pass the default limit of shared memory
 

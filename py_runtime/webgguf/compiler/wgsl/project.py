@@ -66,7 +66,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
         buffers["matrices"], stored = target.pack(runs)
         spans = [Span(span.members, 0, weights[span.members[0]].shape[1]) for span in shard] if stacked else shard
         outputs, experts = sum(span.length for span in spans), weights[0].shape[0] if routed else 0
-        product = Product(target.rows, width, outputs, len(shard[0].members), products, experts, formats)
+        product = Product(target.use.likely_rows, width, outputs, len(shard[0].members), products, experts, formats)
         tiling = choose_tiling(target.caps, product, target.use.kind == "step" or target.use.short)
         parts = parts_of(node, spans, stored, vectors, products, tiling)
         stack = stack_of(target, node, shard[0], products, tiling) if stacked else None

@@ -50,6 +50,11 @@ class Use(NamedTuple):
         """It is a few tokens of a prompt, too few for tiles of them to fill a device."""
         return self.kind == "prompt" and self.rows <= SHORT_ROWS
 
+    @property
+    def likely_rows(self) -> int:
+        """What its tiles are sized for."""
+        return min(self.rows, SHORT_ROWS // 2) if self.short else self.rows
+
 
 class Target:
     """One part of an entry in the making."""
