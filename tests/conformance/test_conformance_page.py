@@ -12,8 +12,8 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from webgguf.browser import chromium, firefox
-from webgguf.browser import site as server
 from webgguf.conformance.suite import Choice
+from webgguf.hosting import running
 
 pytestmark = pytest.mark.heavy
 PATIENCE_MS = 20 * 60 * 1000
@@ -32,7 +32,7 @@ def launch(playwright, lane):
 def test_every_case_passes_or_is_skipped_for_a_missing_feature(lane, tmp_path):
     subprocess.run([sys.executable, "-m", "webgguf", "export", tmp_path / "site"], check=True)
     app = Starlette(routes=[Mount("/under/here", StaticFiles(directory=tmp_path / "site"))])
-    with server.running(app) as origin, sync_playwright() as playwright:
+    with running(app) as origin, sync_playwright() as playwright:
         page = launch(playwright, lane).new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.goto(f"{origin}/under/here/conformance.html")
