@@ -34,7 +34,7 @@ def planned(file, backend, **settings):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_plan_is_what_the_c_core_allocates(name):
     with webgguf.load(variant(name).file, "cpu", 2000, threads=2) as model:
-        allocated = sum(buffer.nbytes for buffer in model._engine._slots.device._team._buffers)
+        allocated = sum(buffer.nbytes for buffer in model._engine._slots.device._team.buffers)
     assert planned(variant(name).file, "cpu", context=2000).device_bytes == allocated
 
 
