@@ -28,6 +28,7 @@ class Caps:
     matrix_side: int = 0  # it multiplies square f16 matrices of this size into f32; 0 without matrix units
     matrix_subgroup: int = 0  # the threads that hold one such matrix between them
     cores: int = 1  # about how many workgroups keep it busy; the engine measures this
+    tile: int | None = None  # pins every product to one of the tiles for prompts, so that each can be checked
     max_binding_bytes: int = 128 << 20  # the lesser of the binding and buffer size limits
     max_shared_bytes: int = 16 << 10
     allocates_blocks: bool = False  # it carves buffers out of large blocks, which leaves gaps

@@ -4,27 +4,27 @@ import asyncio
 
 import pytest
 
-from webgguf.backends.adapters import choose_adapter
+from webgguf.backends.adapters import LIBRARIES, adapters_of
 from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.conformance.cases import CASES
 from webgguf.conformance.harness import compile_case
 from webgguf.conformance.trials import TRIALS, run_trial
 from webgguf.program import Caps
 
-NATIVE = [trial for trial in TRIALS if trial.variant != "matrix"]  # wgpu offers no matrix units
-
 
 @pytest.fixture(scope="module")
-def executor():
-    executor = NativeGpuExecutor(choose_adapter("vulkan", None))
-    yield executor
-    executor.close()
+def executors():
+    opened = {name: NativeGpuExecutor(adapters_of(name)[0]) for name in LIBRARIES}
+    yield opened
+    for executor in opened.values():
+        executor.close()
 
 
 @pytest.mark.parametrize(
-    "trial", [pytest.param(trial, id=trial.name, marks=[pytest.mark.heavy] * trial.full) for trial in NATIVE]
+    "trial", [pytest.param(trial, id=trial.name, marks=[pytest.mark.heavy] * trial.full) for trial in TRIALS]
 )
-def test_vulkan_agrees_with_numpy(trial, executor):
+def test_vulkan_agrees_with_numpy(trial, executors):
+    executor = executors["dawn" if trial.variant == "matrix" else "wgpu"]  # wgpu offers no matrix units
     result = asyncio.run(run_trial(trial, executor))
     assert result["status"] == "pass", result["reason"]
     if not trial.case.tolerance:

@@ -1,10 +1,16 @@
-"""Has the Vulkan adapter claim other caps, so that it gets another device's kernels."""
+"""Has the Vulkan adapter claim other caps and another speed, so that it gets another device's kernels."""
 
 from dataclasses import replace
 
 from webgguf.backends import adapters
+from webgguf.engine import tuning
+
+UNKNOWN = tuning.Speed()
 
 
-def pose_as(monkeypatch, **caps):
-    adapter = adapters.choose_adapter("vulkan", None)
-    monkeypatch.setattr(adapters, "list_adapters", lambda: [replace(adapter, caps=replace(adapter.caps, **caps))])
+def pose_as(monkeypatch, library="wgpu", speed=UNKNOWN, **caps):
+    monkeypatch.setenv(adapters.LIBRARY_VARIABLE, library)
+    real = adapters.choose_adapter("vulkan", None)
+    posed = replace(real, caps=replace(real.caps, **caps))
+    monkeypatch.setattr(adapters, "list_adapters", lambda: [posed])
+    monkeypatch.setitem(tuning._known, posed.caps, speed)

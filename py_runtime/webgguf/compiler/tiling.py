@@ -142,6 +142,8 @@ def choose_tiling(caps: Caps, product: Product, few: bool) -> Tiling:
 def _largest_that_fills(caps: Caps, product: Product, tilings: list[Tiling]) -> Tiling:
     """Larger tiles load less for each product, so long as they are full and there are enough for every core."""
     fitting = [tiling for tiling in tilings if tiling.shared_bytes <= caps.max_shared_bytes]
+    if caps.tile is not None:
+        return fitting[min(caps.tile, len(fitting) - 1)]
     for tiling in fitting:
         full = tiling.tokens <= max(product.run_tokens, fitting[-1].tokens)
         if full and product.groups(tiling.outputs, tiling.tokens) >= tiling.fill * caps.cores:

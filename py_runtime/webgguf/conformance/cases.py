@@ -16,6 +16,7 @@ import numpy as np
 from webgguf.conformance import scenes
 from webgguf.conformance.harness import Case
 from webgguf.conformance.layer_cases import LAYER_CASES
+from webgguf.conformance.prompt_cases import PROMPT_CASES
 from webgguf.gguf.formats import WEIGHT_FORMATS
 from webgguf.graph.builder import Function
 
@@ -23,7 +24,6 @@ FLOATS = ("f32", "f16", "bf16")
 # The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.
 EVERY_KERNEL = ("f32", "f16", "q8_0")
 ROPE_TOLERANCE = 1e-3
-ROUNDING: dict[str, Any] = {"kind": "prompt", "variants": ("int8", "matrix"), "full": True}
 
 
 def fill_cases() -> Iterator[Case]:
@@ -104,8 +104,6 @@ def matmul_cases() -> Iterator[Case]:
         yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
         full = full or form.name == "f32"
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
-        if form.block > 1:
-            yield plain(form.name, "narrow", 512, 141, rows=140, live=133, **ROUNDING)
     few: dict[str, Any] = {"rows": 7, "live": 6, "kind": "step", "kernels": ("matvec_few",)}
     for dtype in "q8_0", "q2_k", "mxfp4":  # Q2_K has a scale and a minimum for each half of a slice
         yield plain(dtype, "few-tokens", 768, 37, **few, full=dtype != "q8_0")
@@ -131,8 +129,6 @@ def matmul_cases() -> Iterator[Case]:
     yield from fused("q4_1", "ffn-mixed", partial(ffn, gate="q4_1", vectors="f16"), 2, full=True)
     ragged = partial(ffn, gate="f32", up="f32", width=50, hidden=21, vectors="bf16")
     yield from fused("f32", "ffn-ragged", ragged, 2, full=True)
-    yield Case("matmul", "q4_0", "qkv-narrow", partial(qkv, dtypes=["q4_0", "q6_k", "q4_0"]), 130, **ROUNDING)
-    yield Case("matmul", "q4_k", "ffn-narrow", partial(ffn, gate="q4_k", down="q8_0"), 130, **ROUNDING)
     yield Case("matmul", "q8_0", "after-branch", scenes.after_branch, kernels=("matvec", "columns"), full=True)
     yield Case("matmul", "q8_0", "ffn-many-rows", partial(ffn, width=1024, hidden=4128), full=True)
     stepping = partial(Case, "matmul", rows=5, kind="step", full=True)
@@ -206,4 +202,5 @@ CASES = [
     *rope_store_cases(),
     *sampling_cases(),
     *LAYER_CASES,
+    *PROMPT_CASES,
 ]

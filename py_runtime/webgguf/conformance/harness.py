@@ -36,7 +36,7 @@ class Case:
     tolerance: float = 1e-5  # relative to each result's largest element; 0 asks for equal values
     kind: Kind = "run"
     deep: bool = False  # it is the twin of a `step` that splits attention, where there is one
-    cores: int = 1  # that the compiler is told of, which decides the size of a tile
+    tile: int | None = None  # as in `Caps`
     variants: tuple[str, ...] = ()  # of its kernels, if they are not the usual ones for its op
     fused: bool = True
     binding_limit: int | None = None
@@ -123,7 +123,7 @@ def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, 
     setup = Setup(case, widened)
     if case.binding_limit and caps.gpu:
         caps = replace(caps, max_binding_bytes=case.binding_limit * (2 if widened else 1))
-    caps = replace(caps, cores=case.cores)
+    caps = replace(caps, tile=case.tile)
     program = compile_program({ENTRY: Entry(case.kind, (setup.graph,))}, caps, case.fused)
     program.entries = {ENTRY: program.entries[program.entry_for(ENTRY, case.rows, DEEP_POSITION if case.deep else 0)]}
     return setup, program

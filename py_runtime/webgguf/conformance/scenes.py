@@ -105,6 +105,11 @@ def feed_forward(
     s.keep(s.graph.map("add", x, biased(s, gated, down, width, vectors)))
 
 
+def gated(s: Setup, dtype: str, width: int) -> None:
+    x = s.graph.norm(s.activations(width), s.weight("f32", width), 1e-5)
+    s.keep(s.graph.map("silu_mul", biased(s, x, dtype, 76), biased(s, x, dtype, 76)))
+
+
 def after_branch(s: Setup) -> None:
     """As in Gemma: a branch is normed before it joins the stream, which feeds a product and goes on."""
     graph, norms = s.graph, [s.weight("f32", 1056) for _ in range(2)]

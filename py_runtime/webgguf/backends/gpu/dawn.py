@@ -19,7 +19,7 @@ MATRIX_SIDES = (16, 8)  # that the shaders can use, best first
 # Matrix units are an experimental feature, which needs f16 and Vulkan's memory model.
 INSTANCE_TOGGLES = ("allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model")
 # No kernel reads shared memory before it writes it, or indexes past a buffer: tests/conformance/test_bounds.py checks.
-DEVICE_TOGGLES = ["disable_robustness", "disable_workgroup_init"]
+DEVICE_TOGGLES = ["disable_robustness"]
 
 
 class Dawn(Library):
