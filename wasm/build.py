@@ -39,6 +39,18 @@ def build() -> None:
                 [*linker, *LINK, "-z", "stack-size=65536", *memory_flags, *exports, *objects, "-o", str(product)]
             )
     NATIVE["run_if_stale"](commands, SOURCES, product)
+    build_planes(compiler, linker)
+
+
+def build_planes(compiler: list[str], linker: list[str]) -> None:
+    """The small module with which the WebGPU executor reorders weights. Its memory is the caller's past one page."""
+    source, output, product = HERE / "planes" / "gather.c", str(BUILT / "planes.o"), BUILT / "planes.wasm"
+    link = "--no-entry", "--import-memory", "--strip-all", "-z", "stack-size=1024", "--export=gather_plane"
+    commands = [
+        [*compiler, *NATIVE["FLAGS"], "-O2", "-mcpu=mvp", "-fno-builtin", "-c", str(source), "-o", output],
+        [*linker, *link, output, "-o", str(product)],
+    ]
+    NATIVE["run_if_stale"](commands, [source], product)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// `read_at` reads from any place in a file that threads share. It gives the count of bytes, or 0 or less if it has none.
+// `read_at` reads from any place in a file that threads share. It gives the count of bytes, or at most 0.
 #pragma once
 
 #include "core.h"

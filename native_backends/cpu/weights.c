@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L  // for pread
 #include "core.h"
 #include "files.h"
+#include "planes.h"
 
 // As `Plane` and `Upload` in webgguf/program.py, with an address in place of the buffer and the offset.
 typedef struct { uint64_t start, size, address; } Plane;
@@ -14,20 +15,6 @@ static bool read_fully(uint64_t file, uint8_t *to, uint64_t offset, size_t size)
     to += count, offset += count, size -= count;
   }
   return true;
-}
-
-INLINE void gather(uint8_t *restrict to, const uint8_t *restrict from, size_t blocks, size_t stride, size_t size) {
-  for (size_t block = 0; block < blocks; block++) __builtin_memcpy(to + block * size, from + block * stride, size);
-}
-
-// One plane at a time, in order, which suits a GPU's write-combined memory. A constant size makes a copy a few moves.
-static void gather_field(uint8_t *to, const uint8_t *from, size_t blocks, size_t stride, size_t size) {
-  switch (size) {
-#define SIZE(constant) case constant: gather(to, from, blocks, stride, constant); break;
-    SIZE(1) SIZE(2) SIZE(4) SIZE(12) SIZE(16) SIZE(32) SIZE(64) SIZE(128)
-#undef SIZE
-    default: gather(to, from, blocks, stride, size);
-  }
 }
 
 static bool read_upload(const Upload *upload, uint8_t *window, size_t window_bytes) {

@@ -1,42 +1,38 @@
+import code from "../../wasm/_built/planes.wasm" with { type: "bytes" };
 import type { Plane } from "./program";
 import type { Run } from "./windows";
 
-/** Gathers one field of a run's blocks into `scratch`, unless it is contiguous already. Pads with zeros to 4 bytes. */
-export function gatherPlane(
-  window: ArrayBuffer,
-  run: Run,
-  plane: Plane,
-  scratch: ArrayBuffer,
-): Uint8Array<ArrayBuffer> {
-  const stride = run.upload.block_bytes;
-  const first = run.position + plane.start;
-  const bytes = run.blocks * plane.size;
-  if (plane.size === stride && bytes % 4 === 0) return new Uint8Array(window, first, bytes);
+const PAGE_BYTES = 64 << 10;
+const RESERVED_BYTES = PAGE_BYTES; // the module's own, as wasm/build.py links it
 
-  // A DataView loads whole words from any address, and most fields start off a word boundary in every other block.
-  const from = new DataView(window);
-  if (plane.size % 4 === 0) gatherWords(from, first, stride, plane.size, new Int32Array(scratch, 0, bytes / 4));
-  else if (plane.size % 2 === 0) gatherHalves(from, first, stride, plane.size, new Uint16Array(scratch, 0, bytes / 2));
-  else gatherBytes(from, first, stride, plane.size, new Uint8Array(scratch, 0, bytes));
-  return new Uint8Array(scratch, 0, Math.ceil(bytes / 4) * 4).fill(0, bytes);
-}
+type Gather = (to: number, from: number, blocks: number, stride: number, size: number) => void;
 
-// Three copies of one loop, so that each stays monomorphic and compiles to plain loads and stores.
+let module: WebAssembly.Module | undefined;
 
-function gatherWords(from: DataView, first: number, stride: number, size: number, to: Int32Array): void {
-  for (let out = 0, field = first; out < to.length; field += stride) {
-    for (let byte = field; byte < field + size; byte += 4) to[out++] = from.getInt32(byte, true);
+/** Memory to read windows of the file into, and the WebAssembly that takes their fields apart. */
+export class Scatter {
+  readonly windows: Uint8Array<ArrayBuffer>[];
+  private readonly scratch: Uint8Array<ArrayBuffer>;
+  private readonly gather: Gather;
+
+  constructor(count: number, windowBytes: number) {
+    const pitch = 16 * Math.ceil(windowBytes / 16);
+    const pages = Math.ceil((RESERVED_BYTES + (count + 1) * pitch) / PAGE_BYTES);
+    const memory = new WebAssembly.Memory({ initial: pages, maximum: pages });
+    const region = (index: number) => new Uint8Array(memory.buffer, RESERVED_BYTES + index * pitch, pitch);
+    module ??= new WebAssembly.Module(code);
+    this.gather = new WebAssembly.Instance(module, { env: { memory } }).exports.gather_plane as Gather;
+    this.windows = Array.from({ length: count }, (_, index) => region(index));
+    this.scratch = region(count);
   }
-}
 
-function gatherHalves(from: DataView, first: number, stride: number, size: number, to: Uint16Array): void {
-  for (let out = 0, field = first; out < to.length; field += stride) {
-    for (let byte = field; byte < field + size; byte += 2) to[out++] = from.getUint16(byte, true);
-  }
-}
-
-function gatherBytes(from: DataView, first: number, stride: number, size: number, to: Uint8Array): void {
-  for (let out = 0, field = first; out < to.length; field += stride) {
-    for (let byte = field; byte < field + size; byte++) to[out++] = from.getUint8(byte);
+  /** One field of a run's blocks, padded with zeros to 4 bytes. It lasts until the next call. */
+  plane(window: Uint8Array<ArrayBuffer>, run: Run, plane: Plane): Uint8Array<ArrayBuffer> {
+    const stride = run.upload.block_bytes;
+    const first = run.position + plane.start;
+    const bytes = run.blocks * plane.size;
+    if (plane.size === stride && bytes % 4 === 0) return window.subarray(first, first + bytes);
+    this.gather(this.scratch.byteOffset, window.byteOffset + first, run.blocks, stride, plane.size);
+    return this.scratch.subarray(0, Math.ceil(bytes / 4) * 4).fill(0, bytes);
   }
 }

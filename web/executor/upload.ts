@@ -1,7 +1,7 @@
 import type { Source } from "../sources/source";
 import type { Faults } from "./faults";
 import { at, type Progress, type Upload } from "./program";
-import { gatherPlane } from "./scatter";
+import { Scatter } from "./scatter";
 import { planWindows } from "./windows";
 
 // A lane holds one window that it is reading and one that the GPU has yet to take. With the scratch window that makes
@@ -24,22 +24,22 @@ export async function uploadWeights(
   signal: AbortSignal,
 ): Promise<void> {
   const windows = planWindows(uploads, WINDOW_BYTES);
+  if (windows.length === 0) return;
   const total = windows.reduce((sum, { length }) => sum + length, 0);
   const longest = windows.reduce((most, { length }) => Math.max(most, length), 0);
-  const scratch = new ArrayBuffer(longest + 2);
+  const scatter = new Scatter(Math.min(LANES, windows.length), longest);
   const remaining = windows.values();
   let done = 0;
 
-  async function lane(): Promise<void> {
-    const held = new ArrayBuffer(longest);
+  async function lane(held: Uint8Array<ArrayBuffer>): Promise<void> {
     let taken: Promise<unknown> | undefined;
     for (const { start, length, runs } of remaining) {
-      await Promise.all([source.readInto(start, new Uint8Array(held, 0, length)), faults.check(taken)]);
+      await Promise.all([source.readInto(start, held.subarray(0, length)), faults.check(taken)]);
       signal.throwIfAborted(); // another lane or a shader has failed
       for (const run of runs) {
         for (const plane of run.upload.planes) {
           const offset = plane.offset + run.firstBlock * plane.size;
-          queue.writeBuffer(at(buffers, run.upload.buffer), offset, gatherPlane(held, run, plane, scratch));
+          queue.writeBuffer(at(buffers, run.upload.buffer), offset, scatter.plane(held, run, plane));
         }
       }
       queue.submit([]); // writes wait in host memory until something is submitted
@@ -50,5 +50,5 @@ export async function uploadWeights(
     await taken;
   }
 
-  await Promise.all(Array.from({ length: Math.min(LANES, windows.length) }, lane));
+  await Promise.all(scatter.windows.map(lane));
 }
