@@ -9,11 +9,25 @@ import { locate } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
 import { BlobSource, type Source } from "../sources/source";
 
+let early: { url: string; cache: boolean; source: Promise<JoinedSource> } | undefined;
+
+/** Asks the server and the cache about a model while Python starts. `openSource` takes the answer, or the error. */
+export function openEarly(url: string, cache: boolean): void {
+  early = { url, cache, source: openAddress(url, cache) };
+  early.source.catch(() => {});
+}
+
+async function openAddress(address: string, cache: boolean, hub?: string): Promise<JoinedSource> {
+  return openParts<Source>(await locate(address, location.href, hub), cache ? CachedSource.open : openUrl);
+}
+
 export const host = {
   async openSource(source: string | Blob | Blob[], cache: boolean, hub?: string): Promise<JoinedSource> {
     if (typeof source !== "string")
       return new JoinedSource(partFiles([source].flat()).map((file) => new BlobSource(file)));
-    return openParts<Source>(await locate(source, location.href, hub), cache ? CachedSource.open : openUrl);
+    const opened = early?.url === source && early.cache === cache ? early.source : openAddress(source, cache, hub);
+    early = undefined;
+    return opened;
   },
 
   async readSource(source: Source, offset: number, length: number): Promise<Uint8Array> {

@@ -2,7 +2,7 @@
 
 import { messageOf } from "../errors";
 import { requestAdapter } from "../executor/device";
-import { host } from "./host";
+import { host, openEarly } from "./host";
 import type { Reply, Request } from "./protocol";
 import { bootPython } from "./python";
 
@@ -19,7 +19,10 @@ function die(cause: unknown): void {
 addEventListener("unhandledrejection", ({ reason }) => die(reason));
 
 // No event tells a page that its worker was killed, but the browser does release the worker's locks.
-navigator.locks?.request(self.name, () => new Promise(() => post(0, "alive", "null")));
+const watched = new Promise<void>((resolve) => {
+  if (!navigator.locks) return resolve();
+  navigator.locks.request(self.name, () => new Promise(() => resolve(post(0, "alive", "null"))));
+});
 
 // The GPU driver starts in another process while Pyodide boots. Any error comes again when the device is opened.
 requestAdapter().catch(() => {});
@@ -27,5 +30,10 @@ requestAdapter().catch(() => {});
 const receiver: Promise<Receive> = bootPython().then((python) => python.pyimport("webgguf.worker").serve(post, host));
 
 addEventListener("message", async ({ data: { call, method, json, data } }: MessageEvent<Request>) => {
+  await watched; // from here on, the page hears of the worker's end
+  if (method === "load") {
+    const { url, cache = true } = JSON.parse(json);
+    if (url) openEarly(url, cache);
+  }
   (await receiver)(call, method, json, data);
 });

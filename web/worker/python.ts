@@ -1,4 +1,5 @@
 import type { loadPyodide, PyodideAPI, PyodideConfig } from "pyodide";
+import { StreamCursor } from "../sources/source";
 
 type CreateModule = NonNullable<PyodideConfig["createPyodideModule"]>;
 
@@ -29,8 +30,12 @@ export async function bootPython(): Promise<PyodideAPI> {
     indexURL: `${WASM}#`, // Pyodide appends the file's usual name, which the fragment swallows
     stdLibURL: STANDARD_LIBRARY,
     lockFileURL: LOCK_FILE,
-    createPyodideModule: (settings) => runtime.default(settings).then(keepOwnTrampoline),
-    _loadSnapshot: snapshot,
+    // Pyodide starts to compile once it knows the snapshot's size, and reads it only when it has its module.
+    _loadSnapshot: snapshot.then(({ memory }) => memory),
+    createPyodideModule: async (settings) => {
+      const [module] = await Promise.all([runtime.default(settings), (await snapshot).filled]);
+      return keepOwnTrampoline(module);
+    },
   });
 }
 
@@ -51,8 +56,20 @@ function keepOwnTrampoline<Module>(module: Module): Module {
   return module;
 }
 
-async function fetchSnapshot(): Promise<ArrayBuffer> {
+async function fetchSnapshot(): Promise<{ memory: Uint8Array; filled: Promise<void> }> {
   const response = await fetch(SNAPSHOT);
-  if (!response.ok || !response.body) throw new Error(`cannot fetch ${SNAPSHOT}: HTTP ${response.status}`);
-  return new Response(response.body.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
+  if (!response.ok) throw new Error(`cannot fetch ${SNAPSHOT}: HTTP ${response.status}`);
+  const packed = new Uint8Array(await response.arrayBuffer());
+  if (packed[0] !== 0x1f || packed[1] !== 0x8b) throw new Error(`${SNAPSHOT} is not a gzip file`);
+  const size = new DataView(packed.buffer).getUint32(packed.length - 4, true); // gzip ends with it
+  const memory = new Uint8Array(size);
+  return { memory, filled: inflate(packed, memory) };
+}
+
+/** In pieces, between which the worker can pass Pyodide's code on to the compiler's threads. */
+async function inflate(packed: Uint8Array<ArrayBuffer>, into: Uint8Array): Promise<void> {
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const cursor = new StreamCursor(stream, 0, false);
+  await cursor.readInto(0, into);
+  await cursor.finish();
 }
