@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from webgguf.compiler.template_cache import template_cache
 from webgguf.errors import UnsupportedError
 from webgguf.program import Caps, Dispatch, Kernel, Program
 
@@ -24,6 +25,7 @@ def templates() -> jinja2.Environment:
         line_statement_prefix="#",
         undefined=jinja2.StrictUndefined,
         auto_reload=False,
+        bytecode_cache=template_cache(),
         keep_trailing_newline=True,
     )
 
