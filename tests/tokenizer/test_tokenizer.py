@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from webgguf.tokenizer.merging import Ranks, merge
 from webgguf.tokenizer.patterns import PRETOKENIZERS
 from webgguf.tokenizer.split import Splitter
 from webgguf.tokenizer.stream import TextStream
+from webgguf.tokenizer.table import Table
 from webgguf.tokenizer.tokenizer import Tokenizer
 
 
@@ -163,3 +165,18 @@ def test_a_stream_holds_only_what_may_become_a_stop(tokenizer):
 def test_a_merge_into_no_token_is_passed_over(repeats):
     order = Ranks({"a b": 0, "ab c": 1, "b c": 2}, " ", {"a", "b", "c", "bc", "abc"})
     assert merge("abc" * repeats, order) == ["a", "bc"] * repeats
+
+
+@pytest.mark.parametrize("turns", [0, 2, 100])
+def test_a_table_is_whole_wherever_its_building_stopped(turns):
+    items = [(str(number % 9000), number) for number in range(10_000)]  # of two equal keys, the later wins
+    table = Table(iter(items))
+
+    async def interrupt():
+        building = asyncio.ensure_future(table.build())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        assert building.cancel() == (turns < 100)
+
+    asyncio.run(interrupt())
+    assert table.whole() == dict(items)

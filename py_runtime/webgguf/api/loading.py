@@ -138,26 +138,40 @@ async def _load(location: Location, options: LoadOptions, progress: Progress | N
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
 
-    engine: EngineLike
+    preparing = asyncio.ensure_future(tokenizer._prepare())  # in the waits for the device and the weights
+    try:
+        engine = await _start(location, source, header, tokenizer, options, progress)
+    finally:
+        preparing.cancel()
+    return Model(header.name, engine, tokenizer, chat_format)
+
+
+async def _start(
+    location: Location,
+    source: Source,
+    header: Header,
+    tokenizer: Tokenizer,
+    options: LoadOptions,
+    progress: Progress | None,
+) -> EngineLike:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor
 
-        engine = await start_in_browser(header, source, tokenizer, options, open_executor, progress)
-    elif options.backend in BROWSER_BACKENDS:
+        return await start_in_browser(header, source, tokenizer, options, open_executor, progress)
+    if options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_engine
 
-        engine = await start_remote_engine(Path(location), options, progress)
-    else:
-        from webgguf.api.device_memory import memory_of
-        from webgguf.api.devices import open_device
-        from webgguf.backends import native
+        return await start_remote_engine(Path(location), options, progress)
 
-        async def open_cpu() -> Executor:
-            return native.open_executor("cpu", threads=options.threads)
+    from webgguf.api.device_memory import memory_of
+    from webgguf.api.devices import open_device
+    from webgguf.backends import native
 
-        executor = await open_device(options.backend, options.device, options.threads)
-        memory = memory_of(executor)
-        engine = await start_engine(
-            header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer
-        )
-    return Model(header.name, engine, tokenizer, chat_format)
+    async def open_cpu() -> Executor:
+        return native.open_executor("cpu", threads=options.threads)
+
+    executor = await open_device(options.backend, options.device, options.threads)
+    memory = memory_of(executor)
+    return await start_engine(
+        header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer
+    )

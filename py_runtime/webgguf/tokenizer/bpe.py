@@ -1,13 +1,16 @@
 """Byte-level BPE, the tokenizer model that GGUF calls `gpt2`."""
 
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.merging import PieceEncoder, Ranks, merge, ranks_of_merges
 from webgguf.tokenizer.patterns import PRETOKENIZERS
 from webgguf.tokenizer.split import Splitter
+from webgguf.tokenizer.table import Table
 from webgguf.tokenizer.vocabulary import Vocabulary, array_of
 
 # Tokens spell each byte as a printable character: itself where it is one, or else the next from U+0100.
@@ -30,7 +33,9 @@ class ByteLevelBpe:
         self.add_bos = header.get("tokenizer.ggml.add_bos_token", bool, add_bos)
         self._splitter = Splitter(patterns)
         self._nfc = header.get("tokenizer.ggml.normalizer.nfc", bool, False)
-        self._merges: list[str] = array_of(header, "tokenizer.ggml.merges", str)
+        self._id_table = vocabulary.text_ids()
+        self._rank_table = ranks_of_merges(array_of(header, "tokenizer.ggml.merges", str))
+        self.tables: Sequence[Table[Any]] = self._id_table, self._rank_table
         self._vocabulary = vocabulary
         self._pieces = PieceEncoder(self._encode_piece)
 
@@ -42,11 +47,11 @@ class ByteLevelBpe:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return self._vocabulary.text_ids()
+        return self._id_table.whole()
 
     @cached_property
     def _ranks(self) -> Ranks:
-        return ranks_of_merges(self._merges, self._ids)
+        return Ranks(self._rank_table.whole(), " ", self._ids)
 
     def _encode_piece(self, piece: str) -> list[int]:
         ids = self._ids

@@ -7,6 +7,8 @@ from itertools import chain, count, pairwise, repeat
 from math import inf
 from typing import NamedTuple
 
+from webgguf.tokenizer.table import Table
+
 _CACHED_PIECES = 1 << 15
 # Up to here, scanning a list of ranks is quicker than keeping a queue of them (benchmarks/text.py).
 _SHORT_PIECE = 48
@@ -35,8 +37,9 @@ class PieceEncoder:
         return list(chain.from_iterable(map(ids.__getitem__, pieces)))
 
 
-def ranks_of_merges(merges: list[str], tokens: Mapping[str, int]) -> Ranks:
-    return Ranks(dict(zip(merges, count())), " ", tokens)
+def ranks_of_merges(merges: list[str]) -> Table[float]:
+    """Its pairs are glued with a space."""
+    return Table(zip(merges, count()))
 
 
 def merge(characters: Iterable[str], order: Ranks) -> list[str]:

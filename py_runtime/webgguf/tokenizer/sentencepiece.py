@@ -2,13 +2,16 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import filterfalse, pairwise
+from typing import Any
 
 from webgguf.errors import FormatError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.merging import PieceEncoder, Ranks, merge, ranks_of_merges
 from webgguf.tokenizer.spellings import Spellings
+from webgguf.tokenizer.table import Table
 from webgguf.tokenizer.vocabulary import Kind, Vocabulary, array_of
 
 SPACE = "\u2581"
@@ -25,6 +28,8 @@ class _CharacterBpe(ABC):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+        self._id_table = vocabulary.text_ids(without=(Kind.UNUSED, Kind.BYTE))
+        self.tables: Sequence[Table[Any]] = (self._id_table,)
         self._words = PieceEncoder(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
@@ -48,7 +53,7 @@ class _CharacterBpe(ABC):
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return self._vocabulary.text_ids(without=(Kind.UNUSED, Kind.BYTE))
+        return self._id_table.whole()
 
     @cached_property
     def _byte_ids(self) -> dict[int, int]:
@@ -100,11 +105,12 @@ class Gemma4(_CharacterBpe):
     def __init__(self, header: Header, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary)
         self.space_prefix = False
-        self._merges: list[str] = array_of(header, "tokenizer.ggml.merges", str)
+        self._rank_table = ranks_of_merges(array_of(header, "tokenizer.ggml.merges", str))
+        self.tables = self._id_table, self._rank_table
 
     @cached_property
     def _ranks(self) -> Ranks:
-        return ranks_of_merges(self._merges, self._ids)
+        return Ranks(self._rank_table.whole(), " ", self._ids)
 
     def _joints(self) -> set[str]:
         return {joint for joint in super()._joints() if "\n" not in joint}

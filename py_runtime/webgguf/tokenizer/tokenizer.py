@@ -1,12 +1,13 @@
 """Text to token ids and back, with the tokenizer that a file describes."""
 
-from collections.abc import Callable, Iterable
-from typing import Protocol, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, Self
 
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.bpe import ByteLevelBpe
 from webgguf.tokenizer.sentencepiece import Gemma4, SentencePiece
+from webgguf.tokenizer.table import Table
 from webgguf.tokenizer.vocabulary import Kind, Vocabulary
 
 
@@ -16,6 +17,7 @@ class _Model(Protocol):
     add_bos: bool
     # Each run of text is given a space before it, so that its first word is spelled like any other.
     space_prefix: bool
+    tables: Sequence[Table[Any]]  # that encoding needs
 
     def encode(self, text: str) -> list[int]: ...
     def token_bytes(self, token: int) -> bytes: ...
@@ -71,6 +73,11 @@ class Tokenizer:
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to an answer, which may end inside a character. Control tokens add nothing."""
         return self._bytes(token, special=False)
+
+    async def _prepare(self) -> None:
+        """Does, between other tasks, what the first `encode` would have to. It may be cancelled at any point."""
+        for table in self._model.tables:
+            await table.build()
 
     def _encode_up_to(self, text: str, most: int, special: bool = False, bos: bool = False) -> list[int]:
         """The ids of the text, or of a start of it that has more than `most`. The time follows `most`, not the text."""

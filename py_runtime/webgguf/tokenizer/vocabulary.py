@@ -10,6 +10,7 @@ from typing import Any
 from webgguf.errors import FormatError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.spellings import Spellings
+from webgguf.tokenizer.table import Table
 
 _END_KEYS = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 _END_SPELLINGS = {
@@ -81,12 +82,12 @@ class Vocabulary:
             elif run := part.lstrip(whitespace) if token in self._stripping_ids else part:
                 yield run
 
-    def text_ids(self, without: Iterable[Kind] = ()) -> dict[str, int]:
+    def text_ids(self, without: Iterable[Kind] = ()) -> Table[int]:
         """The tokens that merging plain text may arrive at, by spelling. No control token is among them."""
         shown = [True] * len(self.tokens)
         for token in self.control_ids.union(self._of_kind(*without)):
             shown[token] = False
-        return dict(compress(zip(self.tokens, count()), shown))
+        return Table(compress(zip(self.tokens, count()), shown))
 
     def _stripping_by_name(self) -> list[int]:
         if not re.search("(?i)phi-?3", self._header.get("general.name", str, "")):
