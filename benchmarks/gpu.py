@@ -1,4 +1,7 @@
-"""webgguf beside llama.cpp (Vulkan) and wllama (WebGPU) on this machine's GPU. Prints a Markdown table."""
+"""webgguf beside llama.cpp and wllama on this machine's GPU. Prints a Markdown table for each model.
+
+Ratios are to the best of the llama.cpp builds that are given, each at the better of its batch sizes.
+"""
 
 import argparse
 from pathlib import Path
@@ -6,59 +9,95 @@ from typing import Any
 
 import peers
 
-STEPS = 128
-NATIVE_PROMPT, BROWSER_PROMPT = 2048, 512
+import webgguf
+from webgguf.api import runner
+
+PROMPTS = (16, 128, 2048)
+DEEP_PROMPT, STEPS = 512, 128
+MATRIX_LANE, PLAIN_LANE = "Chromium on matrix units", "Chromium"
+
+Rates = dict[str, float]  # tokens a second, by column
 
 
-def show(model: Path, name: str, rates: dict[str, Any], peer: dict[str, Any] | None = None) -> None:
-    cells = [
-        f"{rates[phase]:,.0f}" + (f" ({rates[phase] / peer[phase]:.2f}×)" if peer else "")
-        for phase in ("prefill", "decode")
-    ]
-    print("|", model.stem, "|", name, "|", " | ".join(cells), "|", rates["adapter"], "|", flush=True)
+def columns(depth: int) -> dict[str, int]:
+    """Each one's prompt, or 0 for decode."""
+    if depth:
+        return {f"{DEEP_PROMPT} at depth {depth:,}": DEEP_PROMPT, f"decode at depth {depth:,}": 0}
+    return {f"prompt of {length:,}": length for length in PROMPTS} | {"decode": 0}
 
 
-def in_browser(model: Path, wllama: Path) -> None:
-    peer = None
+def llama_cpp(program: str, model: Path, depths: list[int]) -> Rates:
+    rates = {}
+    for depth in depths:
+        prompts = [length for length in columns(depth).values() if length]
+        # A larger batch than the prompt changes nothing, and a GPU's first rounds are much slower than its later ones.
+        flags = ("-d", depth, "-ub", 512) if depth else ("-ub", "512,2048")
+        found = peers.llama_bench(program, model, prompts * 2, STEPS, 3 if depth else 7, "-t", 4, "-fa", 1, *flags)
+        rates |= {column: found[length] for column, length in columns(depth).items()}
+    return rates
+
+
+def ours(model: Path, backend: str, depths: list[int]) -> tuple[Rates, str]:
+    rates = {}
+    with webgguf.load(model, backend, max(4096, max(depths) + DEEP_PROMPT + STEPS)) as loaded:
+        for depth in depths:
+            wanted = columns(depth)
+            *prompts, decode = wanted
+            for column in prompts:
+                steps = STEPS if column == prompts[-1] else 2
+                found: Any = runner.wait(loaded._engine.measure(wanted[column], steps, depth, 3 if depth else 7))
+                rates |= {column: found["prefill_tps"]["median"], decode: found["decode_tps"]["median"]}
+        return rates, loaded.info.adapter
+
+
+def wllama(folder: Path, model: Path) -> Rates:
     try:
         with peers.browser_args(peers.F16_FLAG):
-            peer = peers.wllama(wllama, model, BROWSER_PROMPT, STEPS, 3, threads=2, gpu=True)
+            found = peers.wllama(folder, model, max(PROMPTS), STEPS, 1, threads=2, gpu=True)
     except peers.PageError as error:
-        print(f"| {model.stem} | wllama, Chromium | {str(error).splitlines()[0]} | | |", flush=True)
-    if peer:
-        if not peer["f16"]:
-            raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
-        show(model, "wllama, Chromium", peer)
-    for flag in (peers.F16_FLAG, ""):
+        print(f"wllama: {str(error).splitlines()[0]}\n")
+        return {}
+    if not found["f16"]:
+        raise SystemExit("this browser has no shader-f16, so wllama ran on the CPU")
+    return {f"prompt of {max(PROMPTS):,}": found["prefill"], "decode": found["decode"]}
+
+
+def compare(
+    model: Path, programs: dict[str, str], depths: list[int], browser: bool, wllama_folder: Path | None
+) -> None:
+    rows = {f"llama.cpp, {name}": llama_cpp(program, model, depths) for name, program in programs.items()}
+    names = [name for depth in depths for name in columns(depth)]
+    best = {name: max(rates[name] for rates in rows.values()) for name in names}
+    rows["webgguf, native"], adapter = ours(model, "auto", depths)
+    for lane, flag in ((MATRIX_LANE, peers.F16_FLAG), (PLAIN_LANE, "")) if browser else ():
         with peers.browser_args(flag):
-            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 5, "--backend", "webgpu")
-        show(model, f"webgguf, Chromium, {ours['precision']}", ours, peer)
+            rows[f"webgguf, {lane}"], _ = ours(model, "webgpu", [0])
+    if wllama_folder:
+        rows["wllama, Chromium with `shader-f16`"] = wllama(wllama_folder, model)
+
+    print(f"| {model.stem} on {adapter} |", " | ".join(names), "|\n" + "|---" * (1 + len(names)) + "|")
+    for runtime, rates in rows.items():
+        cells = {name: f"{rate:,.0f}" for name, rate in rates.items()}
+        if runtime.startswith("webgguf"):
+            cells = {name: f"{cell} ({rates[name] / best[name]:.2f}×)" for name, cell in cells.items()}
+        print("|", runtime, "|", " | ".join(cells.get(name, "") for name in names), "|")
+    print(flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--llama-bench", help="llama.cpp's llama-bench, built with Vulkan")
+    parser.add_argument("--cuda-bench", help="llama.cpp's llama-bench, built with CUDA")
+    parser.add_argument("--llama-bench", help="the same, built with Vulkan")
+    parser.add_argument("--browser", action="store_true", help="also run in Chromium, with and without matrix units")
     parser.add_argument("--wllama", type=Path, help="a folder with wllama's index.js and wllama.wasm")
-    parser.add_argument("--depth", type=int, help="also compare natively with this many tokens in the cache")
+    parser.add_argument("--depth", type=int, nargs="+", default=[], help="also with this many tokens in the cache")
     args = parser.parse_args()
-    if not (args.llama_bench or args.wllama):
-        parser.error("name at least one peer")
-
-    print("| model | runtime | prefill, tokens/s | decode, tokens/s | adapter |\n|---|---|---|---|---|")
+    programs = {name: path for name, path in (("CUDA", args.cuda_bench), ("Vulkan", args.llama_bench)) if path}
+    if not programs:
+        parser.error("name at least one build of llama.cpp")
     for model in args.models:
-        if args.llama_bench:
-            peer = peers.llama_cpp(args.llama_bench, model, NATIVE_PROMPT, STEPS, 9, "-t", 4, rounds=3)
-            show(model, "llama.cpp, Vulkan", peer)
-            show(model, "webgguf, Vulkan", peers.webgguf(model, NATIVE_PROMPT, STEPS, 9, "--backend", "vulkan"), peer)
-        if args.llama_bench and args.depth:
-            flags = "-t", 4, "-d", args.depth
-            deep = peers.llama_cpp(args.llama_bench, model, BROWSER_PROMPT, STEPS, 3, *flags, rounds=3)
-            show(model, f"llama.cpp at depth {args.depth:,}", deep)
-            ours = peers.webgguf(model, BROWSER_PROMPT, STEPS, 3, "--backend", "vulkan", "--depth", args.depth)
-            show(model, f"webgguf at depth {args.depth:,}", ours, deep)
-        if args.wllama:
-            in_browser(model, args.wllama)
+        compare(model, programs, [0, *args.depth], args.browser, args.wllama)
 
 
 if __name__ == "__main__":

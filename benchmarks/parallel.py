@@ -6,6 +6,7 @@ from pathlib import Path
 import peers
 
 PROMPT, STEPS = 128, 128
+CONTEXT = 512  # of each sequence, as the peer is given
 
 
 def main() -> None:
@@ -18,16 +19,23 @@ def main() -> None:
     parser.add_argument("--parallel", type=int, nargs="+", default=[1, 4, 8])
     args = parser.parse_args()
 
-    print("| sequences | llama.cpp decode | webgguf decode | each request | adapter |\n" + "|---" * 5 + "|")
+    print("| sequences | llama.cpp prefill | webgguf | llama.cpp decode | webgguf | each request | adapter |")
+    print("|---" * 7 + "|")
     for count in args.parallel:
         sizes = args.model, PROMPT, STEPS, args.runs
         layers = "-ngl", 0 if args.backend == "cpu" else 999
-        peer = peers.llama_cpp_batched(args.llama_batched_bench, *sizes, count, "-t", args.threads, *layers)["decode"]
+        peer = peers.llama_cpp_batched(args.llama_batched_bench, *sizes, count, "-t", args.threads, *layers)
         # llama-batched-bench decodes after its prompts, so these steps start at that depth too.
-        flags = "--backend", args.backend, "--threads", args.threads, "--parallel", count, "--depth", PROMPT
-        ours = peers.webgguf(args.model, 1, STEPS, args.runs, *flags)
-        total, each = ours["decode"], ours["request_decode_tps"]["median"]
-        print(f"| {count} | {peer:,.0f} | {total:,.0f} ({total / peer:.2f}×) | {each:,.0f} | {ours['adapter']} |")
+        flags = "--backend", args.backend, "--threads", args.threads, "--parallel", count, "--context", CONTEXT
+        prompts = peers.webgguf(args.model, PROMPT, 2, args.runs, *flags)
+        steps = peers.webgguf(args.model, 1, STEPS, args.runs, *flags, "--depth", PROMPT)
+        cells = [
+            f"{peer[phase]:,.0f} | {rate:,.0f} ({rate / peer[phase]:.2f}×)"
+            for phase, rate in (("prefill", prompts["prefill"]), ("decode", steps["decode"]))
+        ]
+        print(
+            "|", count, "|", " | ".join(cells), f"| {steps['request_decode_tps']['median']:,.0f} | {steps['adapter']} |"
+        )
 
 
 if __name__ == "__main__":

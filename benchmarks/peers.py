@@ -17,8 +17,9 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from webgguf.browser import site as server
+from webgguf.browser import site
 from webgguf.browser.chromium import Chromium
+from webgguf.hosting import running
 
 PAGE_SECONDS = 900
 F16_FLAG = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"  # Chromium hides shader-f16 on NVIDIA under Linux
@@ -51,14 +52,21 @@ def webgguf(model: Path, prompt: int, steps: int, runs: int, *flags: object) -> 
     return {"prefill": report["prefill_tps"]["median"], "decode": report["decode_tps"]["median"], **report}
 
 
-def llama_cpp(
-    program: str, model: Path, prompt: int, steps: int, runs: int, *flags: object, rounds: int = 1
-) -> dict[str, Any]:
-    """The median of the samples, from the last of `rounds` of prefill: a GPU's first ones are much slower."""
-    sizes = "-p", ",".join([str(prompt)] * rounds), "-n", steps, "-r", runs
-    tests = run_json(program, "-m", model, "-o", "json", "-fa", 1, *sizes, *flags)
-    rates = {"prefill" if test["n_prompt"] else "decode": statistics.median(test["samples_ts"]) for test in tests}
-    return rates | {"adapter": tests[0]["gpu_info"] or tests[0]["cpu_info"]}
+def llama_bench(
+    program: str, model: Path, prompts: list[int], steps: int, runs: int, *flags: object
+) -> dict[int, float]:
+    """By prompt length, with decode at 0. Of all the settings that the flags list, each is the best one's median."""
+    sizes = "-p", ",".join(map(str, prompts)), "-n", steps, "-r", runs
+    best: dict[int, float] = {}
+    for test in run_json(program, "-m", model, "-o", "json", *sizes, *flags):
+        best[test["n_prompt"]] = max(best.get(test["n_prompt"], 0), statistics.median(test["samples_ts"]))
+    return best
+
+
+def llama_cpp(program: str, model: Path, prompt: int, steps: int, runs: int, *flags: object) -> dict[str, Any]:
+    """With the better of its two kinds of attention, for each phase."""
+    best = llama_bench(program, model, [prompt], steps, runs, "-fa", "0,1", *flags)
+    return {"prefill": best[prompt], "decode": best[0]}
 
 
 def llama_cpp_batched(
@@ -67,10 +75,14 @@ def llama_cpp_batched(
     """Totals over the sequences, from llama-batched-bench. Its first run warms up, and its last line may be lost."""
     sizes = "-npp", prompt, "-ntg", steps, "-npl", ",".join([str(sequences)] * (runs + 1))
     command = program, "-m", model, "-c", sequences * (prompt + steps + 256), "-fa", "on", *sizes, *flags
-    output = subprocess.check_output([*map(str, command), "--output-format", "jsonl"], stderr=subprocess.DEVNULL)
-    tests = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")][1:]
-    rates = {"prefill": "speed_pp", "decode": "speed_tg"}
-    return {phase: statistics.median(test[key] for test in tests) for phase, key in rates.items()}
+    best = {"prefill": 0.0, "decode": 0.0}
+    for batch in 512, 2048:
+        words = [*map(str, command), "-ub", str(batch), "--output-format", "jsonl"]
+        output = subprocess.check_output(words, stderr=subprocess.DEVNULL)
+        tests = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")][1:]
+        for phase, key in ("prefill", "speed_pp"), ("decode", "speed_tg"):
+            best[phase] = max(best[phase], statistics.median(test[key] for test in tests))
+    return best
 
 
 def wllama(folder: Path, model: Path, prompt: int, steps: int, runs: int, threads: int, gpu: bool) -> dict[str, Any]:
@@ -92,9 +104,9 @@ def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, An
         Mount("/wllama", StaticFiles(directory=wllama_folder)),
         Mount("/benchmarks", StaticFiles(directory=Path(__file__).parent)),
     ]
-    search = urlencode({"model": f"/{server.model_url(model)}", **query})
-    app = server.create_app(model, {}, routes)
-    with server.running(app) as origin, closing(Chromium(f"{origin}/benchmarks/{page}?{search}")):
+    search = urlencode({"model": f"/{site.model_url(model)}", **query})
+    app = site.create_app(model, {}, routes)
+    with running(app) as origin, closing(Chromium(f"{origin}/benchmarks/{page}?{search}")):
         result = results.get(timeout=PAGE_SECONDS)
     if "error" in result:
         raise PageError(f"{page} failed: {result['error']}")

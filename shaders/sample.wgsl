@@ -81,7 +81,7 @@ fn highest_bar(list: List, wanted: f32, by_mass: bool) -> u32 {
 }
 
 // The bar that top-k and top-p set, when `short_list` holds all `count` candidates.
-fn bar_of_short_list(list: List, count: u32, wish: Sampling) -> u32 {
+fn bar_of_short_list(list: List, count: u32, sampling: Sampling) -> u32 {
   let own = short_list[min(list.thread, max(count, 1) - 1)];
   var above = 0u;
   var place = 0u;
@@ -90,12 +90,12 @@ fn bar_of_short_list(list: List, count: u32, wish: Sampling) -> u32 {
     place += u32(better(own, short_list[i]).y != own.y);
   }
   // In order, so that the sums do not depend on which thread came first.
-  let in_top_k = wish.top_k == 0 || above < wish.top_k;
+  let in_top_k = sampling.top_k == 0 || above < sampling.top_k;
   if list.thread < count { addends[place] = select(0, exp(logits[list.start + own.y] - list.top), in_top_k); }
   workgroupBarrier();
   var masses = vec2f();  // of those above, and of all
   for (var i = 0u; i < count; i++) { masses += addends[i] * vec2f(f32(i < above), 1); }
-  if in_top_k && (wish.top_p >= 1 || masses.x < wish.top_p * masses.y) { atomicMin(&short_bar, own.x); }
+  if in_top_k && (sampling.top_p >= 1 || masses.x < sampling.top_p * masses.y) { atomicMin(&short_bar, own.x); }
   workgroupBarrier();
   return atomicLoad(&short_bar);
 }
@@ -103,7 +103,7 @@ fn bar_of_short_list(list: List, count: u32, wish: Sampling) -> u32 {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let row = batch[group.z];
-  let wish = settings[group.z];
+  let sampling = settings[group.z];
   let start = group.z * VOCABULARY;
 
   if thread == 0 {  // lavapipe does not zero shared memory as WebGPU promises
@@ -119,12 +119,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let best = best_of_all(own_best, thread);
   var chosen = best.y;
 
-  if wish.temperature > 0 && wish.top_k != 1 {
+  if sampling.temperature > 0 && sampling.top_k != 1 {
     var beaten_by = 0u;
     for (var other = 0u; other < THREADS; other++) {
       beaten_by += u32(bests[other].x > own_best.x || (bests[other].x == own_best.x && other < thread));
     }
-    if beaten_by + 1 == wish.top_k { lower_bound = own_best.x; }
+    if beaten_by + 1 == sampling.top_k { lower_bound = own_best.x; }
     workgroupBarrier();
 
     var bar = max(lower_bound, NEGATIVE_INFINITY + 1);
@@ -142,22 +142,22 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if thread == 0 { list_length = atomicLoad(&listed); }
     let count = workgroupUniformLoad(&list_length);
     if count <= THREADS {
-      bar = bar_of_short_list(list, count, wish);
+      bar = bar_of_short_list(list, count, sampling);
     } else {
-      if wish.top_k > 0 { bar = max(bar, highest_bar(list, f32(wish.top_k), false)); }
-      if wish.top_p < 1 { bar = max(bar, highest_bar(list, wish.top_p * weight_from(list, bar, true), true)); }
+      if sampling.top_k > 0 { bar = max(bar, highest_bar(list, f32(sampling.top_k), false)); }
+      if sampling.top_p < 1 { bar = max(bar, highest_bar(list, sampling.top_p * weight_from(list, bar, true), true)); }
     }
     bar = min(bar, best.x);
 
-    let stream = hash(hash(hash(wish.seed_low) ^ wish.seed_high) ^ row.position);
+    let stream = hash(hash(hash(sampling.seed_low) ^ sampling.seed_high) ^ row.position);
     var draw = vec2u();
     for (var i = 0u; i < list.count; i++) {
       let id = candidates[start + thread + i * THREADS];
       let logit = logits[start + id];
-      if rank_of(logit) >= bar && (id == best.y || exp(logit - list.top) >= wish.min_p) {
+      if rank_of(logit) >= bar && (id == best.y || exp(logit - list.top) >= sampling.min_p) {
         let chance = (f32(hash(hash(id) + stream) >> 9) + 0.5) * 0x1p-23f;
         let noise = -log(max(-log(chance), 0x1p-24f));
-        draw = better(draw, vec2u(rank_of(logit - list.top + wish.temperature * noise), id));
+        draw = better(draw, vec2u(rank_of(logit - list.top + sampling.temperature * noise), id));
       }
     }
     chosen = best_of_all(draw, thread).y;

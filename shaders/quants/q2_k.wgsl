@@ -7,7 +7,7 @@ fn load_q2_k(planes: vec4u, slice: u32) -> Raw_q2_k {
 }
 
 fn decode_q2_k(raw: Raw_q2_k) -> Slice {
-  let factors = unpack2x16float(raw.scale_min);
+  let factors = halves_of(raw.scale_min);
   let subscales = vec4f((vec4u(raw.subscales >> (raw.slice % 2 * 16)) >> vec4u(0, 8, 4, 12)) & vec4u(15));
   let shift = raw.slice % 4 * 2;
   return from_bytes(

@@ -5,6 +5,6 @@ fn load_q4_1(planes: vec4u, slice: u32) -> Raw_q4_1 {
 }
 
 fn decode_q4_1(raw: Raw_q4_1) -> Slice {
-  let scale_min = unpack2x16float(raw.scale_min);
+  let scale_min = halves_of(raw.scale_min);
   return from_bytes(nibbles(raw.quants, 0), nibbles(raw.quants, 4), 0, scale_min.xx, scale_min.yy);
 }

@@ -33,8 +33,15 @@ fn bit_fields(words: vec4u, shift: u32, count: u32) -> vec4u {
 }
 fn nibbles(words: vec4u, shift: u32) -> vec4u { return bit_fields(words, shift, 4); }
 
-// The f16 in half `which % 2` of a word.
-fn half_of(word: u32, which: u32) -> f32 { return unpack2x16float(word >> (which % 2 * 16)).x; }
+// The f16 in half `which % 2` of a word. Real scales are often subnormal, which a GPU may flush to zero, so such a one
+// is first lifted by the smallest normal number.
+fn half_of(word: u32, which: u32) -> f32 {
+  let bits = word >> (which % 2 * 16);
+  let lift = select(0, (bits & 0x8000) | 0x0400, (bits & 0x7c00) == 0);
+  let both = unpack2x16float((bits & 0xffff) | (lift * 0x10001));
+  return both.x - both.y;
+}
+fn halves_of(word: u32) -> vec2f { return vec2f(half_of(word, 0), half_of(word, 1)); }
 
 // The dot product of a slice and 32 activations.
 fn slice_dot(w: Slice, x: array<vec4f, 8>) -> f32 {

@@ -1,6 +1,7 @@
 """The table of op cases, on native adapters. test_suite.py runs it in browsers."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -29,6 +30,30 @@ def test_vulkan_agrees_with_numpy(trial, executors):
     assert result["status"] == "pass", result["reason"]
     if not trial.case.tolerance:
         assert result["max_error"] == 0  # WGSL would allow worse rounding than this adapter's
+
+
+FLUSHING = """
+fn flushing_unpack(word: u32) -> vec2f {
+  let halves = unpack2x16float(word);
+  return select(halves, vec2f(), abs(halves) < vec2f(0x1p-14));
+}"""
+
+
+@pytest.mark.parametrize(
+    "trial", [trial for trial in TRIALS if "subnormal" in trial.name], ids=lambda trial: trial.name
+)
+def test_scales_survive_an_adapter_that_flushes_subnormals(trial, executors, monkeypatch):
+    executor = executors["wgpu"]
+    load = executor.load
+
+    async def load_flushing(program, *rest):
+        sources = (kernel.source.replace("unpack2x16float", "flushing_unpack") + FLUSHING for kernel in program.kernels)
+        kernels = [replace(kernel, source=source) for kernel, source in zip(program.kernels, sources, strict=True)]
+        await load(replace(program, kernels=kernels), *rest)
+
+    monkeypatch.setattr(executor, "load", load_flushing)
+    result = asyncio.run(run_trial(trial, executor))
+    assert result["status"] == "pass", result["reason"]
 
 
 def test_trials_have_distinct_names():

@@ -49,13 +49,13 @@ def spy_on(model, monkeypatch):
 @pytest.mark.parametrize(
     ("device", "short", "long", "most_kl"),
     [
-        ("floats", {"matvec_few", "attention"}, {"matmul_tiled", "attention_tiled"}, 1),
-        ("bytes", {"matmul_int8", "attention"}, {"matmul_int8", "attention_tiled"}, 1),
+        ("floats", {"matvec_few", "attention"}, {"matmul_tiled", "attention_tiled"}, 2e-6),
+        ("bytes", {"matmul_int8", "attention"}, {"matmul_int8", "attention_tiled"}, 6e-4),
         pytest.param(
             "matrices",
             {"matmul_matrix", "attention"},
             {"matmul_matrix", "attention_matrix"},
-            1,
+            3e-6,
             marks=pytest.mark.heavy,
         ),
     ],
@@ -73,7 +73,6 @@ def test_an_answer_after_a_short_prompt_and_after_a_long_one(tiny, monkeypatch, 
         for first, length, kernels in (0, 19, short), (50, 150, long):
             ids = IDS[first : first + length + ANSWER]
             found = agreement(transformers_logits(oracle, ids)[length:], runner.wait(answer_logits(ids, length)))
-            print(device, length, found)
             assert found["kl"] < most_kl
             rows, used = chunks.pop()
             assert (rows, {name for name in used if name.startswith(("mat", "att"))}) == (length, kernels)
@@ -97,7 +96,7 @@ def test_prompts_that_arrive_together_share_a_chunk(tiny, monkeypatch, device):
 
     pose_as(monkeypatch, software=False, **DEVICES[device])
     file, oracle = tiny
-    with webgguf.load(file, "vulkan", 300, parallel=3) as model:
+    with webgguf.load(file, "vulkan", 310, parallel=3) as model:
         chunks = spy_on(model, monkeypatch)
         prompts = [IDS[:6], IDS[10:75], IDS[100:200]]
         answers = check(prompts)

@@ -49,7 +49,7 @@ def adapters_of(name: str) -> list[Adapter]:
 
         library = Wgpu()
     return [
-        Adapter(library, each, library.caps_of(each), each.info["description"], "timestamp-query" in each.features)
+        Adapter(library, each, library.caps_of(each), library.driver_of(each), "timestamp-query" in each.features)
         for each in sorted(library.adapters(), key=lambda each: KINDS.index(each.info["adapter_type"]))
     ]
 

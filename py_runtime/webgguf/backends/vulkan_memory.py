@@ -18,9 +18,9 @@ def card_memory(vendor: int, device: int, nth: int) -> tuple[int, int] | None:
     except OSError:
         return None
     application = _struct("I4xPPI4xPII", APPLICATION_INFO, 0, 0, 0, 0, 0, VERSION_1_1)
-    wish = _struct("I4xPI4xP32x", INSTANCE_CREATE_INFO, 0, 0, ctypes.addressof(application))
+    request = _struct("I4xPI4xP32x", INSTANCE_CREATE_INFO, 0, 0, ctypes.addressof(application))
     instance, count, cards = ctypes.c_void_p(), ctypes.c_uint32(64), (ctypes.c_void_p * 64)()
-    if vulkan.vkCreateInstance(wish, None, ctypes.byref(instance)):
+    if vulkan.vkCreateInstance(request, None, ctypes.byref(instance)):
         return None
     try:
         vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), cards)

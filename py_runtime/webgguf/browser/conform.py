@@ -19,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from webgguf.backends.adapters import list_adapters
+from webgguf.backends.adapters import list_adapters, with_matrix_units
 from webgguf.backends.native import OTHER_DEVICES, open_executor
 from webgguf.browser import chromium, firefox
 from webgguf.browser.site import built_assets, create_app, model_url
@@ -61,6 +61,9 @@ def find_lanes(backend: str, device: int | None, browser: str | None) -> list[La
             if backend in ("auto", adapter.caps.backend) and device in (None, index):
                 flags = ["--device", str(index)]
                 lanes.append(Lane(adapter.caps.adapter, adapter.caps.backend, flags, partial(run_natively, index)))
+                if with_matrix_units(adapter):  # models run through Dawn, and wgpu is then a second opinion
+                    on_dawn = partial(run_natively, index, matrix_units=True)
+                    lanes.append(Lane(adapter.caps.adapter, adapter.caps.backend, flags, on_dawn))
     if device is None and backend in ("auto", "webgpu"):
         for program in find_browsers(browser):
             lanes.append(Lane(Path(program).name, "webgpu", ["--browser", program], partial(run_in_browser, program)))
@@ -100,8 +103,9 @@ def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None])
 
 
 @contextmanager
-def run_natively(device: int | str, job: Job, emit: Emit) -> Iterator[None]:
-    settings = {"device": device, "default_limits": job.default_limits, "model": job.model, **asdict(job.choice)}
+def run_natively(device: int | str, job: Job, emit: Emit, matrix_units: bool = False) -> Iterator[None]:
+    settings: dict[str, object] = {"device": device, "matrix_units": matrix_units}
+    settings |= {"default_limits": job.default_limits, "model": job.model, **asdict(job.choice)}
     command = [sys.executable, "-m", "webgguf.conformance.native", json.dumps(settings, default=str)]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,

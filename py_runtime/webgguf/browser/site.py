@@ -23,7 +23,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_paths
 from webgguf.hosting import LOOPBACK, create_server, listen, origin_of
-from webgguf.hosting import running as running  # benchmarks/peers.py takes it from here
 
 ASSETS = Path(__file__).parent.parent / "_assets"
 CHAT_PORT = 28417

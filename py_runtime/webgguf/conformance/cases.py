@@ -62,6 +62,9 @@ def set_rows_cases() -> Iterator[Case]:
 def row_cases() -> Iterator[Case]:
     for form in WEIGHT_FORMATS:
         yield Case("get_rows", form.name, "", partial(scenes.get_rows, dtype=form.name, width=768), 5, tolerance=1e-6)
+        if any(name.startswith("scale") for name, _ in form.fields):  # as small as those of published K-quants
+            build = partial(scenes.get_rows, dtype=form.name, width=768, scale=1e-3)
+            yield Case("get_rows", form.name, "subnormal-scales", build, 5, tolerance=1e-6)
     yield Case("get_rows", "f16", "ragged", partial(scenes.get_rows, dtype="f16", width=45), 5, tolerance=0)
     build = partial(scenes.get_rows, dtype="q8_0", width=768)
     yield Case("get_rows", "q8_0", "sharded", build, 5, binding_limit=20_000, kernels=("get_rows",) * 2)

@@ -82,7 +82,7 @@ class Setup:
     def weight(self, dtype: str, *shape: int, scale: float = 1.0, values: Array | None = None) -> Value:
         form = FORMATS[dtype]
         if form.block > 1:
-            data = self._blocks(form, prod(shape) // form.block)
+            data = self._blocks(form, prod(shape) // form.block, scale)
         elif dtype == "i32":
             data = np.asarray(values, np.int32)
         else:
@@ -105,7 +105,7 @@ class Setup:
         self.results.add(tensor)
         self.graph.keep(result, tensor)
 
-    def _blocks(self, form: Format, count: int) -> Array:
+    def _blocks(self, form: Format, count: int, scale: float) -> Array:
         """Any bytes are a block, so long as its scales are finite. Random ones reach codes that a quantiser avoids."""
         data = self.rng.integers(0, 256, (count, form.block_bytes), np.uint8)
         for (name, _), start in zip(form.fields, form.field_starts, strict=True):
@@ -113,7 +113,7 @@ class Setup:
                 data[:, start] = self.rng.choice([0, 1, 2, 122, 123, 124, 125], count)
             elif name.startswith("scale"):
                 halves = 2 if name == "scale_min" else 1
-                scales = (self.rng.standard_normal((count, halves)) / 100).astype(np.float16)
+                scales = (self.rng.standard_normal((count, halves)) * scale / 100).astype(np.float16)
                 data[:, start : start + 2 * halves] = scales.view(np.uint8)
         return data
 

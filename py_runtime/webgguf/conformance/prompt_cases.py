@@ -1,4 +1,4 @@
-"""The cases for the kernels that only a prompt takes, most of which round activations. cases.py adds them to the table."""
+"""The cases for the kernels that only a prompt takes, most of which round activations."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -60,9 +60,9 @@ def set_rows(
     )
 
 
-def get_rows(s: Setup, dtype: str, width: int, cyclic: bool = False) -> None:
+def get_rows(s: Setup, dtype: str, width: int, cyclic: bool = False, scale: float = 1.0) -> None:
     batch = s.batch(np.arange(s.rows), tokens=[0, 40, 17, 17, 39])
-    s.keep(s.graph.get_rows(s.weight(dtype, 7 if cyclic else 41, width), batch.column(TOKEN), cyclic))
+    s.keep(s.graph.get_rows(s.weight(dtype, 7 if cyclic else 41, width, scale=scale), batch.column(TOKEN), cyclic))
 
 
 def element_wise(s: Setup, function: Any, width: int = 75, vector: bool = False, limit: float = 0.0) -> None:

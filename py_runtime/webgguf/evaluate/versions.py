@@ -25,6 +25,6 @@ def versions(info: Info) -> dict[str, str]:
     elif info.backend == "numpy":
         found["numpy"] = metadata.version("numpy")
     elif info.gpu_layers:
-        found["wgpu"] = metadata.version("wgpu")
+        found |= {library: metadata.version(library) for library in ("wgpu", "wgpudawn")}
         found["driver"] = next(each.driver for each in list_adapters() if info.adapter.startswith(each.caps.adapter))
     return found

@@ -9,5 +9,5 @@ fn load_k_scales(planes: vec4u, block: u32) -> KScales {
 fn k_scale_and_minimum(raw: KScales, slice: u32) -> vec2f {
   let bytes = (raw.packed >> vec3u(slice % 4 * 8)) & vec3u(0xff);
   let late = vec2u(bytes.z & 15, bytes.z >> 4) | ((bytes.xy >> vec2u(6)) << vec2u(4));
-  return vec2f(select(bytes.xy & vec2u(63), late, slice % 8 >= 4)) * unpack2x16float(raw.factors) * vec2f(1, -1);
+  return vec2f(select(bytes.xy & vec2u(63), late, slice % 8 >= 4)) * halves_of(raw.factors) * vec2f(1, -1);
 }

@@ -59,6 +59,9 @@ class Dawn(Library):
             disable_toggles=["timestamp_quantization"],
         )
 
+    def driver_of(self, adapter: Any) -> str:
+        return f"{super().driver_of(adapter)}, through Dawn"
+
     def poll(self, device: Any) -> None:
         process_events()
 

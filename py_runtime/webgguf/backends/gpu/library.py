@@ -38,6 +38,9 @@ class Library(ABC):
     def finish(self, device: Any) -> None:
         """Waits for all queued work, and runs its callbacks."""
 
+    def driver_of(self, adapter: Any) -> str:
+        return str(adapter.info["description"])
+
     def seconds_a_tick(self, device: Any) -> float:
         return 1e-9
 
