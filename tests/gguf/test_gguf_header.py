@@ -179,10 +179,10 @@ def test_get_checks_presence_and_type():
         header.get("flag", int, 0)
 
 
-# Zeros, lengths that look like text, broken UTF-8, and strings too long for one byte of length or for one window.
+# Zeros, lengths that look like text, broken UTF-8, and lengths on both sides of what is read in runs.
 AWKWARD_STRINGS = st.one_of(
-    st.lists(st.sampled_from([b"a", b"\0", bytes(7), b"\1", b"\xe6", b"\x97", b"\xa5"]), max_size=4).map(b"".join),
-    st.sampled_from([255, 256, 257, 70_000]).map(lambda size: b"x" * size),
+    st.lists(st.sampled_from([b"a", b"\0", bytes(7), b"\n", b"\xe6", b"\x97", b"\xa5"]), max_size=4).map(b"".join),
+    st.sampled_from([1, 31, 32, 257, 70_000]).map(lambda size: b"x" * size),
 )
 
 
