@@ -92,7 +92,7 @@ class Methods:
         async def rehearsal(backend: str, threads: int | None) -> Any:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))
 
-        engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal)
+        engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal, check_gpu=False)
         request.reply("item", engine.info)
 
     async def chat(self, request: WorkerRequest, **arguments: Any) -> None:

@@ -92,11 +92,20 @@ async def start_in_browser(
     options: LoadOptions,
     open_executor: Callable[[str, int | None], Awaitable[Executor]],
     progress: Progress | None = None,
+    check_gpu: bool = True,
 ) -> EngineLike:
     executor = await open_executor(options.backend, options.threads)
     open_host = partial(open_executor, "wasm", options.threads)
     return await start_engine(
-        header, source, executor, options, progress, open_host=open_host, memory=_browser_memory(), tokenizer=tokenizer
+        header,
+        source,
+        executor,
+        options,
+        progress,
+        open_host=open_host,
+        memory=_browser_memory(),
+        tokenizer=tokenizer,
+        check_gpu=check_gpu,
     )
 
 

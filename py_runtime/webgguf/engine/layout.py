@@ -11,7 +11,7 @@ from webgguf.engine.tuning import Speed, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
-from webgguf.models.entries import build_decoder
+from webgguf.models.entries import Decoder, build_decoder
 from webgguf.program import Caps, Program, Variant
 
 DEFAULT_CONTEXT = 4096
@@ -54,6 +54,13 @@ def cache_form(caps: Caps, options: LoadOptions) -> str:
     return "packed-f16" if wanted == "f16" and not caps.f16 else wanted
 
 
+def decoder_for(header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]) -> Decoder:
+    """With a host, its chunks of prefill suit both devices."""
+    context, cache = context_of(header, options), cache_form(machine.device, options).removeprefix("packed-")
+    rows = min(prefill_rows(caps, machine.speed, context) for caps in (machine.device, machine.host) if caps)
+    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel)
+
+
 def lay_out(
     header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...] = (), sizes_only: bool = False
 ) -> Layout:
@@ -67,12 +74,8 @@ def lay_out(
             return alone._replace(on_host=True)
 
     cache, context = cache_form(caps, options), context_of(header, options)
-    rows = prefill_rows(caps, speed, context)
-    if front_layers and host:
-        rows = min(rows, prefill_rows(host, speed, context))
-    entries, rewind, state = build_decoder(
-        header, context, cache.removeprefix("packed-"), rows, SCORE_ROWS, end_ids, options.parallel
-    )
+    entries, rewind, state = decoder_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
+    rows = entries["prefill"].rows
     front: Program | None = None
     handovers: dict[str, Handover] = {}
     if front_layers and host:

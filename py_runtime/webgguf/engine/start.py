@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from webgguf.engine import layout as layouts
+from webgguf.engine.gpu_check import trusted_caps
 from webgguf.engine.layout import Layout, Machine, lay_out
 from webgguf.engine.offload import Offloaded
 from webgguf.engine.options import LoadOptions
@@ -35,8 +36,12 @@ async def start_engine(
     open_host: Callable[[], Awaitable[Executor]] | None = None,
     memory: Memory | None = None,
     tokenizer: Tokenizer | None = None,
+    check_gpu: bool = True,
 ) -> Engine:
-    """Takes over the executor, and closes it if the model cannot start. `open_host` opens the C core, for offload."""
+    """Takes over the executor, and closes it if the model cannot start.
+
+    `open_host` opens the C core, for offload and to check a GPU against.
+    """
     opened = [executor]
     try:
         caps, layers = executor.caps, layer_count(header)
@@ -46,14 +51,20 @@ async def start_engine(
             raise FormatError(f"{header.name} has {len(tokens.tokens):,} tokens but {vocabulary:,} rows in token_embd")
         if not caps.gpu and options.gpu_layers not in (None, 0, "auto") and not caps.reason:
             raise Error(f"gpu_layers needs a GPU back end, not {caps.backend}")
+        machine, ends = Machine(caps, await gpu_speed(executor)), tuple(sorted(end_ids))
+        if check_gpu and caps.gpu and not caps.software and open_host and options.gpu_layers != 0:
+            if trusted := await trusted_caps(header, executor, machine, options, ends, open_host):
+                machine = machine._replace(device=trusted)
+            else:
+                options = _without_the_gpu(caps, options)
         if caps.gpu and open_host and options.gpu_layers is not None:
             opened.append(await open_host())
-        machine = Machine(caps, await gpu_speed(executor), opened[1].caps if opened[1:] else None)
+            machine = machine._replace(host=opened[1].caps)
         planner = Planner(header, machine, memory)
         gpu_layers = _gpu_layers(planner, options) if machine.host else None
         options = replace(options, gpu_layers=gpu_layers)
 
-        layout = lay_out(header, machine, options, tuple(sorted(end_ids)))
+        layout = lay_out(header, machine, options, ends)
         _check_fit(planner, options, layout)
         if layout.front:
             executor = Offloaded(executor, opened[1], layout)
@@ -85,6 +96,14 @@ def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:
 
         return Grammars(header, tokenizer, open_masker)
     return Grammars(header, tokenizer)
+
+
+def _without_the_gpu(caps: Caps, options: LoadOptions) -> LoadOptions:
+    problem = f"{caps.adapter} gave wrong answers in a check of even its plainest kernels"
+    if not caps.reason:  # it was asked for by name
+        raise DeviceError(f"{problem}; update its driver, or use the auto back end, which then takes the CPU")
+    warnings.warn(f"{problem}, so the model runs on the CPU; a newer driver may help", stacklevel=1)
+    return replace(options, gpu_layers=0)
 
 
 def _gpu_layers(planner: Planner, options: LoadOptions) -> int | None:

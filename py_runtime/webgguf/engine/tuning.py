@@ -87,7 +87,9 @@ def tuned(caps: Caps, speed: Speed, precision: str) -> Caps:
     """`f32` is the reference, so it rounds no activation."""
     narrow = precision != "f32"
     side = caps.matrix_side if narrow and speed.fast_matrices else 0
-    return replace(caps, packed_dot=narrow and speed.fast_bytes, matrix_side=side, cores=speed.cores)
+    return replace(
+        caps, packed_dot=narrow and caps.packed_dot and speed.fast_bytes, matrix_side=side, cores=speed.cores
+    )
 
 
 def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:

@@ -25,7 +25,15 @@ DEVICE_TOGGLES = ["disable_robustness"]
 class Dawn(Library):
     name, api, ffi, lib, checked = "dawn", wgpudawn, ffi, lib, libf
 
+    def __init__(self) -> None:
+        self._listed: list[Any] = []
+        self._used: list[Any] = []
+
     def adapters(self) -> list[Any]:
+        self._listed = self._enumerate()
+        return self._listed
+
+    def _enumerate(self) -> list[Any]:
         with suppress(RuntimeError):  # if the host program already uses Dawn, its choice stands
             extras.set_instance_extras(backends=["Primary"], enable_toggles=INSTANCE_TOGGLES)
         with _quietly():
@@ -46,6 +54,10 @@ class Dawn(Library):
         return replace(caps, matrix_side=side, matrix_subgroup=smallest if side else 0)
 
     def open_device(self, adapter: Any, caps: Caps, features: list[str], limits: dict[str, int]) -> Any:
+        if adapter in self._used:  # Dawn's adapters make one device each
+            adapter = self._enumerate()[self._listed.index(adapter)]
+        else:
+            self._used.append(adapter)
         features = [*features, "implicit-device-synchronization"]  # kernels compile on other threads
         if caps.subgroup_min:
             features.append("subgroups")

@@ -1,0 +1,110 @@
+"""A GPU with a fault planted in its shaders must not give wrong text, and a sound one must not be doubted."""
+
+import asyncio
+import warnings
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+import webgguf
+from tests.support.gguf_bytes import header_of
+from tests.support.posing import pose_as
+from tests.support.tiny import tiny_gguf
+from tests.support.variants import CONTEXT, VARIANTS, variant
+from webgguf.backends.gpu.executor import NativeGpuExecutor
+from webgguf.backends.native import open_executor
+from webgguf.engine import LoadOptions, gpu_check
+from webgguf.engine.layout import Machine
+from webgguf.engine.tuning import Speed
+from webgguf.gguf.formats import WEIGHT_FORMATS
+
+PROMPT = "Once upon a time there was"
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_gguf(tmp_path_factory.mktemp("checked"), "llama", "Q8_0")
+
+
+@pytest.fixture
+def plant(monkeypatch, tmp_path):
+    """`plant(right, wrong)` spoils every shader, and returns the list of the Programs that are loaded."""
+    monkeypatch.setenv("WEBGGUF_CACHE", str(tmp_path))
+    pose_as(monkeypatch, speed=Speed(6e13, fast_bytes=True, cores=1024), checked=True, software=False)
+    load, loaded = NativeGpuExecutor.load, []
+
+    def planted(right, wrong):
+        async def faulty(self, program, *rest):
+            loaded.append(program)
+            kernels = [replace(kernel, source=kernel.source.replace(right, wrong)) for kernel in program.kernels]
+            await load(self, replace(program, kernels=kernels), *rest)
+
+        monkeypatch.setattr(NativeGpuExecutor, "load", faulty)
+        return loaded
+
+    return planted
+
+
+def answer(file, backend):
+    with webgguf.load(file, backend, 64) as model:
+        return model.info, [token for p in model.complete(PROMPT, max_tokens=4, temperature=0) for token in p.tokens]
+
+
+def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, plant):
+    loaded = plant("no such text", "")
+    with warnings.catch_warnings(action="error"):
+        answer(tiny, "vulkan")
+        answer(tiny, "vulkan")
+    check, model, _ = loaded
+    names = [name for name in model.entries if name.startswith(("prefill", "decode"))]
+    run = {model.kernels[step.kernel].source for name in names for step in model.entries[name]}
+    assert run == {kernel.source for kernel in check.kernels}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "lacks"),
+    [
+        ("pack4xI8(vec4i(whole3))", "pack4xI8(vec4i(whole2))", "packed dot products,"),
+        pytest.param("dot4I8Packed", "does_not_compile", "packed dot products,", marks=pytest.mark.heavy),
+        pytest.param("Xor(sum, 1u)", "Xor(sum, 3u) * 0", "packed dot products or subgroups,", marks=pytest.mark.heavy),
+    ],
+)
+def test_a_faulty_feature_is_left_out_and_that_is_said_at_every_load(tiny, plant, right, wrong, lacks):
+    loaded = plant(right, wrong)
+    for _ in range(2):
+        loaded.clear()
+        with pytest.warns(UserWarning, match=f"wrong answers .* without {lacks}"):
+            info, tokens = answer(tiny, "vulkan")
+        assert (info.backend, tokens) == ("vulkan", answer(tiny, "numpy")[1])
+    assert len(loaded) == 1  # the verdict was kept
+
+
+@pytest.mark.heavy
+def test_with_no_sound_kernels_auto_takes_the_cpu_and_a_named_gpu_is_an_error(tiny, plant):
+    plant("select(theirs, -theirs,", "select(-theirs, theirs,")  # rope turns the wrong way
+    with pytest.warns(UserWarning, match="so the model runs on the CPU"):
+        info, tokens = answer(tiny, "auto")
+    assert (info.backend, tokens) == ("cpu", answer(tiny, "cpu")[1])
+    with pytest.raises(webgguf.DeviceError, match="wrong answers in a check of even its plainest kernels"):
+        answer(tiny, "vulkan")
+
+
+def passes(header, **options):
+    with closing(open_executor("vulkan")) as gpu, closing(open_executor("cpu", threads=1)) as host:
+        wanted = LoadOptions(context=CONTEXT, **options)
+        return asyncio.run(gpu_check._passes(header, gpu, host, Machine(gpu.caps), wanted, (1,)))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", VARIANTS)
+def test_no_architecture_raises_a_false_alarm(name):
+    assert passes(header_of(variant(name).file), parallel=2)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("form", WEIGHT_FORMATS, ids=lambda form: form.name)
+def test_no_format_raises_a_false_alarm(form, tmp_path):
+    header = header_of(tiny_gguf(tmp_path, "llama", hidden_size=256, intermediate_size=256))
+    tensors = {n: replace(t, type_name=form.name) if len(t.shape) > 1 else t for n, t in header.tensors.items()}
+    assert passes(replace(header, tensors=tensors), kv_type="q8_0")
