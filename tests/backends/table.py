@@ -61,10 +61,10 @@ _expected = {}
 
 
 async def problem_with(case, executor):
-    if case.name not in _expected:
-        _expected[case.name] = await run_case(case, NumpyExecutor(), NumpyExecutor.caps)
+    if case not in _expected:
+        _expected[case] = await run_case(case, NumpyExecutor(), NumpyExecutor.caps)
     actual = await run_case(case, executor, executor.caps)
-    return judge(actual, _expected[case.name], case.tolerance, case.half_state and case.tolerance > 0).problem
+    return judge(actual, _expected[case], case.tolerance, case.half_state and case.tolerance > 0).problem
 
 
 async def problems_on(executor):

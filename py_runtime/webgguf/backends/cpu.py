@@ -15,8 +15,7 @@ from threading import Thread
 from typing import Any
 
 from webgguf.backends.cores import usable_cores
-from webgguf.backends.library import address_of
-from webgguf.backends.library import library as library
+from webgguf.backends.library import address_of, library
 from webgguf.backends.upload import read_weights
 from webgguf.errors import DeviceError, OutOfMemoryError
 from webgguf.gguf.source import Source

@@ -18,7 +18,7 @@ from webgguf.conformance.harness import Case
 from webgguf.conformance.layer_cases import LAYER_CASES
 from webgguf.conformance.prompt_cases import PROMPT_CASES
 from webgguf.gguf.formats import WEIGHT_FORMATS
-from webgguf.graph.builder import Function
+from webgguf.graph.ops import Function
 
 FLOATS = ("f32", "f16", "bf16")
 # The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from webgguf.graph.ir import Node, Tensor, Value
-from webgguf.graph.ops import STREAMS, Scoring
-from webgguf.graph.ops import Function as Function
+from webgguf.graph.ops import STREAMS, Function, Scoring
 from webgguf.step import CELL, logprobs_width
 
 
