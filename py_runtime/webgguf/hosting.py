@@ -1,9 +1,10 @@
 """Puts an ASGI app on a port. The browser's sites and the API server both use it."""
 
+import asyncio
 import errno
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Thread
 
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp
 from webgguf.errors import Error
 
 LOOPBACK = "127.0.0.1"
+FAREWELL_SECONDS = 3  # for responses that were ended to say so, before their connections are cut
 
 
 def listen(port: int | None, host: str = LOOPBACK) -> socket.socket:
@@ -39,19 +41,27 @@ def origin_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def create_server(app: ASGIApp, grace_seconds: int = 1) -> uvicorn.Server:
+def create_server(app: ASGIApp, grace_seconds: int = 1, end: Callable[[], None] | None = None) -> uvicorn.Server:
+    """Once it is told to stop, responses have `grace_seconds` to finish. Then `end` is asked to end the rest."""
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            if end:
+                asyncio.get_running_loop().call_later(grace_seconds, end)
+            await super().shutdown(sockets)
+
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         lifespan="off",
-        timeout_graceful_shutdown=grace_seconds,
+        timeout_graceful_shutdown=grace_seconds + (FAREWELL_SECONDS if end else 0),
         timeout_keep_alive=75,  # longer than clients and load balancers, or one may reuse a connection as it closes
         ws_per_message_deflate=False,
         ws_max_size=1 << 30,
         ws_ping_interval=None,
     )
-    return uvicorn.Server(config)
+    return Server(config)
 
 
 @contextmanager

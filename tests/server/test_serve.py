@@ -240,7 +240,7 @@ def nested(depth):
         ({"messages": [{"role": "\ud800", "content": ""}]}, "the roles are"),
         (saying([{"type": "image_url", "image_url": {"url": "data:,"}}]), "image_url"),
         (saying("Hi", audio={}), "'audio' is not supported"),
-        (saying("Hi", store=True), "'store' is supported only as False"),
+        (saying("Hi", best_of=2), "'best_of' is supported only as 1"),
         (saying("Hi", reasoning_effort="high"), "reasoning_effort"),
         (saying("Hi", tools=TOOLS), "has no tools"),
         (saying("Hi", n=17), "n must be a whole number from 1 to 16"),

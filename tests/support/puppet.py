@@ -22,7 +22,14 @@ END = "<|im_end|>"
 
 
 class Puppet:
-    def __init__(self, template: str, control: Sequence[str] = (), parallel: int = 1, context: int = 8192) -> None:
+    def __init__(
+        self,
+        template: str,
+        control: Sequence[str] = (),
+        parallel: int = 1,
+        context: int = 8192,
+        tool_template: str = "",
+    ) -> None:
         plain, control = [*bytes_to_unicode().values(), "ab"], [END, "<|im_start|>", *control]
         keys = {
             "tokenizer.ggml.model": "gpt2",
@@ -34,6 +41,7 @@ class Puppet:
             "tokenizer.ggml.bos_token_id": len(plain) + 1,
             "tokenizer.ggml.eos_token_id": len(plain),
             "tokenizer.chat_template": template,
+            "tokenizer.chat_template.tool_use": tool_template,
         }
         header = replace(header_of(gguf_file()), metadata=keys, name="puppet.gguf")
         self._tokenizer = Tokenizer.from_header(header)

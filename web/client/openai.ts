@@ -36,6 +36,8 @@ export interface ChatCompletionRequest {
   min_p?: number;
   repetition_penalty?: number;
   grammar?: string;
+  continue_final_message?: boolean;
+  add_generation_prompt?: boolean;
   chat_template_kwargs?: Record<string, unknown>;
 }
 

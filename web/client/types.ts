@@ -64,6 +64,8 @@ export interface ChatOptions extends GenerateOptions {
   parallelToolCalls?: boolean;
   /** Give thinking in a piece's `thinking`, and not in its `text`. */
   splitThinking?: boolean;
+  /** Go on from the last message's text, where a new turn would otherwise begin. */
+  continueFinalMessage?: boolean;
 }
 
 export interface Tool {

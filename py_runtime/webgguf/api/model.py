@@ -3,15 +3,16 @@
 import sys
 import time
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from webgguf.api import runner
 from webgguf.api.display import card
 from webgguf.api.options import Options, Request, answer_form, make_request
-from webgguf.chat.prompt import ChatFormat
+from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
@@ -52,6 +53,9 @@ class Piece:
     tool_calls: list[ToolCall] = field(default_factory=list)  # each is whole
 
 
+Start = Callable[[int], AsyncGenerator[Piece, None]]  # of an answer to a prepared prompt, given what to add to the seed
+
+
 class Model:
     """Made by `load`. To cancel an answer, stop iterating."""
 
@@ -73,18 +77,21 @@ class Model:
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool = True,
         split_thinking: bool = False,
+        continue_final_message: bool = False,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Piece, None]:
         """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
 
         The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
+        `continue_final_message` goes on from the last message's text, where a new turn would otherwise begin.
         """
         offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
-        return self._chat(messages, truncate, variables or {}, options, offer)
+        return self._chat(messages, truncate, variables or {}, options, offer, continue_final_message)(0)
 
     def _start_completion(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
-        return self._complete(prompt, make_request(options))
+        request = make_request(options)
+        return self._answer(self._prompt(prompt), request)
 
     chat, achat = runner.blocking(_start_chat), runner.awaitable(_start_chat)
     complete, acomplete = runner.blocking(_start_completion), runner.awaitable(_start_completion)
@@ -128,7 +135,8 @@ class Model:
         """None if the answer is to be left as the model writes it."""
         if tools is None and choice is None and not split_thinking:
             return None
-        return Tools(self._name, self._chat_format.template, [] if tools is None else tools, choice, several)
+        template = self._chat_format.template_for(with_tools=bool(tools) and choice != "none")
+        return Tools(self._name, template, [] if tools is None else tools, choice, several)
 
     def _chat(
         self,
@@ -137,10 +145,12 @@ class Model:
         variables: Mapping[str, Any],
         options: Options,
         tools: Tools | None,
+        continues: bool,
         most: int = sys.maxsize,
-    ) -> AsyncGenerator[Piece, None]:
+    ) -> Start:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
         request, notice = make_request(options, form=""), None  # a grammar is not worth making before the prompt fits
+        variables = {**variables, "continue_final_message": continues}
         prompt = self._chat_format.encode(messages, tools, most, **variables)
         room = self.info.context - max(1, min(request.max_tokens, self.info.context // ANSWER_SHARE))
         # Cutting at a user's turn keeps the roles alternating. The leading system messages always stay.
@@ -154,13 +164,15 @@ class Model:
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
         prompt = self._fitting(prompt, most)
-        parser = ReplyParser(tools, self.tokenizer.decode(prompt[-PROMPT_END:], special=True)) if tools else None
-        request = make_request(options, True, parser.form(answer_form(options)) if parser else None)
-        return self._answer(prompt, request, notice, begins_text=True, parser=parser)
+        prompt_end = self.tokenizer.decode(prompt[-PROMPT_END:], special=True)
+        begun = content_of(messages[-1], len(messages) - 1) if continues else ""
+        new_parser = partial(ReplyParser, tools, prompt_end, begun) if tools else lambda: None
+        parser, begins_text = new_parser(), not begun
+        request = make_request(options, begins_text, parser.form(answer_form(options)) if parser else None)
+        return lambda offset: self._answer(prompt, request.reseeded(offset), notice, begins_text, new_parser())
 
-    def _complete(self, prompt: str, request: Request, most: int = sys.maxsize) -> AsyncGenerator[Piece, None]:
-        ids = self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos)
-        return self._answer(self._fitting(ids, most), request)
+    def _prompt(self, prompt: str, most: int = sys.maxsize) -> list[int]:
+        return self._fitting(self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos), most)
 
     def _fitting(self, prompt: list[int], most: int) -> list[int]:
         if not prompt:

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from webgguf.checks import checked
@@ -40,6 +40,9 @@ class Request:
     sampling: Sampling
     stop: Sequence[str]
     steering: Steering | None
+
+    def reseeded(self, offset: int) -> "Request":
+        return replace(self, sampling=replace(self.sampling, seed=self.sampling.seed + offset))
 
 
 def answer_form(options: Options) -> Part | None:

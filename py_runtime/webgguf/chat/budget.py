@@ -4,6 +4,7 @@ import time
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
+from webgguf.chores import give_way
 from webgguf.errors import Error
 
 # Published templates take milliseconds, and a few times the size of their prompt.
@@ -24,6 +25,7 @@ class Budget:
         self._spent = 0
 
     def spend(self, size: int = 0) -> None:
+        give_way()
         self._spent += size
         if size > MAX_VALUE_SIZE or self._spent > MAX_TOTAL_SIZE:
             raise Error("the chat template needs too much memory")

@@ -4,16 +4,17 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import count
+from contextlib import suppress
+from itertools import count, takewhile
 from typing import Any, Self
 
-from webgguf.chat.template import plain_data, plain_messages, render_chat
+from webgguf.chat.template import REASONING_KEYS, plain_data, plain_messages, render_chat
 from webgguf.chat.tools import Tools
+from webgguf.chores import give_way
 from webgguf.errors import Error
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.spellings import Spellings
 from webgguf.tokenizer.tokenizer import Tokenizer
-from webgguf.tokenizer.vocabulary import Vocabulary
 
 # A closed set, because some templates build a control token out of the role.
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -23,15 +24,20 @@ _FIRST_STAND_IN = 0x20000
 
 
 class ChatFormat:
-    def __init__(self, name: str, template: str, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+    def __init__(self, name: str, template: str, tool_template: str, tokenizer: Tokenizer) -> None:
         self._name = name
         self.template = template
-        self._vocabulary = vocabulary
+        self._tool_template = tool_template or template
+        self._vocabulary = tokenizer._vocabulary
         self._tokenizer = tokenizer
 
     @classmethod
     def from_header(cls, header: Header, tokenizer: Tokenizer) -> Self:
-        return cls(header.name, header.get("tokenizer.chat_template", str, ""), tokenizer._vocabulary, tokenizer)
+        key = "tokenizer.chat_template"
+        return cls(header.name, header.get(key, str, ""), header.get(f"{key}.tool_use", str, ""), tokenizer)
+
+    def template_for(self, with_tools: bool) -> str:
+        return self._tool_template if with_tools else self.template
 
     def encode(
         self,
@@ -42,9 +48,12 @@ class ChatFormat:
         **variables: Any,
     ) -> list[int]:
         """The prompt for the next answer, given up once it has more than `most` ids. `variables` go to the template."""
-        if not self.template:
+        template = tools.template if tools else self.template_for(bool(variables.get("tools")))
+        if not template:
             raise Error(f"{self._name} has no chat template; use raw completion (`complete`, or `run --raw`)")
-        conversation = [_checked(message, index) for index, message in enumerate(plain_messages(messages))]
+        conversation = [
+            message | {"content": content_of(message, index)} for index, message in enumerate(plain_messages(messages))
+        ]
         if not conversation:
             raise Error("messages is empty; a chat needs at least one")
         if taken := _SET_BY_CHAT & variables.keys():
@@ -56,19 +65,30 @@ class ChatFormat:
         roles = {"bos_token": vocabulary.bos_id, "eos_token": vocabulary.eos_id}
         spelled = {name: vocabulary.tokens[token] for name, token in roles.items() if token is not None}
 
-        disguise = _Disguise(vocabulary.control, [self.template, spelled, conversation, variables])
+        disguise = _Disguise(vocabulary.control, [template, spelled, conversation, variables])
         hidden = disguise.hide(conversation)
-        text = render_chat(
-            self.template, tools.written(hidden) if tools else hidden, **(spelled | disguise.hide(variables))
-        )
+        text = _rendered(template, tools.written(hidden) if tools else hidden, spelled | disguise.hide(variables))
         ids: list[int] = []
         for part in vocabulary.cut_special(text, control=True):
+            give_way()
             ids += self._tokenizer._encode_up_to(disguise.reveal(part), most) if isinstance(part, str) else [part]
             if len(ids) > most:
                 break
         if self._tokenizer.add_bos and vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
             ids.insert(0, vocabulary.bos_id)
         return ids
+
+
+def _rendered(template: str, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
+    """Leading system messages are joined for a template that would refuse any of them, or leave one out."""
+    system = [message["content"] for message in takewhile(lambda message: message["role"] == "system", messages)]
+    if len(system) > 1:
+        with suppress(Error):
+            text = render_chat(template, messages, **variables)
+            if all(content.strip() in text for content in system):
+                return text
+        messages = [messages[0] | {"content": "\n\n".join(system)}, *messages[len(system) :]]
+    return render_chat(template, messages, **variables)
 
 
 class _Disguise:
@@ -85,6 +105,7 @@ class _Disguise:
         self._initial = re.compile(f"(?={control.pattern.pattern}).", re.DOTALL)
 
     def hide(self, value: Any) -> Any:
+        give_way()
         if isinstance(value, dict):
             return {self._hide_whole(key): self.hide(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -111,18 +132,18 @@ def _escaped(char: str) -> str:
     return json.dumps(char)[1:-1]
 
 
-def _checked(message: dict[str, Any], index: int) -> dict[str, Any]:
-    """The message with its content as one string, which is the form that every template takes."""
+def content_of(message: Mapping[str, Any], index: int) -> str:
+    """Checks a message, and gives its content as one string, which is the form that every template takes."""
     role, content = message.get("role"), message.get("content")
     if role not in _ROLES:
         raise Error(f"messages[{index}] has the role {role!r}; the roles are {', '.join(_ROLES)}")
-    if isinstance(content, list):
-        content = "".join(_text_of(part, index) for part in content)
-    elif content is None and message.get("tool_calls"):
-        content = ""
-    elif not isinstance(content, str):
+    if isinstance(content, list | tuple):
+        return "".join(_text_of(part, index) for part in content)
+    if content is None and (message.get("tool_calls") or any(message.get(key) is not None for key in REASONING_KEYS)):
+        return ""
+    if not isinstance(content, str):
         raise Error(f"messages[{index}] needs content that is a string or a list of text parts, not {content!r:.60}")
-    return message | {"content": content}
+    return content
 
 
 def _text_of(part: object, index: int) -> str:

@@ -22,16 +22,21 @@ class ReplyParts:
 class ReplyParser:
     """Holds back a call until it is whole, and what may yet be a marker or the white space before one."""
 
-    def __init__(self, tools: Tools, prompt_end: str) -> None:
+    def __init__(self, tools: Tools, prompt_end: str, begun: str = "") -> None:
+        """`begun` is the text of a message that the answer continues."""
         self._thinking = thinking_style(tools.template)
+        opener, closer = self._thinking.opener, self._thinking.closer
+        if begun:
+            prompt_end = opener if begun.rfind(opener) > begun.rfind(closer) else closer
         self._prompt_end = prompt_end.rstrip()
-        is_thinking = self._prompt_end.endswith(self._thinking.opener)  # some templates open it themselves
+        is_thinking = self._prompt_end.endswith(opener)  # some templates open it themselves
         self._tools = tools
         self._style = tools.style if tools.schemas else None
         # A state takes what it can from the held text, and says whether the next state should look at the rest.
-        self._state: Callable[[ReplyParts, bool], bool] = self._in_thinking if is_thinking else self._at_start
+        self._state: Callable[[ReplyParts, bool], bool]
+        self._state = self._in_thinking if is_thinking else self._in_text if begun else self._at_start
         self._held = ""
-        self._after_marker = is_thinking
+        self._after_marker = is_thinking and not begun
         self._tried = 0  # how much of a held call has been looked at
         self.called = False
 

@@ -8,16 +8,23 @@ from webgguf.errors import Error
 
 _MAX_TEMPLATE_LENGTH = 1 << 18
 # Templates and clients differ on where a message keeps its reasoning.
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_END_MARK = "WEBGGUF_CONTINUES_HERE"
 
 
 def render_chat(
-    template: str, messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool = True, **variables: Any
+    template: str,
+    messages: Sequence[Mapping[str, Any]],
+    add_generation_prompt: bool = True,
+    continue_final_message: bool = False,
+    **variables: Any,
 ) -> str:
     """The text of a conversation. `variables` are the template's others, such as `tools` and `bos_token`."""
     # Jinja takes a while to import in a browser, and raw completion never needs it.
     from webgguf.chat.sandbox import render
 
+    if continue_final_message:
+        return _left_open(template, messages, variables)
     if len(template) > _MAX_TEMPLATE_LENGTH:
         raise Error(f"the chat template is too long: {len(template):,} characters")
     variables = {"tools": None, "documents": None, **plain_data(variables)}
@@ -29,6 +36,16 @@ def render_chat(
     except Exception as error:  # A template is a program, and can raise anything.
         line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
         raise Error(f"the chat template failed{line}: {str(error) or type(error).__name__}") from error
+
+
+def _left_open(template: str, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]) -> str:
+    """The text up to the end of the last message's content. The space after the mark shows if the template trims."""
+    *earlier, last = messages
+    marked = {**last, "content": f"{last['content']}{_END_MARK} "}
+    text, found, after = render_chat(template, [*earlier, marked], False, **variables).rpartition(_END_MARK)
+    if not found:
+        raise Error("continue_final_message cannot be followed: the chat template leaves out the last message's text")
+    return text if after.startswith(" ") else text.rstrip()
 
 
 def plain_data(value: object) -> Any:
@@ -45,7 +62,7 @@ def plain_messages(messages: object) -> list[dict[str, Any]]:
         raise Error('messages must be a list such as [{"role": "user", "content": "Hi"}]')
     copies = [{key: value for key, value in message.items() if value is not None} for message in copies]
     for message in copies:
-        if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+        if reasoning := [message[key] for key in REASONING_KEYS if key in message]:
             message.setdefault("thinking", reasoning[0])
             message["reasoning_content"] = reasoning[0]
     return copies

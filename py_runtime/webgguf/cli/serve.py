@@ -1,5 +1,6 @@
 """The `serve` command."""
 
+import sys
 import warnings
 from contextlib import suppress
 from typing import Annotated
@@ -11,6 +12,7 @@ from webgguf.cli.flags import LoadFlags, ModelName
 from webgguf.errors import Error
 
 GRACE_SECONDS = 10  # for answers to finish once the server is told to stop
+SWITCH_SECONDS = 0.0002  # a step takes Python's lock many times, and by default waits 5 ms each time for a busy thread
 ApiKey = Annotated[str | None, typer.Option(envvar="WEBGGUF_API_KEY", help="What clients must send as a bearer token.")]
 
 
@@ -38,5 +40,6 @@ def serve(
             typer.echo(describe(model.info), err=True)
             print(f"Serving {model._name} at {origin_of(listener)}/v1 (Ctrl+C stops the server)", flush=True)
             app = create_app(model, api_key and api_key.strip(), queue, loopback)
+            sys.setswitchinterval(SWITCH_SECONDS)
             with suppress(KeyboardInterrupt):
-                create_server(app, GRACE_SECONDS).run([listener])
+                create_server(app, GRACE_SECONDS, app.state.end_requests).run([listener])

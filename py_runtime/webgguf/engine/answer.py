@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from webgguf.engine.masks import Masks
 from webgguf.engine.protocol import Logprob, Step
-from webgguf.grammar.matching import Matcher
 from webgguf.step import Sampling, Steering
 
 MOST_UNREAD = 8  # steps; an answer whose reader is this far behind rests, and may lose its slot
@@ -17,7 +17,7 @@ class Answer:
     end: int  # the length at which it stops
     sampling: Sampling
     steering: Steering | None
-    matcher: Matcher | None
+    masks: Masks | None
     cached: int | None = None  # how many of the prompt's tokens its first slot had
     finished: bool = False
     unread: "asyncio.Queue[Step | Exception | None]" = field(default_factory=asyncio.Queue)
@@ -25,6 +25,10 @@ class Answer:
     @property
     def wanted(self) -> bool:
         return not self.finished and self.unread.qsize() < MOST_UNREAD
+
+    @property
+    def awaits_mask(self) -> bool:
+        return bool(self.masks and not self.finished and not self.masks.upcoming.done())
 
     def extend(self, tokens: list[int], logprobs: list[Logprob]) -> None:
         self.tokens += tokens

@@ -1,10 +1,12 @@
 """The one generation loop. It admits answers to slots, prefills them in chunks, and steps all the rest together."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from webgguf.engine.answer import Answer
+from webgguf.engine.masks import PATIENCE_SECONDS, Masks
 from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
 from webgguf.engine.protocol import Step
@@ -30,6 +32,7 @@ class Engine:
         self._loop: asyncio.Task[None] | None = None
         self._chunk: Awaitable[bytes] | None = None  # settles when the latest chunk of prefill has run
         self._lock = asyncio.Lock()
+        self._closed = False
 
     async def generate(
         self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
@@ -38,10 +41,13 @@ class Engine:
             if token >= self.info.vocabulary:
                 raise Error(f"logit_bias has the token id {token:,}; the last is {self.info.vocabulary - 1:,}")
         matcher = await self._matcher(steering.grammar) if steering and steering.grammar else None
+        if self._closed:  # perhaps while the grammar was compiled
+            raise Error("the model is closed")
         end = min(len(prompt) + limit, self.info.context)
         if end <= len(prompt):
             return
-        answer = Answer(list(prompt), len(prompt), end, sampling, steering, matcher)
+        masks = Masks(matcher, lambda: len(self._answers) > 1) if matcher else None
+        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks)
         self._answers.append(answer)
         try:
             while True:
@@ -55,6 +61,8 @@ class Engine:
         finally:
             answer.finish()
             self._answers.remove(answer)
+            if masks:
+                masks.close()
 
     async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         slots, owner, row_bytes = self._slots, object(), 4 * self.info.vocabulary
@@ -99,6 +107,7 @@ class Engine:
         return {"prefill_rows": rows, "prefill": prefill, "decode": step}
 
     def close(self) -> None:
+        self._closed = True
         self._fail(Error("the model is closed"))
         if self._loop:
             self._loop.cancel()
@@ -163,19 +172,35 @@ class Engine:
 
     async def _decode(self) -> None:
         def ready() -> list[Member]:
-            return [member for member in self._members() if not member.slot.pending_chunks]
+            return [each for each in self._members() if not (each.slot.pending_chunks or each.answer.awaits_mask)]
 
+        await self._wait_for_masks()
         if self._stepper and self._stepper.members != ready():
             await self._drain()
+            await self._wait_for_masks()
         if not self._stepper and (members := ready()):
             self._stepper = stepper_for(self._slots, members)
         if self._stepper:
             await self._stepper.advance()
 
+    async def _wait_for_masks(self) -> None:
+        """For about as long as the forward pass takes; or, while no other answer could step, for as long as need be."""
+        patience = PATIENCE_SECONDS + (self._stepper.waited if self._stepper else 0)
+        while awaited := [answer.masks for _, answer in self._members() if answer.masks and answer.awaits_mask]:
+            left = max(masks.started + (PATIENCE_SECONDS if masks.was_late else patience) for masks in awaited)
+            left -= time.perf_counter()
+            could_step = min(len(self._slots.all), sum(answer.wanted for answer in self._answers))
+            if left <= 0 and len(awaited) < could_step:
+                return
+            upcoming = [masks.upcoming for masks in awaited]
+            await asyncio.wait(upcoming, timeout=left if left > 0 else patience, return_when=asyncio.FIRST_COMPLETED)
+
     def _members(self) -> list[Member]:
         return [Member(slot, slot.answer) for slot in self._slots.all if slot.answer and slot.answer.wanted]
 
     async def _drain(self) -> None:
+        if self._stepper:
+            await self._wait_for_masks()
         stepper, self._stepper = self._stepper, None
         if stepper:
             await stepper.drain()

@@ -47,20 +47,24 @@ class Stepper(ABC):
         self._sampled = 0  # steps whose sampling has been submitted too
         self._received = 0  # steps whose tokens have come back
         self._first_received_at = 0.0
+        self._left_behind: set[Answer] = set()  # whose rows still run, though nothing that they give is kept
+        self.waited = 0.0  # seconds, for the latest tokens
         self._reads: deque[Readback] = deque()
         slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
         slots.write_rows([slot.row(answer.tokens[-1], len(answer.tokens) - 1) for slot, answer in members])
 
     async def advance(self) -> None:
-        """Tops up the queue, and hands over the tokens of its oldest submit."""
+        """Tops up the queue, and hands over the tokens of its oldest submit. No member may be awaiting a mask."""
         self._fill_queue()
         for (slot, _), position in zip(self.members, self._positions, strict=True):
             slot.sequence.reached(position + self._forwarded)
         await self._receive()
 
     async def drain(self) -> None:
+        if self._sampled < self._forwarded:
+            self._leave_the_late()
         try:
-            while self._received < self._forwarded and not all(answer.finished for _, answer in self.members):
+            while self._received < self._forwarded and any(self._is_live(answer) for _, answer in self.members):
                 if not self._reads:
                     self._queue(1)
                 await self._receive()
@@ -76,6 +80,16 @@ class Stepper(ABC):
     def _queue(self, steps: int) -> None:
         """Submits that many steps, and the reads of their tokens."""
 
+    def _is_live(self, answer: Answer) -> bool:
+        return not answer.finished and answer not in self._left_behind
+
+    def _leave_the_late(self) -> None:
+        """Their forward pass has run with no mask to sample it by, so they must be admitted afresh."""
+        for slot, answer in self.members:
+            if answer.masks and answer.awaits_mask:
+                self._left_behind.add(answer)
+                answer.masks.was_late, slot.owner = True, None
+
     def _lead(self) -> int:
         """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
         if self._received == 0 or not self._slots.device.caps.runs_ahead:
@@ -89,14 +103,16 @@ class Stepper(ABC):
 
     async def _receive(self) -> None:
         read, rows = self._reads.popleft(), len(self.members)
+        started = time.perf_counter()
         tokens = array("i", await read.tokens).tolist()
+        self.waited = time.perf_counter() - started
         scores = array("f", await read.logprobs if read.logprobs else b"").tolist()
         self._received += len(tokens) // rows
         self._first_received_at = self._first_received_at or time.perf_counter()
         width = len(scores) // rows
         for row, (slot, answer) in enumerate(self.members):
             try:
-                if not answer.finished:
+                if self._is_live(answer):
                     self._accept(slot, answer, tokens[row::rows], scores[row * width : (row + 1) * width])
             except Error as error:
                 answer.finish(error)
@@ -118,8 +134,8 @@ class Stepper(ABC):
             slot.sequence.reach = max(slot.prompt_reach, len(answer.tokens) - 1)
         if tokens[last] in ends or len(answer.tokens) == answer.end:
             answer.finish()
-        elif answer.matcher:
-            answer.matcher.accept(tokens[0])
+        elif answer.masks:
+            answer.masks.follow(tokens[0])
 
 
 class SoloStepper(Stepper):
@@ -147,11 +163,13 @@ class BatchStepper(Stepper):
     def __init__(self, slots: Slots, members: list[Member]) -> None:
         super().__init__(slots, members)
         self._scored = any(answer.steering and answer.steering.logprobs is not None for _, answer in members)
-        self._masked = any(answer.matcher for _, answer in members)
+        self._masked = any(answer.masks for _, answer in members)
+        # A mask needs the token before it, but logits do not. So they go first, unless a mask is likely to be late.
+        self._runs_ahead = self._masked and not any(answer.masks and answer.masks.was_late for _, answer in members)
 
     def _fill_queue(self) -> None:
         self._queue_up_to(1 if self._masked else self._lead(), 1)
-        if self._masked and self._forwarded < self._max_steps:  # a mask needs the token before it, but logits do not
+        if self._runs_ahead and self._forwarded < self._max_steps:
             self._queue_forward()
 
     def _queue(self, steps: int) -> None:
@@ -168,12 +186,12 @@ class BatchStepper(Stepper):
 
     def _queue_sampling(self) -> None:
         slots, rows = self._slots, len(self.members)
-        for slot, answer in self.members:  # while the device works
-            if answer.matcher and not answer.finished:
-                try:
-                    slots.allow(slot, answer.matcher.mask())
-                except Error as error:
-                    answer.finish(error)
+        for slot, answer in self.members:
+            if answer.masks and self._is_live(answer):
+                if isinstance(mask := answer.masks.upcoming.result(), Error):
+                    answer.finish(mask)
+                else:
+                    slots.allow(slot, mask)
         slots.device.submit("steer", rows)
         tokens, logprobs = slots.read("tokens", 0, 4 * rows), None
         if self._scored:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote
 
+from webgguf.chores import give_way
 from webgguf.errors import Error, UnsupportedError
 from webgguf.grammar.rules import MAX_CHARACTERS, MAX_DEPTH
 
@@ -74,6 +75,7 @@ class Document:
         return [schema for schema in found.values() if (schema.keys() & _KEYWORDS.keys()) - {"$ref", "allOf"}]
 
     def spend(self, steps: int) -> None:
+        give_way()
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise Error(f"the JSON schema expands past the limit of {MAX_STEPS:,} parts")

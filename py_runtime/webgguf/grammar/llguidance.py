@@ -1,9 +1,9 @@
 """Masks by llguidance, natively."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from webgguf.chores import give_way
 from webgguf.errors import Error
 from webgguf.grammar.notation import lark
 from webgguf.grammar.rules import Node
@@ -39,21 +39,22 @@ class Llguidance:
         )
         self._mask_bytes = 4 * mask_words(len(tokens))
 
-    async def matcher(self, rules: list[Node]) -> "_Matcher":
+    def matcher(self, rules: list[Node]) -> "LlguidanceMatcher":
         from llguidance import LLMatcher
 
-        # Off the loop, where other answers go on.
-        made = await asyncio.to_thread(
-            lambda: LLMatcher(self._tokenizer, lark(rules), log_level=0, limits=self._limits)
-        )
-        return _Matcher(made, self._mask_bytes)
+        text = lark(rules)
+        give_way()  # the last chance
+        return LlguidanceMatcher(LLMatcher(self._tokenizer, text, log_level=0, limits=self._limits), self._mask_bytes)
 
 
-class _Matcher:
+class LlguidanceMatcher:
     def __init__(self, matcher: "LLMatcher", mask_bytes: int) -> None:
         self._matcher = matcher
         self._mask_bytes = mask_bytes
         self._check()
+
+    def copy(self) -> "LlguidanceMatcher":
+        return LlguidanceMatcher(self._matcher.deep_copy(), self._mask_bytes)
 
     def mask(self) -> bytes:
         mask = self._matcher.compute_bitmask()

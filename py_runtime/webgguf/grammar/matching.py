@@ -1,13 +1,15 @@
 """Fits a grammar to a model's vocabulary, and follows an answer through it."""
 
 import json
+import threading
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol
 
+from webgguf.chores import aside
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
-from webgguf.grammar.llguidance import Llguidance
+from webgguf.grammar.llguidance import Llguidance, LlguidanceMatcher
 from webgguf.grammar.notation import TOKEN_MARK, token_spelling
 from webgguf.grammar.rules import (
     ANY,
@@ -32,6 +34,8 @@ from webgguf.grammar.rules import (
 from webgguf.grammar.xgrammar import XGrammar
 from webgguf.tokenizer.tokenizer import Tokenizer
 
+KEPT_GRAMMARS = 4  # compiled, for a request's other answers and for the next turn of a chat
+
 
 class Matcher(Protocol):
     """An answer's place in its grammar."""
@@ -54,11 +58,24 @@ class Grammars:
         """With no `tokenizer`, one is made from the header when it is needed. A browser gives `start_xgrammar`."""
         self._header = header
         self._given_tokenizer = tokenizer
-        self._open_masker = partial(XGrammar, start_xgrammar) if start_xgrammar else Llguidance
+        self._start_xgrammar = start_xgrammar
+        self._compiled: dict[str, LlguidanceMatcher] = {}  # at their starts, with the latest used last
+        self._lock = threading.Lock()
 
     async def matcher(self, grammar: str) -> Matcher:
         """`grammar` is from `compose`."""
-        return await self._masker.matcher(self._rules(grammar))
+        if self._start_xgrammar:
+            return await self._xgrammar.matcher(self._rules(grammar))
+        return await aside(lambda: self._native_matcher(grammar))
+
+    def _native_matcher(self, grammar: str) -> Matcher:
+        with self._lock:
+            llguidance, compiled = self._llguidance, self._compiled.get(grammar)
+        compiled = compiled or llguidance.matcher(self._rules(grammar))
+        with self._lock:
+            others = [(text, kept) for text, kept in self._compiled.items() if text != grammar]
+            self._compiled = dict([*others, (grammar, compiled)][-KEPT_GRAMMARS:])
+            return compiled.copy()
 
     def _rules(self, grammar: str) -> list[Node]:
         composed = json.loads(grammar)
@@ -75,10 +92,18 @@ class Grammars:
         return self._given_tokenizer or Tokenizer.from_header(self._header)
 
     @cached_property
-    def _masker(self) -> Llguidance | XGrammar:
+    def _llguidance(self) -> Llguidance:
+        return Llguidance(self._tokens(), self._end_ids())
+
+    @cached_property
+    def _xgrammar(self) -> XGrammar:
+        assert self._start_xgrammar
+        return XGrammar(self._start_xgrammar, self._tokens(), self._end_ids())
+
+    def _end_ids(self) -> list[int]:
         if not (end_ids := sorted(self._tokenizer.end_ids)):
             raise UnsupportedError(f"{self._header.name} has no end token, which a schema or a grammar needs")
-        return self._open_masker(self._tokens(), end_ids)
+        return end_ids
 
     def _tokens(self) -> list[bytes]:
         """One with no bytes is never allowed."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from webgguf.chores import give_way
 from webgguf.grammar.rules import (
     NOTHING,
     Alt,
@@ -33,6 +34,7 @@ def lark(rules: list[Node]) -> str:
     seen = set(used)
 
     def write(node: Node, in_lexeme: bool) -> str:
+        give_way()
         match node:
             case str():
                 texts = [node] if in_lexeme or not node else node

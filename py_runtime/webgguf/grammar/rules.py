@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from webgguf.chores import give_way
 from webgguf.errors import Error
 
 Ranges = tuple[tuple[int, int], ...]  # of code points, with both ends included
@@ -91,6 +92,7 @@ NOTHING = Alt(())  # matches no text at all
 
 def from_json(data: Any) -> Node:
     """The node that `json.dumps` wrote."""
+    give_way()
     match data:
         case str():
             return data
@@ -114,6 +116,7 @@ def from_json(data: Any) -> Node:
 
 
 def seq(*nodes: Node) -> Node:
+    give_way()
     if NOTHING in nodes:
         return NOTHING
     flat = [part for node in nodes for part in (node.parts if isinstance(node, Seq) else [node]) if part]
@@ -151,6 +154,7 @@ def lexeme(node: Node) -> Node:
 
 def chars(ranges: Iterable[tuple[int, int]], negated: bool = False) -> Node:
     """Never a surrogate, which has no UTF-8."""
+    give_way()
     kept = complement([*(ranges if negated else complement(ranges)), (0xD800, 0xDFFF)])
     return Chars(kept) if kept else NOTHING
 
@@ -172,6 +176,7 @@ ANY = chars((), negated=True)
 
 
 def children(node: Node) -> tuple[Node, ...]:
+    give_way()  # every pass over a tree comes through here
     match node:
         case Seq(nodes) | Alt(nodes):
             return nodes

@@ -4,8 +4,8 @@ import asyncio
 import hmac
 import json
 import time
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from ipaddress import ip_address
 from typing import Any, NoReturn
 
@@ -20,10 +20,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from webgguf.api.model import Model
+from webgguf.chores import aside
 from webgguf.errors import ContextError, DeviceError, Error, FormatError
+from webgguf.server.bodies import SMALL_BODY_BYTES, Bodies
 from webgguf.server.chat import Completion, chat_completion, error_document, text_completion, too_deep
 
-MAX_BODY_BYTES = 4 << 20
 STALL_SECONDS = 60  # that a client may go without reading, before what is kept for it is dropped
 HEALTH = ("/health", "/v1/health")
 STREAM_HEADERS = [
@@ -59,7 +60,7 @@ def create_app(model: Model, api_key: str | None, queue: int, loopback: bool) ->
     guard = Middleware(_guarded, api_key, loopback)
     # A browser never adds a key by itself, so a page that has one may come from anywhere.
     open_to_pages = Middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"])
-    return Starlette(
+    app = Starlette(
         routes=[
             *(Route(path, service.health) for path in HEALTH),
             Route("/v1/models", models),
@@ -70,6 +71,8 @@ def create_app(model: Model, api_key: str | None, queue: int, loopback: bool) ->
         middleware=[open_to_pages, guard] if api_key else [guard],
         exception_handlers={HTTPException: failed, Exception: failed},
     )
+    app.state.end_requests = service.end_requests
+    return app
 
 
 def is_loopback(host: str) -> bool:
@@ -88,6 +91,19 @@ class _Service:
         self._admitted = 0
         self._running = 0
         self._lost = False
+        self._bodies = Bodies()
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._ended = False
+
+    def end_requests(self) -> None:
+        """Fails every request that is under way, for a server that is about to stop."""
+        self._ended = True
+        for deadline in self._deadlines:
+            deadline.reschedule(0)
+
+    async def body(self, request: Request) -> bytes:
+        async with self._until_ended():
+            return await self._bodies.read(request)
 
     async def health(self, request: Request) -> Response:
         counts = {
@@ -104,16 +120,32 @@ class _Service:
             if self._admitted > self._model.info.parallel + self._queue:
                 message = f"the server is busy: its slots and its queue of {self._queue} are full; try again shortly"
                 raise HTTPException(429, message, {"Retry-After": "1"})
-            completion = await asyncio.to_thread(lambda: prepare(self._model, _parsed(body)))
-            outbox.stream = completion.stream
-            async with self._slots:
-                await self._run(completion, outbox)
+            async with self._until_ended():
+                # A request that is dropped keeps its place until its work has stopped.
+                completion = await aside(lambda: prepare(self._model, _parsed(body)), len(body) > SMALL_BODY_BYTES)
+                outbox.stream = completion.stream
+                async with self._slots:
+                    await self._run(completion, outbox)
             outbox.put_nowait(None)
         except Exception as error:
             self._lost |= isinstance(error, DeviceError)
             outbox.put_nowait(error)
         finally:
             self._admitted -= 1
+
+    @asynccontextmanager
+    async def _until_ended(self) -> AsyncIterator[None]:
+        deadline = asyncio.timeout_at(0 if self._ended else None)
+        self._deadlines.add(deadline)
+        try:
+            async with deadline:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise HTTPException(503, "the server is stopping", {"Retry-After": "1"}) from None
+        finally:
+            self._deadlines.remove(deadline)
 
     async def _run(self, completion: Completion, outbox: _Outbox) -> None:
         self._running += 1
@@ -138,7 +170,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = await _body(Request(scope, receive))
+            body = await self._service.body(Request(scope, receive))
         except ClientDisconnect:
             return
         outbox = _Outbox()
@@ -180,18 +212,6 @@ def _raise_if_bug(item: object) -> None:
     """So that uvicorn logs it."""
     if isinstance(item, Exception) and not isinstance(item, Error | HTTPException):
         raise item
-
-
-async def _body(request: Request) -> bytes:
-    body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    if declared <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
-        else:
-            return bytes(body)
-    raise HTTPException(413, f"the request's body is past the limit of {MAX_BODY_BYTES >> 20} MiB")
 
 
 def _parsed(body: bytes) -> object:

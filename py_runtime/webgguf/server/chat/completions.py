@@ -1,13 +1,14 @@
 """Turns pieces into OpenAI's chunks, or into one whole response."""
 
+import codecs
 import json
+import math
 import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 from webgguf.api import runner
@@ -60,6 +61,7 @@ class Completion(ABC):
             async with aclosing(runner.aiterate(answer)) as pieces:
                 async for piece in pieces:
                     self.begun = True
+                    self._note(piece, so_far)
                     if self.stream:
                         choice = self._choice(index, piece, so_far)
                         yield head | {"choices": [choice]} | ({"usage": None} if self._stream_usage else {})
@@ -77,6 +79,10 @@ class Completion(ABC):
             "logprobs": self._logprobs(piece.logprobs, before) if self._with_logprobs else None,
             "finish_reason": piece.finish_reason,
         }
+
+    @abstractmethod
+    def _note(self, piece: Piece, before: Piece) -> None:
+        """Sees each piece in turn, whether or not it is streamed."""
 
     @abstractmethod
     def _content(self, piece: Piece, before: Piece) -> Document: ...
@@ -104,6 +110,9 @@ class Completion(ABC):
 class ChatCompletion(Completion):
     ID, WHOLE, CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
+    def _note(self, piece: Piece, before: Piece) -> None:
+        pass
+
     def _content(self, piece: Piece, before: Piece) -> Document:
         message: Document = {} if before.tokens else {"role": "assistant"}
         if piece.text or not before.tokens:
@@ -127,19 +136,40 @@ class ChatCompletion(Completion):
 class TextCompletion(Completion):
     ID, WHOLE, CHUNK = "cmpl", "text_completion", "text_completion"
 
+    def __init__(self, *arguments: Any, echo: bool) -> None:
+        """With `echo`, the first piece of each answer is its prompt."""
+        super().__init__(*arguments)
+        self._echo = echo
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._characters = 0  # of the answer so far, with those that are held back
+        self._offsets: list[int] = []  # of its tokens
+
+    def _note(self, piece: Piece, before: Piece) -> None:
+        is_prompt = self._echo and not before.tokens
+        if not before.tokens:
+            self._decoder.reset()
+            self._characters, self._offsets = 0, []
+        for token in piece.tokens:
+            self._offsets.append(self._characters)
+            self._characters += len(self._decoder.decode(self._model.tokenizer._bytes(token, special=is_prompt)))
+        if is_prompt:  # whose text lacks what the tokenizer put before it
+            added = self._characters - len(piece.text)
+            self._characters, self._offsets = len(piece.text), [max(0, at - added) for at in self._offsets]
+
     def _content(self, piece: Piece, before: Piece) -> Document:
         return {"text": piece.text}
 
     def _logprobs(self, logprobs: list[Logprob], before: Piece) -> Document:
         chosen = [self._scored(entry.token, entry.logprob) for entry in logprobs]
         others = [[self._scored(*other) for other in reversed(entry.top)] for entry in logprobs]
-        offsets = accumulate((len(entry["token"]) for entry in chosen), initial=len(before.text))
+        # Of tokens that print alike, the likeliest is kept.
+        tops = [dict(reversed({one["token"]: one["logprob"] for one in top}.items())) for top in others]
+        known = [not math.isnan(entry.logprob) for entry in logprobs]  # nothing predicts a prompt's first token
         return {
             "tokens": [entry["token"] for entry in chosen],
-            "token_logprobs": [entry["logprob"] for entry in chosen],
-            # Of tokens that print alike, the likeliest is kept.
-            "top_logprobs": [dict(reversed({one["token"]: one["logprob"] for one in top}.items())) for top in others],
-            "text_offset": list(offsets)[:-1],
+            "token_logprobs": [entry["logprob"] if has else None for entry, has in zip(chosen, known, strict=True)],
+            "top_logprobs": [top if has else None for top, has in zip(tops, known, strict=True)],
+            "text_offset": self._offsets[len(before.tokens) :],
         }
 
 

@@ -6,9 +6,12 @@ from typing import Any, cast
 
 from webgguf.api.model import Model
 from webgguf.api.options import Options, make_request
+from webgguf.chat.styles import thinking_style
 from webgguf.checks import checked
+from webgguf.chores import give_way
 from webgguf.errors import ContextError, Error, UnsupportedError
 from webgguf.server.chat.completions import ChatCompletion, Completion, TextCompletion
+from webgguf.server.chat.echo import echoed
 from webgguf.step import MOST_ALTERNATIVES
 
 Body = dict[str, Any]
@@ -24,15 +27,16 @@ _ALIASES = {"max_completion_tokens": "max_tokens", "n_predict": "max_tokens", "r
 _COMMON = {*_OPTIONS, *_ALIASES, "n", "stream", "stream_options", "logprobs", "response_format"}
 _CHAT = {
     *("messages", "tools", "tool_choice", "parallel_tool_calls"),
-    *("top_logprobs", "reasoning_effort", "chat_template_kwargs"),
+    *("top_logprobs", "reasoning_effort", "chat_template_kwargs", "continue_final_message", "add_generation_prompt"),
 }
-# These do not bear on the answer.
+# These do not bear on the answer, or are hints that no model here was trained to take.
 _IGNORED = {
     *("model", "user", "metadata", "safety_identifier", "service_tier", "prediction"),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_prompt"),
+    *("store", "verbosity", "keep_alive"),
 }
 # These are taken only with the value that asks for nothing.
-_NEUTRAL = {"store": False, "modalities": ["text"], "verbosity": "medium", "echo": False, "best_of": 1, "suffix": ""}
+_NEUTRAL = {"modalities": ["text"], "echo": False, "best_of": 1, "suffix": ""}
 
 
 def chat_completion(model: Model, request: object) -> Completion:
@@ -40,25 +44,48 @@ def chat_completion(model: Model, request: object) -> Completion:
     alternatives = checked("top_logprobs", body.get("top_logprobs", 0), 0, MOST_ALTERNATIVES, whole=True)
     if alternatives and not _flag(body, "logprobs"):
         raise Error("top_logprobs needs logprobs to be true")
-    choices = _choices(body, alternatives if _flag(body, "logprobs") else None)
+    options, count = _options(body, alternatives if _flag(body, "logprobs") else None), _count(body)
     messages, variables = _messages(body, model), _variables(body, model)
+    continues = _flag(body, "continue_final_message")
+    if continues and _flag(body, "add_generation_prompt"):
+        raise Error("continue_final_message and add_generation_prompt cannot both be true")
+    variables = {"add_generation_prompt": _flag(body, "add_generation_prompt", True)} | variables
     tools = model._offer(body.get("tools"), body.get("tool_choice"), _flag(body, "parallel_tool_calls", True), True)
-    answers = [model._chat(messages, False, variables, options, tools, _most(model)) for options in choices]
-    return ChatCompletion(model, answers, len(choices), _flag(body, "logprobs"), *_streaming(body))
+    start = model._chat(messages, False, variables, options, tools, continues, _most(model))
+    answers = [start(offset) for offset in range(count)]
+    return ChatCompletion(model, answers, count, _flag(body, "logprobs"), *_streaming(body))
 
 
 def text_completion(model: Model, request: object) -> Completion:
-    body = _body(request, {"prompt"})
-    prompts = [body["prompt"]] if isinstance(body.get("prompt"), str) else body.get("prompt")
-    if not (isinstance(prompts, list) and prompts and all(isinstance(prompt, str) for prompt in prompts)):
-        raise Error(f"prompt must be a string or a list of strings, not {prompts!r:.40}")
-    choices = _choices(body, body.get("logprobs"))
-    if len(prompts) * len(choices) > MAX_CHOICES:
+    body = _body(request, {"prompt", "echo"})
+    prompts, count = _prompts(body), _count(body)
+    if len(prompts) * count > MAX_CHOICES:
         raise Error(f"n times the number of prompts is past the limit of {MAX_CHOICES}")
-    answers = [
-        model._complete(prompt, make_request(options), _most(model)) for prompt in prompts for options in choices
+    settings, answers = make_request(_options(body, body.get("logprobs"))), []
+    for prompt in prompts:
+        ids = model._prompt(prompt, _most(model)) if isinstance(prompt, str) else _token_ids(prompt, model)
+        own = [model._answer(ids, settings.reseeded(offset)) for offset in range(count)]
+        if _flag(body, "echo"):
+            text = prompt if isinstance(prompt, str) else model.tokenizer.decode(ids, special=True)
+            own = echoed(model, text, ids, body.get("logprobs"), own)
+        answers += own
+    return TextCompletion(model, answers, count, "logprobs" in body, *_streaming(body), echo=_flag(body, "echo"))
+
+
+def _prompts(body: Body) -> list[str | list[Any]]:
+    match prompt := body.get("prompt"):
+        case str() | [int(), *_]:
+            return [prompt]
+        case [_, *_] if all(isinstance(each, str | list) for each in prompt):
+            return list(prompt)
+    raise Error(f"prompt must be a string, a list of token ids, or a list of either, not {prompt!r:.40}")
+
+
+def _token_ids(prompt: list[Any], model: Model) -> list[int]:
+    last = len(model.tokenizer) - 1
+    return [
+        checked("a token id in prompt", token, 0, last, whole=True) for token in model._fitting(prompt, len(prompt))
     ]
-    return TextCompletion(model, answers, len(choices), "logprobs" in body, *_streaming(body))
 
 
 def _body(request: object, own: set[str]) -> Body:
@@ -66,6 +93,7 @@ def _body(request: object, own: set[str]) -> Body:
         raise Error(f"a request must be a JSON object, not {type(request).__name__}")
     level: list[Any] = [request]
     for _ in range(MAX_DEPTH):
+        give_way()
         inside = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
         level = [item for item in inside if isinstance(item, dict | list)]
     if level:
@@ -104,13 +132,18 @@ def _streaming(body: Body) -> tuple[bool, bool]:
     return _flag(body, "stream"), _flag(_object(body, "stream_options"), "include_usage")
 
 
-def _choices(body: Body, logprobs: object) -> list[Options]:
-    """The options of each of the `n` answers."""
+def _count(body: Body) -> int:
+    return int(checked("n", body.get("n", 1), 1, MAX_CHOICES, whole=True))
+
+
+def _options(body: Body, logprobs: object) -> Options:
     options = {name: body[name] for name in _OPTIONS & body.keys()}
     options |= {name: body[alias] for alias, name in _ALIASES.items() if alias in body}
     options = {
         name: value for name, value in options.items() if (name, value) not in (("max_tokens", -1), ("seed", -1))
     }
+    if options.get("top_k") == -1:  # how vLLM's clients turn it off
+        options["top_k"] = 0
     if (schema := _schema(body)) is not None:
         if options.keys() & {"json_schema", "grammar"}:
             raise Error("response_format cannot be given with json_schema or grammar")
@@ -119,9 +152,7 @@ def _choices(body: Body, logprobs: object) -> list[Options]:
     for index, stop in enumerate(stops if isinstance(stops, list) else [stops]):
         if index == MAX_STOPS or len(str(stop)) > MAX_STOP_LENGTH:
             raise Error(f"stop is past the limit of {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
-    seed, count = options.get("seed"), checked("n", body.get("n", 1), 1, MAX_CHOICES, whole=True)
-    seeds = [seed + index if type(seed) is int else seed for index in range(count)]
-    return [cast(Options, options | {"seed": seed, "logprobs": logprobs}) for seed in seeds]
+    return cast(Options, options | {"logprobs": logprobs})
 
 
 def _schema(body: Body) -> object:
@@ -160,6 +191,10 @@ def _variables(body: Body, model: Model) -> Body:
         return variables
     if effort == "none":
         return {"enable_thinking": False} | variables
-    if "reasoning_effort" not in model._chat_format.template:
-        raise UnsupportedError(f"the chat template of {model._name} takes no reasoning_effort but 'none'")
+    if not isinstance(effort, str):
+        raise Error(f"reasoning_effort must be a string, not {effort!r:.40}")
+    template = model._chat_format.template_for(bool(body.get("tools")))
+    thinking = thinking_style(template)
+    if not any(sign in template for sign in ("reasoning_effort", "enable_thinking", thinking.opener, thinking.closer)):
+        raise UnsupportedError(f"{model._name} does not think, by its template, so reasoning_effort must be 'none'")
     return {"enable_thinking": True, "reasoning_effort": effort} | variables
