@@ -14,5 +14,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     {{ own }} = {{ ("%s + u32(dot4I8Packed(%s, %s))" if packed else "fma(%s, %s, -%s)") % (own, other, own) }};
     # endfor
   }
-  result[8 + id.x % 8] = bitcast<u32>({% for i in range(8) %}chain{{ i }} + {% endfor %}0);
+  // Hardly any thread stores, since so many stores to one place would take longer than the arithmetic.
+  if bitcast<u32>({% for i in range(8) %}chain{{ i }} + {% endfor %}0) == 0x12345678 { result[8] = 1; }
 }

@@ -11,7 +11,7 @@ typedef struct {
 
 // A row of the table that webgguf/backends/gpu/executor.py makes.
 typedef struct {
-  uint64_t pipeline, bindings, x, y, rows_per_group, kernel;
+  uint64_t pipeline, bindings, x, y, rows_per_group;
 } Step;
 
 void record_dispatches(const Wgpu *wgpu, void *pass, const Step *steps, uint32_t count, uint32_t rows,

@@ -24,6 +24,7 @@ class Caps:
     f16: bool = False
     subgroup_min: int = 0  # the smallest subgroup that a shader may get; 0 without subgroups
     subgroup_directive: bool = True  # browsers need `enable subgroups;`, and wgpu rejects it
+    keeps_subnormals: bool = False  # of f16, when it widens them; only a measurement may say so
     packed_dot: bool = False  # has dot4I8Packed; the compiler is told so only where that is fast
     matrix_side: int = 0  # it multiplies square f16 matrices of this size into f32; 0 without matrix units
     matrix_subgroup: int = 0  # the threads that hold one such matrix between them

@@ -33,15 +33,20 @@ fn bit_fields(words: vec4u, shift: u32, count: u32) -> vec4u {
 }
 fn nibbles(words: vec4u, shift: u32) -> vec4u { return bit_fields(words, shift, 4); }
 
-// The f16 in half `which % 2` of a word. Real scales are often subnormal, which a GPU may flush to zero, so such a one
-// is first lifted by the smallest normal number.
-fn half_of(word: u32, which: u32) -> f32 {
-  let bits = word >> (which % 2 * 16);
-  let lift = select(0, (bits & 0x8000) | 0x0400, (bits & 0x7c00) == 0);
-  let both = unpack2x16float((bits & 0xffff) | (lift * 0x10001));
+// The two f16 in a word, and the one in half `which % 2`.
+# if caps.keeps_subnormals
+fn halves_of(word: u32) -> vec2f { return unpack2x16float(word); }
+# else
+// Real scales are often subnormal, which a GPU may flush to zero, so such a one is first lifted by the smallest normal
+// number. That slows the decoding of an 8B model by 2%.
+fn low_half(word: u32) -> f32 {
+  let lift = select(0, (word & 0x8000) | 0x0400, (word & 0x7c00) == 0);
+  let both = unpack2x16float((word & 0xffff) | (lift * 0x10001));
   return both.x - both.y;
 }
-fn halves_of(word: u32) -> vec2f { return vec2f(half_of(word, 0), half_of(word, 1)); }
+fn halves_of(word: u32) -> vec2f { return vec2f(low_half(word), low_half(word >> 16)); }
+# endif
+fn half_of(word: u32, which: u32) -> f32 { return halves_of(word >> (which % 2 * 16)).x; }
 
 // The dot product of a slice and 32 activations.
 fn slice_dot(w: Slice, x: array<vec4f, 8>) -> f32 {

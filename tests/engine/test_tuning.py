@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import struct
 
 import pytest
 
@@ -29,6 +30,13 @@ class Clocked:
     async def load(self, *_):
         self.loads += 1
 
+    def write(self, *_): ...
+
+    def submit(self, *_): ...
+
+    async def read(self, *_):
+        return struct.pack("<f", tuning.SUBNORMAL if self.rates is CARD else 0)
+
     async def gpu_seconds(self, entry, rows, repeat):
         return self.rates and round(self.products[entry] * repeat / self.rates[entry], 4)  # as a browser rounds
 
@@ -48,7 +56,7 @@ def new_process(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("rates", "speed"),
     [
-        (CARD, Speed(6e13, True, True, 128)),
+        (CARD, Speed(6e13, True, True, 128, True)),
         ({"floats": 1e12, "one_core": 1.3e11, "bytes": 8e11, "matrices": 1e12}, Speed(2e12, False, False, 8)),
         (None, Speed(0, False, False, 1)),
     ],

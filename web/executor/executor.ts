@@ -3,6 +3,7 @@ import { openDevice } from "./device";
 import { Faults } from "./faults";
 import { detailsOf, timePass } from "./inspect";
 import { DeviceKernel } from "./kernel";
+import { Nudger } from "./nudger";
 import { at, type Caps, type Kernel, type Program, type Progress } from "./program";
 import { StagingPool } from "./staging";
 import { uploadWeights } from "./upload";
@@ -31,6 +32,7 @@ function replay(pass: GPUComputePassEncoder, dispatches: BoundDispatch[], rows: 
 export class WebGpuExecutor {
   private readonly faults: Faults;
   private readonly staging: StagingPool;
+  private readonly nudger: Nudger;
   private readonly kernels = new Map<string, DeviceKernel>();
   private buffers: GPUBuffer[] = [];
   private entries = new Map<string, BoundDispatch[]>();
@@ -47,6 +49,7 @@ export class WebGpuExecutor {
   ) {
     this.faults = new Faults(device);
     this.staging = new StagingPool(device);
+    this.nudger = new Nudger(device);
   }
 
   async load(program: Program, source: Source, progress: Progress): Promise<void> {
@@ -94,7 +97,7 @@ export class WebGpuExecutor {
       const encoder = this.device.createCommandEncoder();
       encoder.copyBufferToBuffer(at(this.buffers, buffer), offset, staging, 0, size);
       this.device.queue.submit([encoder.finish()]);
-      await this.faults.check(staging.mapAsync(GPUMapMode.READ, 0, size));
+      await this.faults.check(this.nudger.until(staging.mapAsync(GPUMapMode.READ, 0, size)));
       const bytes = staging.getMappedRange(0, size).slice(0);
       staging.unmap();
       this.staging.give(staging);

@@ -79,6 +79,19 @@ def choose_adapter(backend: str, index: int | None) -> Adapter:
     raise DeviceError(f"no {backend} adapter was found; install a GPU driver that offers {backend}")
 
 
+def card_with_matrix_units(backend: str) -> Adapter | None:
+    """The fastest adapter, if Dawn alone shows it to be a card with matrix units. That spares importing wgpu."""
+    adapters = [] if forced_library() else adapters_of("dawn")
+    if (
+        adapters
+        and card_of(first := adapters[0])
+        and first.caps.matrix_side
+        and backend in ("auto", first.caps.backend)
+    ):
+        return first
+    return None
+
+
 def with_matrix_units(adapter: Adapter) -> Adapter | None:
     """The same GPU through Dawn, if that offers its matrix units."""
     if adapter.caps.software or forced_library():

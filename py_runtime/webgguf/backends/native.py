@@ -18,9 +18,11 @@ def open_executor(
         executor.caps = replace(executor.caps, reason=reason)
         return executor
     if backend in ("auto", *GPU_BACKENDS):
-        from webgguf.backends.adapters import choose_adapter, with_matrix_units
+        from webgguf.backends.adapters import card_with_matrix_units, choose_adapter, with_matrix_units
         from webgguf.backends.gpu.executor import NativeGpuExecutor
 
+        if matrix_units and not device and (card := card_with_matrix_units(backend)):
+            return NativeGpuExecutor(card)
         adapter = choose_adapter(backend, device)
         return NativeGpuExecutor((matrix_units and with_matrix_units(adapter)) or adapter)
     if backend == "sycl":
@@ -46,9 +48,10 @@ def open_executor(
 
 def _fastest(threads: int | None, matrix_units: bool) -> tuple[Executor, str]:
     """A real GPU, then the C core, then a software adapter."""
-    from webgguf.backends.adapters import list_adapters
+    from webgguf.backends.adapters import card_with_matrix_units, list_adapters
 
-    adapters = list_adapters()
+    card = card_with_matrix_units("auto") if matrix_units else None
+    adapters = [card] if card else list_adapters()
     if adapters and not adapters[0].caps.software:
         return open_executor("auto", 0, matrix_units=matrix_units), "it is the fastest GPU found"
     lack = "the only GPU adapter is software, which is slower" if adapters else "no GPU was found"

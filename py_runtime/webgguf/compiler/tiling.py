@@ -93,12 +93,12 @@ class Int8Tile(NamedTuple):
 # Largest first. Each won for some matrix of a 0.6B, 1.7B or 8B model, at 16, 128, 512 or 2,048 tokens.
 MATRIX_TILES = (
     MatrixTile(own=4, across=2, down=2, splits=1, depth=1, fill=1.5),
-    MatrixTile(own=4, across=2, down=2, splits=1, depth=2, fill=1),
+    MatrixTile(own=4, across=2, down=2, splits=2, depth=2, fill=1),
     MatrixTile(own=2, across=2, down=2, splits=1, depth=2, fill=1.5),
     MatrixTile(own=2, across=2, down=2, splits=2, depth=4, fill=1),
     MatrixTile(own=2, across=1, down=2, splits=4, depth=4, fill=1),
     MatrixTile(own=2, across=1, down=1, splits=4, depth=4, fill=1),
-    MatrixTile(own=1, across=4, down=1, splits=2, depth=8, fill=0.75),
+    MatrixTile(own=1, across=4, down=1, splits=2, depth=4, fill=1.5),
     MatrixTile(own=1, across=1, down=1, splits=4, depth=8, fill=2),
     MatrixTile(own=1, across=1, down=1, splits=8, depth=16, fill=0),
 )

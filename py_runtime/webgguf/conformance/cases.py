@@ -65,6 +65,8 @@ def row_cases() -> Iterator[Case]:
         if any(name.startswith("scale") for name, _ in form.fields):  # as small as those of published K-quants
             build = partial(scenes.get_rows, dtype=form.name, width=768, scale=1e-3)
             yield Case("get_rows", form.name, "subnormal-scales", build, 5, tolerance=1e-6)
+    build = partial(scenes.get_rows, dtype="q4_k", width=768, scale=100)
+    yield Case("get_rows", "q4_k", "normal-scales", build, 5, tolerance=1e-6, variants=("unpacked",))
     yield Case("get_rows", "f16", "ragged", partial(scenes.get_rows, dtype="f16", width=45), 5, tolerance=0)
     build = partial(scenes.get_rows, dtype="q8_0", width=768)
     yield Case("get_rows", "q8_0", "sharded", build, 5, binding_limit=20_000, kernels=("get_rows",) * 2)

@@ -37,6 +37,7 @@ class Trial:
         subgroup_min = 0 if self.variant == "shared" else device.subgroup_min
         side = device.matrix_side if self.variant == "matrix" else 0
         caps = replace(device, packed_dot=self.variant == "int8", matrix_side=side)
+        caps = replace(caps, keeps_subnormals=self.variant == "unpacked")
         return replace(
             caps, f16=self.dtype == "f16" or bool(side), software=self.variant == "serial", subgroup_min=subgroup_min
         )

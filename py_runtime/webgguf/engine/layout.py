@@ -57,7 +57,8 @@ def cache_form(caps: Caps, options: LoadOptions) -> str:
 def decoder_for(header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]) -> Decoder:
     """With a host, its chunks of prefill suit both devices."""
     context, cache = context_of(header, options), cache_form(machine.device, options).removeprefix("packed-")
-    rows = min(prefill_rows(caps, machine.speed, context) for caps in (machine.device, machine.host) if caps)
+    cells = context * options.parallel
+    rows = min(prefill_rows(caps, machine.speed, cells) for caps in (machine.device, machine.host) if caps)
     return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 import time
 import zlib
 from contextlib import suppress
@@ -18,6 +19,7 @@ MIN_SECONDS = 0.002  # of one sample; browsers round timestamps to 0.1 ms
 MAX_REPEAT = 1024
 WORTH_ROUNDING = 1.3  # how much faster bytes must be; in hardware they are 2 to 4 times faster, and emulated slower
 MATRICES_WORTH = 1.3  # the same for matrix units, against floats or half the rate of bytes, which is what tiles reach
+SUBNORMAL = 3 * 2**-24
 KEPT_SECONDS = 7 * 86400  # a device that was busy when it was measured gets another chance
 SUBMIT_SECONDS = 0.1  # Windows resets a GPU after 2 s, and a page stutters long before
 EFFICIENCY = 0.25  # the share of the probe's rate that the slowest prefill kernels reach
@@ -29,6 +31,7 @@ class Speed(NamedTuple):
     fast_bytes: bool = False
     fast_matrices: bool = False
     cores: int = 1  # a power of two
+    keeps_subnormals: bool = False
 
 
 _known: dict[Caps, Speed] = {}
@@ -63,15 +66,19 @@ def _parsed(text: str | None) -> Speed | None:
 async def _measure(executor: Executor) -> Speed:
     program, products = probe_program(executor.caps)
     await executor.load(program, BytesSource(b""))
+    executor.write(0, 0, struct.pack("<2e", SUBNORMAL, 0))
+    executor.submit("subnormal")
+    keeps_subnormals = await executor.read(0, 0, 4) == struct.pack("<f", SUBNORMAL)
+    executor.write(0, 0, bytes(4))
     rates = dict.fromkeys(products, 0.0)
     for entry in [*rates] * 3:  # the best of three, as the first runs wake the clocks
         rates[entry] = max(rates[entry], products[entry] * await _runs_a_second(cast(GpuExecutor, executor), entry))
     floats, packed = rates["floats"], rates.get("bytes", 0)
     if not floats:
-        return Speed()
+        return Speed(keeps_subnormals=keeps_subnormals)
     cores = 1 << max(0, round(math.log2(floats / rates["one_core"])))
     fast_matrices = rates.get("matrices", 0) > MATRICES_WORTH * max(floats, packed / 2)
-    return Speed(2 * floats, packed > WORTH_ROUNDING * floats, fast_matrices, cores)
+    return Speed(2 * floats, packed > WORTH_ROUNDING * floats, fast_matrices, cores, keeps_subnormals)
 
 
 async def _runs_a_second(executor: GpuExecutor, entry: str) -> float:
@@ -85,20 +92,22 @@ async def _runs_a_second(executor: GpuExecutor, entry: str) -> float:
 
 def tuned(caps: Caps, speed: Speed, precision: str) -> Caps:
     """`f32` is the reference, so it rounds no activation."""
-    narrow = precision != "f32"
-    side = caps.matrix_side if narrow and speed.fast_matrices else 0
-    return replace(
-        caps, packed_dot=narrow and caps.packed_dot and speed.fast_bytes, matrix_side=side, cores=speed.cores
-    )
+    caps = replace(caps, cores=speed.cores, keeps_subnormals=speed.keeps_subnormals)
+    if precision == "f32" or not speed.fast_matrices:
+        caps = replace(caps, matrix_side=0)
+    if precision == "f32" or not speed.fast_bytes:
+        caps = replace(caps, packed_dot=False)
+    return caps
 
 
-def prefill_rows(caps: Caps, speed: Speed, context: int) -> int:
+def prefill_rows(caps: Caps, speed: Speed, cells: int) -> int:
+    """`cells` is the context of all the sequences together."""
     if caps.prefill_rows:
         return caps.prefill_rows
     if caps.software:
         return 32
     if (speed.flops > 1e13 or speed.cores >= 64) and caps.max_binding_bytes >= 1 << 30:
-        return min(2048, max(512, 1 << (context - 1).bit_length()))  # enough tiles to fill an H100
+        return min(2048, max(512, 1 << (cells - 1).bit_length()))  # enough tiles to fill an H100
     return 512
 
 

@@ -18,8 +18,7 @@ MATRICES = "chromium-experimental-subgroup-matrix"
 MATRIX_SIDES = (16, 8)  # that the shaders can use, best first
 # Matrix units are an experimental feature, which needs f16 and Vulkan's memory model.
 INSTANCE_TOGGLES = ("allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model")
-# No kernel reads shared memory before it writes it, or indexes past a buffer: tests/conformance/test_bounds.py checks.
-DEVICE_TOGGLES = ["disable_robustness"]
+DEVICE_TOGGLES: list[str] = []
 
 
 class Dawn(Library):
@@ -68,7 +67,7 @@ class Dawn(Library):
             required_features=features,
             required_limits=limits,
             enable_toggles=DEVICE_TOGGLES,
-            disable_toggles=["timestamp_quantization"],
+            disable_toggles=["timestamp_quantization", "enable_spirv_validation"],
         )
 
     def driver_of(self, adapter: Any) -> str:

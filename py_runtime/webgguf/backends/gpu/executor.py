@@ -8,10 +8,7 @@ import asyncio
 import struct
 from collections.abc import Awaitable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
 from webgguf.backends.adapters import Adapter, card_of
 from webgguf.backends.gpu import staging
@@ -27,9 +24,17 @@ from webgguf.program import Dispatch, Program, Progress
 SMALL_READ = 256  # bytes; staging buffers of this size carry tokens back
 SMALL_READS = 16  # made at load; more than generation has in flight
 
-# The `Wgpu` of native_backends/vulkan/replay.c, whose `Step` is a row of a recording.
-RECORDERS = ("SetPipeline", "SetBindGroup", "DispatchWorkgroups")
-Recording = NDArray[np.uint64]
+RECORDERS = ("SetPipeline", "SetBindGroup", "DispatchWorkgroups")  # the `Wgpu` of native_backends/vulkan/replay.c
+
+
+class Recording(NamedTuple):
+    """An entry, as tables of replay.c's `Step`."""
+
+    steps: list[bytes]
+    submits: list[bytes]  # the same, joined
+
+
+STEP = struct.Struct("5Q")
 
 
 class NativeGpuExecutor:
@@ -52,7 +57,7 @@ class NativeGpuExecutor:
             self._idle = [self._readable(SMALL_READ) for _ in range(SMALL_READS)]
             self._mapper = Mapper(library, self.device)
         recorders = (self._ffi.addressof(self._lib, f"wgpuComputePassEncoder{name}") for name in RECORDERS)
-        self._recorders = np.array([*map(library.address, recorders)], np.uintp)
+        self._recorders = struct.pack("3P", *map(library.address, recorders))
         self._pipelines = Pipelines(library, self.device)
         self._buffers: dict[int, Any] = {}
         self._release()
@@ -80,12 +85,10 @@ class NativeGpuExecutor:
             self._library.checked.wgpuQueueWriteBuffer(queue, target, offset, data, len(data))
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
-        steps, most = self._recording(entry), self._program.submit_limits.get(entry)
-        if most is None:
-            self._replay(entry, steps, rows, repeat, self._ffi.NULL)
-            return
-        for first in [*range(0, len(steps), most)] * repeat:
-            self._replay(entry, steps[first : first + most], rows, 1, self._ffi.NULL)
+        submits = self._recording(entry).submits
+        rounds, each = (repeat, 1) if len(submits) > 1 else (1, repeat)
+        for steps in submits * rounds:
+            self._replay(entry, steps, rows, each, self._ffi.NULL)
 
     def read(self, buffer: int, offset: int, size: int) -> Awaitable[bytes]:
         return self._read(self._buffers[buffer], offset, size)
@@ -110,8 +113,8 @@ class NativeGpuExecutor:
         queries = self.device.create_query_set(type="timestamp", count=2)
         resolved = self.device.create_buffer(size=16, usage="QUERY_RESOLVE | COPY_SRC")
         writes = self._ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal, "endOfPassWriteIndex": 1})
-        steps = self._recording(entry)
-        steps = steps if kernel is None else steps[steps[:, -1] == kernel]
+        recorded = zip(self._dispatches(entry), self._recording(entry).steps, strict=True)
+        steps = b"".join(step for dispatch, step in recorded if kernel in (None, dispatch.kernel))
         descriptor = self._ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
         self._replay(entry, steps, rows, repeat, descriptor)
         with self._commands("reading its timestamps") as encoder:
@@ -119,11 +122,11 @@ class NativeGpuExecutor:
         start, end = struct.unpack("QQ", await self._read(resolved, 0, 16))
         return float(end - start) * self._library.seconds_a_tick(self.device)
 
-    def _replay(self, entry: str, steps: Recording, rows: int, repeat: int, descriptor: Any) -> None:
+    def _replay(self, entry: str, steps: bytes, rows: int, repeat: int, descriptor: Any) -> None:
         with self._commands(f"running {entry}") as encoder:
             compute = self._lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
             target = self._library.address(compute)
-            core().record_dispatches(self._recorders.ctypes, target, steps.ctypes, len(steps), rows, repeat)
+            core().record_dispatches(self._recorders, target, steps, len(steps) // STEP.size, rows, repeat)
             self._lib.wgpuComputePassEncoderEnd(compute)
             self._lib.wgpuComputePassEncoderRelease(compute)
 
@@ -191,8 +194,10 @@ class NativeGpuExecutor:
     def _recording(self, entry: str) -> Recording:
         if entry not in self._recordings:
             self._start_compiling(entry)
-            table = [(*self._bind(d), d.x, d.y, d.rows_per_group, d.kernel) for d in self._dispatches(entry)]
-            self._recordings[entry] = np.array(table, np.uint64)
+            steps = [STEP.pack(*self._bind(d), d.x, d.y, d.rows_per_group) for d in self._dispatches(entry)]
+            most = self._program.submit_limits.get(entry) or max(1, len(steps))
+            submits = [b"".join(steps[first : first + most]) for first in range(0, len(steps), most)]
+            self._recordings[entry] = Recording(steps, submits)
         return self._recordings[entry]
 
     def _bind(self, dispatch: Dispatch) -> tuple[int, int]:
