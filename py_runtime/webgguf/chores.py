@@ -13,8 +13,6 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
-from webgguf.errors import Error
-
 T = TypeVar("T")
 
 HAS_THREADS = sys.platform != "emscripten"
@@ -36,7 +34,7 @@ async def aside(work: Callable[[], T], long: bool = False) -> T:
         return await asyncio.shield(done)
     except asyncio.CancelledError:
         chore.abandoned = True
-        with suppress(Exception):
+        with suppress(Exception, Abandoned):
             await asyncio.shield(done)
         raise
 
@@ -47,8 +45,8 @@ def give_way() -> None:
         chore.next_turn()
 
 
-class _Abandoned(Error):
-    """Nobody wants the result any more."""
+class Abandoned(BaseException):
+    """Nobody wants the result any more. Like a cancel, it passes through code that handles errors."""
 
 
 class _Chore:
@@ -72,7 +70,7 @@ class _Chore:
         while not (self._has_turn or self.abandoned):
             self._has_turn = _turn.acquire(timeout=10 * TURN_SECONDS)
         if self.abandoned:
-            raise _Abandoned
+            raise Abandoned
         self.turn_ends = time.perf_counter() + TURN_SECONDS
 
     def _end_turn(self) -> None:

@@ -1,6 +1,7 @@
 """Structured output in a browser, where the masks are XGrammar's."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from tests.browser.driving import load, open_blank
 from tests.browser.loopback import Site
 from tests.support.schemas import GRAMMARS, SCHEMAS, record, string
 from tests.support.walker import END, Walker
-from webgguf.grammar import Gbnf, Json, Repeat, Until, compose
+from webgguf.chat.styles import CALL_STYLES
+from webgguf.grammar import Argument, Dialect, Gbnf, Json, Repeat, Unquoted, Until, compose
 from webgguf.grammar.notation import ebnf
 
 FIRST_DIFFERENCES = """async ([tokens, end, walks]) => {
@@ -40,6 +42,13 @@ def walks(tmp_path_factory: pytest.TempPathFactory) -> list[object]:
     walker = Walker(tmp_path_factory.mktemp("vocabulary") / "bytes.gguf")
     parts = {name: Json(schema) for name, (schema, _) in SCHEMAS.items()} | {text: Gbnf(text) for text in GRAMMARS}
     parts["parts"] = [Until("ab"), Repeat(["<|call|>", Json(string(maxLength=2))], 1, 2), Until("<|call|>")]
+    arguments = {"properties": {"a": string(), "b": {"type": ["boolean", "array"], "maxItems": 1}}, "required": ["b"]}
+    for style in CALL_STYLES:
+        parts[style.family] = [
+            Until("ab", unless="<x>"),
+            style.form({"f": {"properties": {"b": {"enum": ["x", None]}}}}, False),
+        ]
+    parts["python"] = Json(arguments, Dialect(any_order=True, python_words=True, python_strings=True))
     made = []
     for name, part in parts.items():
         written = ebnf(walker.grammars._rules(grammar := compose(part, begins_text=True)))
@@ -52,16 +61,34 @@ def test_its_masks_are_the_native_ones(walks: list[object], page: Page, site: Si
     assert open_blank(page, site).evaluate(FIRST_DIFFERENCES, walks) == []
 
 
+def test_a_bounded_string_with_no_quotes_cannot_begin_its_closer(
+    page: Page, site: Site, tiny: Tiny, tmp_path: Path
+) -> None:
+    walker = Walker(tmp_path / "bytes.gguf")
+
+    def grammar(**bounds: object) -> str:
+        return compose(Unquoted(Argument(record(a=string(maxLength=4, **bounds)), "a", Dialect()), "\n</p>", False))
+
+    written, narrower = ebnf(walker.grammars._rules(grammar())), grammar(pattern="^[^<]*$")
+    walks = [
+        [seed, written, [(mask.hex(), token) for mask, token in walker.steps(narrower, seed)]] for seed in range(6)
+    ]
+    tokens = [list(token) for token in walker.grammars._tokens()]
+    assert open_blank(page, site).evaluate(FIRST_DIFFERENCES, [tokens, END, json.dumps(walks)]) == []
+
+
 def test_the_client_keeps_to_a_schema_and_loads_xgrammar_only_then(page: Page, site: Site, tiny: Tiny) -> None:
     requested: list[str] = []
     page.context.on("request", lambda request: requested.append(Path(request.url).name))
-    load(open_blank(page, site), "/files/tiny.gguf", backend="wasm", threads=1)
+    load(open_blank(page, site), "/files/tiny.gguf", backend="wasm", threads=1, parallel=2)
     page.evaluate(ANSWER, {"maxTokens": 2})
     assert "xgrammar.js" not in requested
     schema = record(firstName=string(maxLength=6), age={"type": "integer", "minimum": 3, "maximum": 120})
     for seed in range(3):
         validate(json.loads(page.evaluate(ANSWER, {"jsonSchema": schema, "seed": seed})), schema)
     assert page.evaluate(ANSWER, {"grammar": 'root ::= "ja" | "sí"'}) in ("ja", "sí")
+    both = f"Promise.all([{{ grammar: 'root ::= [a-c]{{9}}' }}, {{ maxTokens: 9 }}].map({ANSWER}))"
+    assert re.fullmatch("[a-c]{9}", page.evaluate(both)[0])
     assert requested.count("xgrammar.js") == 1
     refusal = page.evaluate("failure(collect(model.complete('Hi', { jsonSchema: { multipleOf: 2 } })))")
     assert refusal.startswith("UnsupportedError: the JSON schema's 'multipleOf'")

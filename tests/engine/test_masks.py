@@ -119,7 +119,7 @@ def test_a_cancelled_chore_stops_in_mid_grammar_before_the_cancel_returns():
             for _ in range(100_000):
                 compose(Gbnf("root ::= " + "[ab] [cd]? " * 5))
             ends.append("finished")
-        except webgguf.Error:
+        except chores.Abandoned:
             ends.append("stopped")
 
     async def run():

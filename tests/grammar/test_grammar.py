@@ -240,3 +240,16 @@ def test_a_schema_is_refused_by_name(schema: Any, words: str) -> None:
 def test_a_bad_grammar_says_what_is_wrong(text: str, words: str) -> None:
     with pytest.raises(Error, match=re.escape(words)):
         compose(Gbnf(text))
+
+
+@pytest.mark.parametrize("pattern", ["^[(?<a>-c]$", r"^(?<n>[\](?<a>])$", r"^\\(?<n>a)$", r"^\(?<a>$"])
+def test_only_a_group_is_taken_for_a_named_group(walker: Walker, pattern: str) -> None:
+    grammar = compose(Json(string(pattern=pattern)))
+    for text in [*map(chr, range(32, 127)), "\\a", "<a>", "(<a>"]:
+        assert walker.allows(grammar, json.dumps(text)) == bool(regex.search(pattern, text)), text
+
+
+@pytest.mark.parametrize("most", [500, 50_000])
+def test_a_length_that_takes_too_many_rules_is_refused_by_keyword_and_place(most: int) -> None:
+    with pytest.raises(Error, match="'maxLength' at #/properties/a cannot be enforced beside its pattern"):
+        compose(Json(record(a=string(pattern=r"\S", maxLength=most))))

@@ -8,9 +8,9 @@ from itertools import chain, repeat
 from tests.server.test_serve import ask, await_load, begin, saying, serving
 from tests.support.puppet import Puppet
 from tests.support.tiny import CHATML
-from webgguf import Error, hosting
+from webgguf import hosting
 from webgguf.api import options
-from webgguf.chores import give_way
+from webgguf.chores import Abandoned, give_way
 from webgguf.grammar import compose, llguidance
 from webgguf.grammar.notation import lark
 from webgguf.server import bodies
@@ -36,7 +36,7 @@ def test_a_dropped_request_is_given_up_and_is_load_until_then(monkeypatch):
         try:
             while form and not may_stop.is_set():
                 give_way()
-        except Error:
+        except Abandoned:
             stopping.set()
             may_stop.wait(60)
             raise

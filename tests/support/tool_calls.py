@@ -115,7 +115,7 @@ def assert_writes_what_it_reads(template):
 
 def assert_calls_can_be_forced(template, seeds=range(4)):
     """A model that babbles, and now and then writes a marker, still makes valid calls and nothing else."""
-    phrases = [*MARKERS, "\n</parameter>", "</｜DSML｜parameter>", "[/THINK]", "\n", '"', "é<", END]
+    phrases = [*MARKERS, "\n</parameter>", "</｜DSML｜parameter>", "[/THINK]", "\n", '"', "é<", "', ", '", ', END]
     named = {"type": "function", "function": {"name": "book"}}
     for control in MARKERS, ENDS:
         puppet, keys = Puppet(template, control), set()

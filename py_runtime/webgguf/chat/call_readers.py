@@ -1,20 +1,19 @@
 """Reads the tool calls that each family of models writes. A reader raises ValueError at anything else."""
 
-import ast
-import json
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from webgguf.chat.values import JSON, PYTHON_STRING, literal, typed
 
 Schemas = Mapping[str, Mapping[str, Any]]  # of each function's parameters, by its name
 
 NAME = r"[\w.:/-]+"
 GEMMA_QUOTE = '<|"|>'
-_JSON = json.JSONDecoder(strict=False)  # models put real line breaks in strings
-_JSON_WORDS = {"true": True, "false": False, "null": None}
-_AFTER_PYTHON_VALUE = re.compile(rf"\s*(?:,\s*[\w-]+\s*=|,?\s*\)\s*(?:\]|,\s*{NAME}\())")
+_GAP = r"[ \t\n]*"
+_AFTER_PYTHON_VALUE = re.compile(rf"{_GAP}(?:,\s*[\w-]+\s*=|(?:,\s*)?\)\s*(?:\]|,\s*{NAME}\())")
+_TRIPLE_QUOTED = re.compile(r"""('''|\"\"\").*\1""", re.DOTALL)
 
 
 class FunctionCall(NamedTuple):
@@ -40,7 +39,7 @@ class Cursor:
         raise ValueError(f"expected {pattern}")
 
     def json(self) -> Any:
-        value, self.at = _JSON.raw_decode(self.text, self.expect("").end())
+        value, self.at = JSON.raw_decode(self.text, self.expect("").end())
         return value
 
     def items(self, closer: str) -> Iterator[None]:
@@ -60,7 +59,7 @@ def read_json(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     for item in found if isinstance(found, list) else [found]:
         match item:
             case {"name": str(name), "arguments": arguments} | {"name": str(name), "parameters": arguments}:
-                calls.append(FunctionCall(name, _JSON.decode(arguments) if isinstance(arguments, str) else arguments))
+                calls.append(FunctionCall(name, JSON.decode(arguments) if isinstance(arguments, str) else arguments))
             case {"name": str(name), **others} if not others:
                 calls.append(FunctionCall(name, {}))
             case _:
@@ -80,7 +79,7 @@ def read_xml(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     while not cursor.accept("</function>"):
         parameter = r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|</function>))"
         key, text = cursor.expect(parameter).groups()
-        arguments[key] = _typed(text, types_of(schema.get("properties", {}).get(key), schema))
+        arguments[key] = typed(text, key, schema)
     return [FunctionCall(name, arguments)]
 
 
@@ -92,7 +91,7 @@ def read_dsml(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
         while not cursor.accept("</｜DSML｜invoke>"):
             parameter = r'<｜DSML｜parameter name="([^"]+)" string="(true|false)">(.*?)</｜DSML｜parameter>'
             key, is_string, text = cursor.expect(parameter).groups()
-            arguments[key] = text if is_string == "true" else _JSON.decode(text)
+            arguments[key] = text if is_string == "true" else JSON.decode(text)
         calls.append(FunctionCall(head[1], arguments))
     return calls
 
@@ -113,62 +112,17 @@ def read_gemma(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     return [FunctionCall(cursor.expect(rf"call:({NAME})")[1], _gemma_value(cursor))]
 
 
-def types_of(schema: object, root: Mapping[str, Any], depth: int = 8) -> set[str]:
-    """The types that a schema names, through its references and alternatives."""
-    if not isinstance(schema, dict) or not depth:
-        return set()
-    named = schema.get("type", [])
-    types = set(map(str, named if isinstance(named, list) else [named]))
-    values = [*_listed(schema.get("enum")), schema.get("const")]
-    types |= {"string" for value in values if isinstance(value, str)}
-    others = [other for key in ("anyOf", "oneOf", "allOf") for other in _listed(schema.get(key))]
-    if isinstance(reference := schema.get("$ref"), str):
-        target: Any = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        # A reference that leads to more is not followed twice, so a schema cannot make this take long.
-        types |= types_of(target, {}, depth - 1)
-    return types.union(*(types_of(other, root, depth - 1) for other in others))
-
-
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _typed(text: str, types: set[str]) -> Any:
-    if "string" in types:
-        return None if "null" in types and text in ("None", "null") else text
-    try:
-        return _literal(text)
-    except ValueError:
-        return text
-
-
-def _literal(text: str) -> Any:
-    """A value in JSON, in Python, or in the mixture that templates write. Nothing is run."""
-    with suppress(ValueError):
-        return _JSON.decode(text)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of an unknown escape
-            return ast.literal_eval(_JsonWords().visit(ast.parse(text.strip(), mode="eval")))
-    except (SyntaxError, TypeError, MemoryError) as error:
-        raise ValueError("not a literal") from error
-
-
-class _JsonWords(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
-
-
 def _python_value(cursor: Cursor) -> Any:
     start = cursor.at
     texts = [cursor.text[start : after.start()] for after in _AFTER_PYTHON_VALUE.finditer(cursor.text, start)]
     for text in texts:
-        with suppress(ValueError):
-            value, cursor.at = _literal(text), start + len(text)
-            return value
-    for text in texts:  # LFM2's template puts quotes round a string and escapes nothing in it
-        if len(text) > 1 and text[0] == text[-1] == "'":
+        # Python would join strings that stand side by side, which are rather one with quotes inside.
+        if not text.startswith(("'", '"')) or PYTHON_STRING.fullmatch(text) or _TRIPLE_QUOTED.fullmatch(text):
+            with suppress(ValueError):
+                value, cursor.at = literal(text), start + len(text)
+                return value
+    for text in texts:  # LFM2's templates put quotes round a string and escape nothing in it
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
             cursor.at = start + len(text)
             return text[1:-1]
     raise ValueError("not a value")
@@ -188,4 +142,4 @@ def _gemma_value(cursor: Cursor, bare: str = "") -> Any:
             cursor.expect(":")
             fields[key] = _gemma_value(cursor)
         return fields
-    return None if cursor.accept("None") else cursor.json()
+    return literal(word[0]) if (word := cursor.accept("None|True|False")) else cursor.json()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from webgguf.chat.styles import thinking_style
 from webgguf.chat.tools import ToolCall, Tools
-from webgguf.grammar import Part, Repeat, Until
+from webgguf.grammar import Either, Part, Repeat, Until
 from webgguf.tokenizer.spellings import Spellings
 
 
@@ -32,6 +32,8 @@ class ReplyParser:
         is_thinking = self._prompt_end.endswith(opener)  # some templates open it themselves
         self._tools = tools
         self._style = tools.style if tools.schemas else None
+        self._call_opener = self._style.opener if self._style else ""
+        self._call_in_thinking = False
         # A state takes what it can from the held text, and says whether the next state should look at the rest.
         self._state: Callable[[ReplyParts, bool], bool]
         self._state = self._in_thinking if is_thinking else self._in_text if begun else self._at_start
@@ -52,13 +54,17 @@ class ReplyParser:
 
     def form(self, content: Part | None) -> Part | None:
         """The grammar of the whole answer, if it has one. It leaves the model free to think first."""
-        form, opener, closer = self._tools.form(content), self._thinking.opener, self._thinking.closer
+        calls, opener, closer = self._tools.calls(content is not None), self._thinking.opener, self._thinking.closer
+        form = self._tools.form(content, calls)
         if form is None or self._prompt_end.endswith(closer):
             return form
-        thought: Part = [Until(closer), Repeat("\n", 0, 2)]
+        call_opener = self._call_opener if calls else ""
+        thought: Part = [Until(closer, unless=call_opener), Repeat("\n", 0, 2), form]
+        if calls and call_opener:  # a call ends the thinking
+            thought = Either([thought, [Until(call_opener, unless=closer), calls]])
         if self._prompt_end.endswith(opener):
-            return [thought, form]
-        return [Repeat([opener, thought], 0, 1), form] if closer in self._tools.template else form
+            return thought
+        return Either([[opener, thought], form]) if closer in self._tools.template else form
 
     def push(self, text: str, last: bool = False) -> ReplyParts:
         parts = ReplyParts()
@@ -82,12 +88,14 @@ class ReplyParser:
         return True
 
     def _in_thinking(self, parts: ReplyParts, last: bool) -> bool:
-        text, found = self._take_until(self._thinking.closer, last)
+        text, found = self._take_until([self._thinking.closer, self._call_opener], last)
         parts.thinking += text
-        if found:
-            self._held, self._after_marker = self._held.lstrip().removeprefix(self._thinking.closer), True
+        if found == self._thinking.closer:
+            self._held, self._after_marker = self._held.lstrip().removeprefix(found), True
             self._begin_answer()
-        return found
+        elif found:
+            self._state, self._tried, self._call_in_thinking = self._in_call, 0, True
+        return bool(found)
 
     def _begin_answer(self) -> None:
         self._state = self._in_call if self._style and not self._style.opener else self._in_text
@@ -95,11 +103,11 @@ class ReplyParser:
     def _in_text(self, parts: ReplyParts, last: bool) -> bool:
         if last and self.called:
             self._held = self._held.rstrip()
-        text, found = self._take_until(self._style.opener if self._style else "", last)
+        text, found = self._take_until([self._call_opener], last)
         parts.text += text
         if found:
             self._state, self._tried = self._in_call, 0
-        return found
+        return bool(found)
 
     def _in_call(self, parts: ReplyParts, last: bool) -> bool:
         assert self._style
@@ -114,22 +122,28 @@ class ReplyParser:
             if calls and (rest.startswith(closer) or (last and closer.startswith(rest))):
                 parts.tool_calls += calls if self._tools.several else calls[:1]
                 self._held, self._state, self.called = rest[len(closer) :], self._in_text, True
+                self._call_in_thinking = False
                 return True
             if not last:  # a closer may be part of a string, so the call can still come right
                 return False
-        parts.text += held[:start]
-        self._held, self._state = held[start:], self._in_text
+        if self._call_in_thinking:
+            parts.thinking += held[:start]
+            self._state, self._call_in_thinking = self._in_thinking, False
+        else:
+            parts.text += held[:start]
+            self._state = self._in_text
+        self._held = held[start:]
         return True
 
-    def _take_until(self, marker: str, last: bool) -> tuple[str, bool]:
-        """The text that is surely before `marker`, and whether that is next."""
+    def _take_until(self, markers: list[str], last: bool) -> tuple[str, str]:
+        """The text that is surely before any of the markers, and the one that is next, if one is."""
         held = self._held
-        found = bool(marker) and marker in held
+        at, found = min(((held.index(each), each) for each in markers if each and each in held), default=(0, ""))
         if found:
-            text = held[: held.index(marker)].rstrip()
-        elif last or not marker:
+            text = held[:at].rstrip()
+        elif last or not any(markers):
             text = held
         else:
-            text = held[: min(Spellings([marker]).unfinished(held), default=len(held))].rstrip()
+            text = held[: min(Spellings(markers).unfinished(held), default=len(held))].rstrip()
         self._held = held[len(text) :]
         return text, found

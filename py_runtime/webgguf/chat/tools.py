@@ -6,12 +6,11 @@ import re
 import secrets
 from typing import Any, Literal, TypedDict
 
-from webgguf.chat.call_forms import value_is_text
 from webgguf.chat.call_readers import NAME, Cursor, FunctionCall
 from webgguf.chat.styles import CALL_STYLES, call_style
 from webgguf.chat.template import plain_data
 from webgguf.errors import Error, UnsupportedError
-from webgguf.grammar import Either, Gbnf, Part, Until, Without
+from webgguf.grammar import Either, Gbnf, Part, Repeat, Until, Without
 
 ID_LENGTH = 9  # Mistral's templates take no other
 
@@ -57,7 +56,6 @@ class Tools:
             case _:
                 named = '{"type": "function", "function": {"name": ...}}'
                 raise Error(f"tool_choice must be 'auto', 'none', 'required' or {named}, not {choice!r:.60}")
-        self._read_by = self.schemas
         if self.offered and not self.style:
             families = ", ".join(style.family for style in CALL_STYLES)
             raise UnsupportedError(f"the chat template of {model} has no tools in a known style ({families})")
@@ -81,23 +79,21 @@ class Tools:
                 message["content"] += self.style.write(calls)
         return messages
 
-    def form(self, content: Part | None) -> Part | None:
+    def calls(self, beside_form: bool) -> Part | None:
+        """The grammar of the calls after the first opener, if they are held. `beside_form`: the answer has one."""
+        strict = {tool["function"]["name"] for tool in self.offered if tool["function"].get("strict")} & {*self.schemas}
+        if not (self.style and self.schemas and (self._required or strict or beside_form)):
+            return None
+        held = {name: schema if name in strict or not strict else {} for name, schema in self.schemas.items()}
+        return self.style.form(held, self.several)
+
+    def form(self, content: Part | None, calls: Part | None) -> Part | None:
         """The grammar of what follows any thinking, if it has one. `content` is that of an answer with no calls."""
-        strict = any(tool["function"].get("strict") for tool in self.offered)
-        if not (self.style and self.schemas and (self._required or strict or content is not None)):
+        if not (self.style and calls):
             return content
-        opener, calls = self.style.opener, self.style.form(self.schemas, self.several)
-        # From here on a value that is not plain text is in JSON, which a reader takes one with no schema to be.
-        self._read_by = {
-            name: {
-                "properties": {
-                    key: value for key, value in schema.get("properties", {}).items() if value_is_text(value)
-                }
-            }
-            for name, schema in self.schemas.items()
-        }
+        opener = self.style.opener
         if self._required:
-            return [opener, calls]
+            return [Repeat("\n", 0, 2 if opener else 0), opener, calls]
         if content is not None:
             return Either([content, [opener, calls]])
         return Either([Without(opener), [Until(opener), calls]] if opener else [Gbnf(r"root ::= [^{ \t\n] .*"), calls])
@@ -107,7 +103,7 @@ class Tools:
         assert self.style
         cursor = Cursor(text, start)
         try:
-            calls = json.loads(json.dumps(self.style.read(cursor, self._read_by), allow_nan=False))
+            calls = json.loads(json.dumps(self.style.read(cursor, self.schemas), allow_nan=False))
         except (ValueError, TypeError, RecursionError):
             return [], start
         if not all(name in self.schemas and isinstance(arguments, dict) for name, arguments in calls):

@@ -4,7 +4,36 @@ That library is llguidance natively and XGrammar in a browser, since the makers 
 Their own readers of schemas differ in what they enforce, so neither is used.
 """
 
+from webgguf.grammar.dialects import Dialect
 from webgguf.grammar.matching import Grammars
-from webgguf.grammar.parts import Either, Gbnf, Json, Part, Repeat, Until, Without, compose
+from webgguf.grammar.parts import (
+    AnyOrder,
+    Argument,
+    Either,
+    Gbnf,
+    Json,
+    Named,
+    Part,
+    Repeat,
+    Unquoted,
+    Until,
+    Without,
+    compose,
+)
 
-__all__ = ["Either", "Gbnf", "Grammars", "Json", "Part", "Repeat", "Until", "Without", "compose"]
+__all__ = [
+    "AnyOrder",
+    "Argument",
+    "Dialect",
+    "Either",
+    "Gbnf",
+    "Grammars",
+    "Json",
+    "Named",
+    "Part",
+    "Repeat",
+    "Unquoted",
+    "Until",
+    "Without",
+    "compose",
+]

@@ -12,7 +12,6 @@ from webgguf.gguf.header import Header
 from webgguf.grammar.llguidance import Llguidance, LlguidanceMatcher
 from webgguf.grammar.notation import TOKEN_MARK, token_spelling
 from webgguf.grammar.rules import (
-    ANY,
     Chars,
     FreeText,
     Node,
@@ -117,12 +116,10 @@ class Grammars:
         match leaf:
             case Spelled(text):
                 return seq(*self._split(text))
-            case FreeText(marker, ends_in_marker):
-                first, *rest = self._split(marker)
-                if not rest:
-                    return _free_text(marker, ends_in_marker)
+            case FreeText(marker, ends_in_marker, other):
                 # No text can be taken for a control token.
-                return seq(lexeme(seq(repeat(ANY), first)), *rest) if ends_in_marker else lexeme(repeat(ANY))
+                free = _text_without([each for each in (marker, other) if each and len(self._split(each)) == 1])
+                return lexeme(seq(free, *(self._split(marker) if ends_in_marker else ())))
         return leaf
 
     def _split(self, spelled: str) -> list[Node]:
@@ -136,17 +133,21 @@ class Grammars:
         return parts
 
 
-def _free_text(marker: str, ends_in_marker: bool) -> Node:
-    """After each of the marker's first character but the last, the text goes on with something other than the rest."""
-    opening, rest = marker[0], marker[1:]
-    if opening in rest:
-        raise ValueError(f"the marker {marker!r} holds its first character twice")
-    run = repeat(chars(points(opening), negated=True))
+def _text_without(markers: list[str]) -> Node:
+    """After each beginning of a marker, the text goes on with something other than the rest."""
+    openings = {marker[0] for marker in markers}
+    following: dict[str, set[str]] = {}
+    for marker in markers:
+        if not openings.isdisjoint(marker[1:]):
+            raise ValueError(f"the marker {marker!r} holds the first character of one")
+        for length in range(1, len(marker)):
+            following.setdefault(marker[:length], set()).add(marker[length])
+    run = repeat(chars(points(openings), negated=True))
     misses = [
-        seq(rest[:length], optional(seq(chars(points(opening + char), negated=True), run)))
-        for length, char in enumerate(rest)
+        seq(start, optional(seq(chars(points(openings | after), negated=True), run)))
+        for start, after in following.items()
     ]
-    return lexeme(seq(run, repeat(seq(opening, alt(*misses))), marker if ends_in_marker else ""))
+    return seq(run, repeat(alt(*misses)))
 
 
 def _may_begin_with_space(rules: list[Node]) -> bool:

@@ -16,6 +16,7 @@ from webgguf.grammar.rules import (
     Rule,
     Seq,
     Token,
+    Unmarked,
     children,
 )
 
@@ -45,6 +46,9 @@ def lark(rules: list[Node]) -> str:
                 return f"<[{token}]>"
             case Repetition(body, least, most):
                 return f"{write(name(body), in_lexeme)}{{{least},{most or ''}}}"
+            case Unmarked(body, marker):
+                spelled = "".join(f"\\x{{{ord(char):x}}}" for char in marker)
+                return f"({write(name(body), True)} & ~/(?s:.*){spelled}(?s:.*)/)"
             case Lexeme(body):
                 return write(name(body), True)
             case Rule(index):
@@ -75,6 +79,8 @@ def ebnf(rules: list[Node]) -> str:
                 return f"({' | '.join(_utf8(ranges))})"
             case Token(token):
                 return f"{_bytes([(TOKEN_MARK[0], TOKEN_MARK[0])])} {write(token_spelling(token)[1:].decode())}"
+            case Unmarked():  # XGrammar cannot take one set of texts from another
+                return write(Token(-1))
             case Rule(index):
                 return f"r{index}"
             case Repetition(body, least, most) if least:

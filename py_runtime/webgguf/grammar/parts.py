@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from webgguf.errors import Error
+from webgguf.grammar.dialects import JSON, Dialect
 from webgguf.grammar.gbnf import read_gbnf
+from webgguf.grammar.orders import in_any_order
 from webgguf.grammar.rules import (
     NOTHING,
     FreeText,
     Node,
+    Rule,
     Rules,
     Spelled,
     alt,
+    optional,
     repeat,
     seq,
     walk,
 )
-from webgguf.grammar.schema import read_schema
+from webgguf.grammar.schema import SchemaReader
 
 MAX_COMPILED_CHARACTERS = 4_000_000
 
@@ -28,6 +32,25 @@ class Json:
     """One JSON value, with no whitespace around it."""
 
     schema: Any
+    dialect: Dialect = JSON
+
+
+@dataclass(frozen=True)
+class Argument:
+    """The value of one property of an object's schema."""
+
+    schema: Any
+    key: str
+    dialect: Dialect
+
+
+@dataclass(frozen=True)
+class Unquoted:
+    """An argument and then `closer`, where a string has no quotes and no escapes."""
+
+    argument: Argument
+    closer: str
+    strings_only: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +63,7 @@ class Until:
     """Any text, and then `marker`. That is a control token, or text whose first character is not in it again."""
 
     marker: str
+    unless: str = ""  # another marker, which may not come first
 
 
 @dataclass(frozen=True)
@@ -61,7 +85,24 @@ class Repeat:
     most: int | None = None
 
 
-Part = str | Json | Gbnf | Until | Without | Either | Repeat | Sequence["Part"]
+@dataclass(frozen=True)
+class AnyOrder:
+    """These parts, as `in_any_order` allows them."""
+
+    required: Sequence["Part"]
+    optional: Sequence["Part"]
+    separator: str
+
+
+@dataclass(frozen=True)
+class Named:
+    """An error in the part says that it is in this."""
+
+    name: str
+    part: "Part"
+
+
+Part = str | Json | Argument | Unquoted | Gbnf | Until | Without | Either | Repeat | AnyOrder | Named | Sequence["Part"]
 
 
 def compose(part: Part, begins_text: bool = False) -> str:
@@ -77,11 +118,11 @@ def compose(part: Part, begins_text: bool = False) -> str:
     """
     rules = Rules()
     root = rules.declare()
-    rules.define(root, _node(part, rules))
+    rules.define(root, _Composer(rules).node(part))
     rules.prune()
     if rules.bodies[0] == NOTHING:
         raise Error("no answer can satisfy this schema or grammar")
-    rules.check_chains()
+    rules.check_chains(root)
     grammar = json.dumps({"rules": rules.bodies, "begins_text": begins_text}, separators=(",", ":"))
     if len(grammar) > MAX_COMPILED_CHARACTERS:
         raise Error(f"the schema or grammar compiles to more than the limit of {MAX_COMPILED_CHARACTERS:,} characters")
@@ -91,20 +132,57 @@ def compose(part: Part, begins_text: bool = False) -> str:
     return grammar
 
 
-def _node(part: Part, rules: Rules) -> Node:
-    match part:
-        case str():
-            return Spelled(part) if part else ""
-        case Json(schema):
-            return read_schema(schema, rules)
-        case Gbnf(text):
-            return read_gbnf(text, rules)
-        case Until(marker):
-            return FreeText(marker, ends_in_marker=True)
-        case Without(marker):
-            return FreeText(marker, ends_in_marker=False)
-        case Either(options):
-            return alt(*(_node(option, rules) for option in options))
-        case Repeat(inner, least, most):
-            return repeat(_node(inner, rules), least, most)
-    return seq(*(_node(each, rules) for each in part))
+class _Composer:
+    """A part that stands in several places is read once, and so is a schema."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._nodes: dict[int, Node] = {}
+        self._readers: dict[tuple[int, Dialect], SchemaReader] = {}
+
+    def node(self, part: Part) -> Node:
+        if id(part) not in self._nodes:
+            self._nodes[id(part)] = self._new_node(part)
+        return self._nodes[id(part)]
+
+    def _new_node(self, part: Part) -> Node:
+        match part:
+            case str():
+                return Spelled(part) if part else ""
+            case Json():
+                return self._reader(part).whole()
+            case Argument():
+                return self._reader(part).argument(part.key)
+            case Unquoted(argument, closer, strings_only):
+                return self._reader(argument).unquoted(argument.key, closer, strings_only)
+            case Gbnf(text):
+                return read_gbnf(text, self._rules)
+            case Until(marker, unless):
+                return FreeText(marker, ends_in_marker=True, other=unless)
+            case Without(marker):
+                return FreeText(marker, ends_in_marker=False)
+            case Either(options):
+                return alt(*map(self.node, options))
+            case Repeat(inner, least, most):
+                return repeat(self.node(inner), least, most)
+            case AnyOrder(required, spare, separator):
+                needed, others = list(map(self.node, required)), list(map(self.node, spare))
+                some = in_any_order(needed, others, NOTHING, self.node(separator), self._rules)
+                return some if required else optional(some)
+            case Named():
+                return self._named(part)
+        return seq(*map(self.node, part))
+
+    def _named(self, named: Named) -> Node:
+        try:
+            node = self._rules.share(self.node(named.part))
+            if isinstance(node, Rule):
+                self._rules.check_chains(node)
+        except Error as error:
+            raise type(error)(f"in {named.name}, {error}") from error
+        return node
+
+    def _reader(self, part: Json | Argument) -> SchemaReader:
+        if (key := (id(part.schema), part.dialect)) not in self._readers:
+            self._readers[key] = SchemaReader(part.schema, part.dialect, self._rules)
+        return self._readers[key]

@@ -23,6 +23,8 @@ from webgguf.grammar.rules import (
 
 MAX_PATTERN = 2_000
 
+# JavaScript's spelling of one. Escapes and classes are matched too, so that nothing in them is taken for it.
+_NAMED_GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\(\?<\w+>", re.DOTALL)
 _DIGITS = ((0x30, 0x39),)
 _WORD = (*_DIGITS, (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A))
 _SPACES = ((0x09, 0x0D), (0x20, 0x20))
@@ -53,7 +55,7 @@ def read_pattern(pattern: str) -> Node:
         raise UnsupportedError(f"is over the limit of {MAX_PATTERN:,} characters")
     try:
         with warnings.catch_warnings(action="ignore"):  # of syntax that Python may give a meaning one day
-            parsed = _parser.parse(re.sub(r"(?<!\\)\(\?<\w+>", "(", pattern))  # JavaScript's named groups
+            parsed = _parser.parse(_NAMED_GROUP.sub(lambda found: found[1] or "(", pattern))
     except (re.error, OverflowError, RecursionError) as error:
         raise UnsupportedError(f"cannot be read: {error}") from error
     if parsed.state.flags & ~re.UNICODE:

@@ -58,11 +58,20 @@ class Spelled(NamedTuple):
 
 
 class FreeText(NamedTuple):
-    """Any text that does not hold the marker, and then the marker if `ends_in_marker`."""
+    """Any text that holds neither the marker nor `other`, and then the marker if `ends_in_marker`."""
 
     marker: str
     ends_in_marker: bool
+    other: str = ""
     kind: str = "free"
+
+
+class Unmarked(NamedTuple):
+    """Those texts of `body` that do not hold the marker. It stands in a lexeme, and in XGrammar matches nothing."""
+
+    body: "Node"
+    marker: str
+    kind: str = "unmarked"
 
 
 class Token(NamedTuple):
@@ -79,7 +88,8 @@ class Loop(NamedTuple):
     kind: str = "loop"
 
 
-Node = str | Chars | Seq | Alt | Repetition | Rule | Lexeme | Spelled | FreeText | Token | Loop  # a str is literal text
+# A str is literal text.
+Node = str | Chars | Seq | Alt | Repetition | Rule | Lexeme | Spelled | FreeText | Unmarked | Token | Loop
 
 MAX_DEPTH = 64
 MAX_CHARACTERS = 500_000
@@ -110,8 +120,10 @@ def from_json(data: Any) -> Node:
             return Rule(number)
         case [text, "spelled"]:
             return Spelled(text)
-        case [marker, ends_in_marker, "free"]:
-            return FreeText(marker, ends_in_marker)
+        case [marker, ends_in_marker, other, "free"]:
+            return FreeText(marker, ends_in_marker, other)
+        case [body, marker, "unmarked"]:
+            return Unmarked(from_json(body), marker)
     raise ValueError(f"{data!r:.40} is not a node")
 
 
@@ -149,7 +161,16 @@ def optional(node: Node) -> Node:
 
 
 def lexeme(node: Node) -> Node:
+    """It ends at any control token, which is not text."""
+    parts = node.parts if isinstance(node, Seq) else (node,)
+    for at, part in enumerate(parts):
+        if isinstance(part, Token):
+            return seq(lexeme(seq(*parts[:at])), *parts[at:])
     return node if node in (NOTHING, "") else Lexeme(node)
+
+
+def unmarked(node: Node, marker: str) -> Node:
+    return node if node in (NOTHING, "") else Unmarked(node, marker)
 
 
 def chars(ranges: Iterable[tuple[int, int]], negated: bool = False) -> Node:
@@ -180,7 +201,7 @@ def children(node: Node) -> tuple[Node, ...]:
     match node:
         case Seq(nodes) | Alt(nodes):
             return nodes
-        case Repetition(body) | Lexeme(body):
+        case Repetition(body) | Lexeme(body) | Unmarked(body):
             return (body,)
     return ()
 
@@ -204,6 +225,8 @@ def rewrite(node: Node, leaf: Callable[[Node], Node]) -> Node:
             return repeat(parts[0], node.least, node.most)
         case Lexeme():
             return lexeme(parts[0])
+        case Unmarked():
+            return unmarked(parts[0], node.marker)
     return leaf(node)
 
 
@@ -213,6 +236,7 @@ class Rules:
     def __init__(self) -> None:
         self.bodies: list[Node] = []
         self._shared: dict[Node, Rule] = {}
+        self.refusals: dict[int, Callable[[str], Error]] = {}  # of the keyword that made a rule, given the reason
 
     def declare(self) -> Rule:
         if len(self.bodies) == MAX_RULES:
@@ -253,19 +277,21 @@ class Rules:
             for body in self.bodies
         ]
 
-    def check_chains(self) -> None:
+    def check_chains(self, first: Rule) -> None:
         """Follows the rules from the first as llguidance does: depth first, and each of them once."""
-        pending: list[tuple[Node, int]] = [(Rule(0), 0)]
+        pending: list[tuple[Node, int, Callable[[str], Error] | None]] = [(first, 0, None)]
         seen = set()
         while pending:
-            node, depth = pending.pop()
+            node, depth, refusal = pending.pop()
             if depth > MAX_CHAIN:
-                raise Error(f"the schema or grammar has a chain of rules past the limit of {MAX_CHAIN}")
+                reason = f"the schema or grammar has a chain of rules past the limit of {MAX_CHAIN}"
+                raise refusal(reason) if refusal else Error(reason)
             if isinstance(node, Rule) and node.number not in seen:
                 seen.add(node.number)
-                pending.append((self.bodies[node.number], depth + 1))
+                pending.append((self.bodies[node.number], depth + 1, self.refusals.get(node.number, refusal)))
             for child in reversed(children(node)):
-                pending.append((child, depth + 1 if isinstance(child, Alt | Repetition | Lexeme) else depth))
+                nests = isinstance(child, Alt | Repetition | Lexeme | Unmarked)
+                pending.append((child, depth + 1 if nests else depth, refusal))
 
 
 def _can_finish(node: Node, live: set[int]) -> bool:

@@ -9,6 +9,7 @@ from webgguf.grammar.rules import (
     NOTHING,
     Chars,
     Node,
+    Ranges,
     Rules,
     alt,
     chars,
@@ -70,6 +71,35 @@ def _escaped(leaf: Node) -> Node:
     if common != NOTHING:
         return common
     return alt(*(_escaped(chr(code)) for low, high in ranges for code in range(low, high + 1)))
+
+
+def python_escaped(text: Node, rules: Rules, quote: str) -> Node:
+    """`text` as it is written between Python's quotes, though a line break may stand as it is."""
+
+    def spell(leaf: Node) -> Node:
+        if isinstance(leaf, str):
+            return seq(*(repr(char)[1:-1] if char != quote else f"\\{quote}" for char in leaf))
+        assert isinstance(leaf, Chars)
+        plain = without(leaf, ((0, 8), (11, 0x1F), *points(f"\\{quote}")))
+        held = [char for char in "\\\n\r\t'\"" if any(low <= ord(char) <= high for low, high in leaf.ranges)]
+        short = seq("\\", chars(points(repr(char)[-2] for char in held)))
+        if leaf == ANY:
+            wide = seq("\\U000", chars([(0x31, 0x39), (0x61, 0x66)]), repeat(_HEX, 4, 4))
+            return alt(plain, short, "\\b", "\\f", seq("\\x", _HEX, _HEX), seq("\\u", _NO_SURROGATE), wide)
+        return _escaped(leaf) if alt(plain, short) == NOTHING else alt(plain, short)
+
+    return rewrite(text, lambda leaf: rules.share(spell(leaf)))
+
+
+def without(text: Node, banned: Ranges) -> Node:
+    """Those of its texts that have none of these characters."""
+
+    def keep(leaf: Node) -> Node:
+        if isinstance(leaf, Chars):
+            return chars([*complement(leaf.ranges), *banned], negated=True)
+        return NOTHING if any(low <= ord(char) <= high for char in str(leaf) for low, high in banned) else leaf
+
+    return rewrite(text, keep)
 
 
 def other_than(names: Iterable[str]) -> Node:
