@@ -27,13 +27,14 @@ sys.dont_write_bytecode = True
 import jinja2.debug, jinja2.ext, jinja2.sandbox
 """
 LOAD_PACKAGE = """
-import gc, importlib
+import gc, importlib, sys
 importlib.invalidate_caches()
 for module in {modules}:
     importlib.import_module(module)
 from webgguf.compiler.shaders import templates
 for name in templates().list_templates():
     templates().get_template(name)
+sys.modules["webgguf.engine.kept_layout"].build = "{build}"
 gc.collect()
 gc.freeze()
 """
@@ -54,7 +55,8 @@ def make_snapshot() -> Path:
     late = {module for module in LATE_IMPORT.findall(in_browser) if module.split(".")[1] in BROWSER_PARTS}
     modules = ["webgguf.worker", *sorted(late)]
     base = layer("libraries", libraries, LOAD_LIBRARIES)
-    return layer("package", package, LOAD_PACKAGE.format(modules=modules), base)
+    build = hashlib.sha256(json.dumps(package, sort_keys=True).encode()).hexdigest()
+    return layer("package", package, LOAD_PACKAGE.format(modules=modules, build=build), base)
 
 
 def layer(name: str, files: dict[str, str], script: str, *base: Path) -> Path:

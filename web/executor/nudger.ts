@@ -1,4 +1,4 @@
-const NUDGE_MS = 31; // after this, the browser's own timer adds little
+const NUDGE_MS = 30; // after this, the browser's own timer adds little
 
 /**
  * A browser looks for finished work when it is sent something, and otherwise only on a timer. When one read is all

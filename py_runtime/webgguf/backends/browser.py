@@ -55,16 +55,16 @@ async def open_masker(tokens: list[bytes], end_ids: list[int]) -> Any:
         return await host.openMasker(url, to_js(b"".join(tokens)), to_js(list(map(len, tokens))), to_js(end_ids))
 
 
-async def recall_text(folder: str, name: str) -> str | None:
+async def recall_bytes(folder: str, name: str) -> bytes | None:
     with suppress(JsException, AttributeError):  # a page may have no Cache Storage, or be refused it
         if response := await (await js.caches.open(f"webgguf-{folder}")).match(KEPT_URL + name):
-            return str(await response.text())
+            return bytes((await response.arrayBuffer()).to_bytes())
     return None
 
 
-async def keep_text(folder: str, name: str, text: str) -> None:
+async def keep_bytes(folder: str, name: str, data: bytes) -> None:
     with suppress(JsException, AttributeError):
-        await (await js.caches.open(f"webgguf-{folder}")).put(KEPT_URL + name, js.Response.new(text))
+        await (await js.caches.open(f"webgguf-{folder}")).put(KEPT_URL + name, js.Response.new(to_js(data)))
 
 
 def assumed_memory() -> int | None:

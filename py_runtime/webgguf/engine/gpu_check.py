@@ -48,8 +48,8 @@ async def trusted_caps(
     """The GPU's caps, less whatever it gets wrong, with a warning; or None if even its plainest kernels are wrong."""
     fallbacks = [*_fallbacks(tuned(machine.device, machine.speed, options.precision), options)]
     name = _verdict_name(header, gpu, fallbacks[0].caps, options)
-    verdicts = {str(index): each for index, each in enumerate(fallbacks)}
-    if not (trusted := verdicts.get(await recall(name) or "")):
+    verdicts = {b"%d" % index: each for index, each in enumerate(fallbacks)}
+    if not (trusted := verdicts.get(await recall(name) or b"")):
         with closing(await open_host()) as host:
             for verdict, fallback in verdicts.items():
                 try:

@@ -8,7 +8,8 @@ from functools import partial
 
 from webgguf.engine import layout as layouts
 from webgguf.engine.gpu_check import trusted_caps
-from webgguf.engine.layout import Layout, Machine, lay_out
+from webgguf.engine.kept_layout import layout_for
+from webgguf.engine.layout import Layout, Machine
 from webgguf.engine.offload import Offloaded
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import Memory, Planner
@@ -64,7 +65,7 @@ async def start_engine(
         gpu_layers = _gpu_layers(planner, options) if machine.host else None
         options = replace(options, gpu_layers=gpu_layers)
 
-        layout = lay_out(header, machine, options, ends)
+        layout = await layout_for(header, machine, options, ends)
         _check_fit(planner, options, layout)
         if layout.front:
             executor = Offloaded(executor, opened[1], layout)

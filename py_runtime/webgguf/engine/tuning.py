@@ -48,12 +48,12 @@ async def gpu_speed(executor: Executor) -> Speed:
         speed = _parsed(await recall(name))
         if not speed:
             speed = await _measure(executor)
-            await keep(name, json.dumps({"measured_at": time.time(), "speed": speed._asdict()}))
+            await keep(name, json.dumps({"measured_at": time.time(), "speed": speed._asdict()}).encode())
         _known[caps] = speed
     return _known[caps]
 
 
-def _parsed(text: str | None) -> Speed | None:
+def _parsed(text: bytes | None) -> Speed | None:
     """None if it is missing, damaged or old."""
     with suppress(ValueError, TypeError, KeyError):
         record = json.loads(text or "")

@@ -18,7 +18,9 @@ MATRICES = "chromium-experimental-subgroup-matrix"
 MATRIX_SIDES = (16, 8)  # that the shaders can use, best first
 # Matrix units are an experimental feature, which needs f16 and Vulkan's memory model.
 INSTANCE_TOGGLES = ("allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model")
-DEVICE_TOGGLES: list[str] = []
+# Tests validate every command, on a software adapter. On a card that would slow a small model's decoding by 2%.
+# Shaders keep their bounds checks, which cost nothing that could be measured.
+HARDWARE_TOGGLES = ("skip_validation",)
 
 
 class Dawn(Library):
@@ -66,7 +68,7 @@ class Dawn(Library):
             adapter,
             required_features=features,
             required_limits=limits,
-            enable_toggles=DEVICE_TOGGLES,
+            enable_toggles=() if adapter.info["adapter_type"] == "CPU" else HARDWARE_TOGGLES,
             disable_toggles=["timestamp_quantization", "enable_spirv_validation"],
         )
 
