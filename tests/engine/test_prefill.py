@@ -105,3 +105,24 @@ def test_prompts_that_arrive_together_share_a_chunk(tiny, monkeypatch, device):
         more = [IDS[200:209], IDS[210:280], IDS[200:393]]
         check([prompt + tokens + rest for prompt, tokens, rest in zip(prompts, answers, more, strict=True)])
         assert [rows for rows, _ in chunks] == [64 + 128, 193]
+
+
+def test_a_short_prompt_is_answered_in_one_pass_and_again_in_the_same_way(tiny, monkeypatch):
+    async def answer(prompt):
+        chunks.clear()
+        return [token async for step in model._engine.generate(prompt, 5, GREEDY) for token in step.tokens]
+
+    pose_as(monkeypatch, software=False, **DEVICES["floats"])
+    file, oracle = tiny
+    with webgguf.load(file, "vulkan", CONTEXT) as model:
+        chunks, prompt = spy_on(model, monkeypatch), []
+        # The rows of a pass that makes logits are all the prompt's new tokens. Any other leaves the last to `decode`.
+        for new, rows, rows_again in (20, [20], [1]), (31, [32], [1]), (32, [32], []):
+            prompt += IDS[len(prompt) : len(prompt) + new]
+            tokens = runner.wait(answer(prompt))
+            assert [count for count, _ in chunks] == rows
+            logits = transformers_logits(oracle, prompt + tokens[:-1])[len(prompt) - 1 :]
+            np.testing.assert_allclose(logits[np.arange(5), tokens], logits.max(axis=1), atol=0.02)
+            assert runner.wait(answer(prompt)) == tokens
+            assert [count for count, _ in chunks] == rows_again
+            prompt += tokens

@@ -11,17 +11,24 @@ import { uploadWeights } from "./upload";
 interface BoundDispatch {
   index: number;
   kernel: DeviceKernel;
-  bindings: GPUBindGroup;
+  buffers: GPUBuffer[];
+  bindings?: GPUBindGroup; // made at load, unless its entry is deferred
   x: number;
   y: number;
   rowsPerGroup: number;
 }
 
+function bindingsOf(dispatch: BoundDispatch): GPUBindGroup {
+  dispatch.bindings ??= dispatch.kernel.bind(dispatch.buffers);
+  return dispatch.bindings;
+}
+
 function replay(pass: GPUComputePassEncoder, dispatches: BoundDispatch[], rows: number, repeat: number): void {
   for (let step = 0; step < repeat; step++) {
-    for (const { kernel, bindings, x, y, rowsPerGroup } of dispatches) {
+    for (const dispatch of dispatches) {
+      const { kernel, x, y, rowsPerGroup } = dispatch;
       pass.setPipeline(kernel.pipeline);
-      pass.setBindGroup(0, bindings);
+      pass.setBindGroup(0, bindingsOf(dispatch));
       pass.dispatchWorkgroups(x, y, rowsPerGroup ? Math.ceil(rows / rowsPerGroup) : 1);
     }
   }
@@ -151,7 +158,7 @@ export class WebGpuExecutor {
     }
   }
 
-  /** Makes every bind group, and returns the kernels that cannot wait for their first use. */
+  /** Makes the bind groups that cannot wait for their first use, and returns their kernels. */
   private bind(program: Program): DeviceKernel[] {
     const kernels = program.kernels.map((kernel) => this.kernelFor(kernel));
     const needed = new Set<DeviceKernel>();
@@ -159,12 +166,14 @@ export class WebGpuExecutor {
     this.submitLimits = program.submit_limits;
     for (const [name, dispatches] of Object.entries(program.entries)) {
       const bound = dispatches.map(({ kernel: index, buffers, x, y, rows_per_group }) => {
-        const kernel = at(kernels, index);
-        const bindings = kernel.bind(buffers.map((buffer) => at(this.buffers, buffer)));
-        return { index, kernel, bindings, x, y, rowsPerGroup: rows_per_group };
+        const own = buffers.map((buffer) => at(this.buffers, buffer));
+        return { index, kernel: at(kernels, index), buffers: own, x, y, rowsPerGroup: rows_per_group };
       });
       this.entries.set(name, bound);
-      if (!program.deferred.includes(name)) for (const { kernel } of bound) needed.add(kernel);
+      for (const dispatch of program.deferred.includes(name) ? [] : bound) {
+        bindingsOf(dispatch);
+        needed.add(dispatch.kernel);
+      }
     }
     return [...needed];
   }

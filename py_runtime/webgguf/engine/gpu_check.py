@@ -18,10 +18,11 @@ from webgguf.engine.tuning import tuned
 from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import BytesSource
+from webgguf.graph.entry import Entry
 from webgguf.program import Caps, Executor, GpuExecutor, Program
 from webgguf.step import Row, Sampling
 
-CHECKED_ENTRIES = ("prefill", "decode", "forward_many")
+CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many")
 PROMPT_ROWS = 70  # more than one tile of queries
 TOLERANCE = 0.05  # of a result's length. Each side may round activations to bytes, which costs up to 0.01
 
@@ -103,7 +104,7 @@ async def _passes(
         check.core_program(host.caps),
         BytesSource(bytes(check.file)),
     )
-    submits = [*_submits(on_gpu, {name: entry.rows for name, entry in entries.items()}, context_of(header, options))]
+    submits = [*_submits(on_gpu, entries, context_of(header, options))]
     await host.load(on_host, source)
     expected = await _run(check, host, on_host, submits, narrow=True)
     try:
@@ -116,13 +117,13 @@ async def _passes(
     return all(_agree(*pair) for pair in zip(expected, found, strict=True))
 
 
-def _submits(program: Program, most_rows: dict[str, int], context: int) -> Iterator[Submit]:
+def _submits(program: Program, entries: dict[str, Entry], context: int) -> Iterator[Submit]:
     """Every variant of every entry. Steps follow the prompt, so they attend to what it cached."""
     prompt = min(PROMPT_ROWS, context - 1)
-    for entry, most in most_rows.items():
+    for entry, declared in entries.items():
         variants = {each.name: (each.max_rows, each.min_position) for each in program.variants[entry]}
-        for name, (rows, min_position) in (variants | {entry: (most, 0)}).items():
-            if entry == "prefill":
+        for name, (rows, min_position) in (variants | {entry: (declared.rows, 0)}).items():
+            if declared.kind == "prompt":
                 yield Submit(entry, name, [Row(i % ROWS, i, i) for i in range(min(rows, prompt))])
             else:
                 position = min(DEEP_POSITION if min_position else prompt, context - 1)

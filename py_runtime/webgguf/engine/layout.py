@@ -59,7 +59,8 @@ def decoder_for(header: Header, machine: Machine, options: LoadOptions, end_ids:
     context, cache = context_of(header, options), cache_form(machine.device, options).removeprefix("packed-")
     cells = context * options.parallel
     rows = min(prefill_rows(caps, machine.speed, cells) for caps in (machine.device, machine.host) if caps)
-    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel)
+    short_prompts = machine.device.gpu and not machine.device.software and not machine.host
+    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel, short_prompts)
 
 
 def lay_out(
@@ -87,7 +88,8 @@ def lay_out(
         handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
     if caps.gpu:
         tokens = tokens_per_submit(header, speed, context)
-        for each in [Variant("prefill", rows), *program.variants["prefill"]]:
+        prompts = [Variant(name, entry.rows) for name, entry in entries.items() if entry.kind == "prompt"]
+        for each in [*prompts, *program.variants["prefill"]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
     alignment = RUN_ALIGNMENT if caps.gpu and not front else 0

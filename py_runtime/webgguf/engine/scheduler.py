@@ -11,7 +11,7 @@ from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
 from webgguf.engine.protocol import Step
 from webgguf.engine.slots import Slot, Slots
-from webgguf.engine.steppers import Member, Stepper, stepper_for
+from webgguf.engine.steppers import Member, SoloStepper, Stepper, stepper_for
 from webgguf.errors import Error
 from webgguf.grammar.matching import Matcher
 from webgguf.program import GpuExecutor
@@ -141,6 +141,8 @@ class Engine:
     async def _prefill(self) -> None:
         """About a chunk's worth in all, for the prompts that have least to go, so that others wait no longer."""
         waiting = [member for member in self._members() if member.slot.pending_chunks]
+        if len(waiting) == 1 and await self._start_in_one_pass(waiting[0]):
+            return
         to_go = {slot: len(answer.tokens) - len(slot.sequence.tokens) for slot, answer in waiting}
         waiting.sort(key=lambda member: to_go[member.slot])
         if len(prompts := self._packable(waiting)) > 1:
@@ -159,6 +161,17 @@ class Engine:
                 await self._keep_pace()
             else:
                 slot.pending_chunks = self._chunk = None
+
+    async def _start_in_one_pass(self, member: Member) -> bool:
+        """A lone, plain answer to a short prompt needs no step of its own for the prompt's last token."""
+        slot, answer = member
+        if self._members() != [member] or answer.steering or not self._slots.fits_one_pass(slot, answer.tokens):
+            return False
+        await self._drain()
+        slot.pending_chunks = self._chunk = None
+        self._stepper = stepper = SoloStepper(self._slots, [member])
+        stepper.start_with_prompt()
+        return True
 
     def _packable(self, waiting: list[Member]) -> dict[Slot, list[int]]:
         """The first of these prompts that one chunk can finish together."""

@@ -35,6 +35,7 @@ class Slot:
     pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
     prompt_reach: int = 0  # the sequence's reach before any step of decode
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
+    one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
     steered: bool = False  # its steering on the device is not all zeros
     last_taken: int = 0
 
@@ -107,6 +108,7 @@ class Slots:
 
     def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[int]:
         """Takes in the rest of the tokens that it was cut to. Between chunks it yields how many are still to go."""
+        slot.one_pass_end = 0
         early = len(tokens) - SAVE_MARGIN
         saves = self._has_rings and early > len(slot.sequence.tokens)
         for end in (early, len(tokens)) if saves else (len(tokens),):
@@ -121,6 +123,20 @@ class Slots:
                 self._submit_for(slot, "save")
                 slot.sequence.save()
         slot.prompt_reach = slot.sequence.reach
+
+    def fits_one_pass(self, slot: Slot, tokens: list[int]) -> bool:
+        """A prompt that is asked again goes the way that it went before, so that a seed repeats its answer."""
+        rows = len(tokens) - len(slot.sequence.tokens)
+        again = rows == 1 and slot.one_pass_end == len(tokens)
+        return "prefill_logits" in self.program.entries and (1 < rows <= self.limits.score_rows or again)
+
+    def prefill_logits(self, slot: Slot, tokens: list[int]) -> None:
+        """Takes in the rest of a short prompt. Its last token is row 0, where sampling looks for logits."""
+        first = len(slot.sequence.tokens)
+        self.write_rows([slot.row(tokens[position], position) for position in reversed(range(first, len(tokens)))])
+        self.submit("prefill_logits", len(tokens) - first, first)
+        slot.sequence.extend(tokens[first:-1])
+        slot.prompt_reach, slot.one_pass_end = slot.sequence.reach, len(tokens)
 
     def packed_rows(self, slot: Slot, tokens: list[int]) -> int | None:
         """The rows that the rest of these tokens take in a shared chunk, or None if they cannot share one."""

@@ -141,6 +141,13 @@ class Stepper(ABC):
 class SoloStepper(Stepper):
     """One answer with no steering. Nothing comes between its steps, so one submit takes several."""
 
+    def start_with_prompt(self) -> None:
+        """Makes the first step's logits in the same pass as the rest of a short prompt."""
+        ((slot, answer),) = self.members
+        self._slots.prefill_logits(slot, answer.tokens)
+        self._slots.submit("pick", 1, 0)
+        self._read_tokens(1)
+
     def _fill_queue(self) -> None:
         lead = self._lead()
         self._queue_up_to(lead, max(1, lead // SUBMITS_IN_LEAD))
@@ -152,8 +159,11 @@ class SoloStepper(Stepper):
         for first, repeat in ((position, shallow), (position + shallow, steps - shallow)):
             if repeat:
                 slots.submit("decode", 1, first, repeat)
-        first_token = self.members[0].slot.first_cell + position + 1
-        self._reads.append(Readback(slots.read("history", 4 * first_token, 4 * steps)))
+        self._read_tokens(steps)
+
+    def _read_tokens(self, steps: int) -> None:
+        first_token = self.members[0].slot.first_cell + self._positions[0] + self._sampled + 1
+        self._reads.append(Readback(self._slots.read("history", 4 * first_token, 4 * steps)))
         self._forwarded = self._sampled = self._sampled + steps
 
 

@@ -37,8 +37,9 @@ def build_decoder(
     score_rows: int,
     end_ids: tuple[int, ...] = (),
     sequences: int = 1,
+    short_prompts: bool = False,
 ) -> Decoder:
-    """ARCHITECTURE.md says what each entry does."""
+    """ARCHITECTURE.md says what each entry does. `short_prompts` adds those that answer one in a single pass."""
     architecture, file = architecture_of(header), ModelFile(header)
     state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
     batch = _batch(max(state.rows, sequences))
@@ -57,12 +58,16 @@ def build_decoder(
         return net.graph
 
     sampler, forward = Sampler(batch, logits, context, sequences, end_ids), to_logits("forward", 1, consecutive=False)
+    pick = sampler.pick()
     entries = {
         "prefill": Entry("prompt", (prefill.graph,), fewer_rows=SHORTER_PROMPTS),
         "score": Entry("run", (to_logits("score", score_rows, consecutive=True),), deferred=True),
-        "decode": Entry("step", (forward, sampler.pick())),
+        "decode": Entry("step", (forward, pick)),
         "forward": Entry("step", (forward,), deferred=True),
     }
+    if short_prompts and not state.saved:  # its rows come in any order, which a ring could not take
+        entries["prefill_logits"] = Entry("prompt", (to_logits("prefill_logits", score_rows, consecutive=False),))
+        entries["pick"] = Entry("other", (pick,))
     if sequences > 1:
         entries["forward_many"] = Entry("step", (to_logits("forward_many", sequences, consecutive=False),))
     entries["steer"] = Entry("other", (sampler.steer(),), deferred=sequences == 1)
