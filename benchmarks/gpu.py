@@ -27,25 +27,25 @@ def columns(depth: int) -> dict[str, int]:
 
 
 def llama_cpp(program: str, model: Path, depths: list[int]) -> Rates:
-    rates = {}
+    rates: Rates = {}
     for depth in depths:
         prompts = [length for length in columns(depth).values() if length]
         # A larger batch than the prompt changes nothing, and a GPU's first rounds are much slower than its later ones.
         flags = ("-d", depth, "-ub", 512) if depth else ("-ub", "512,2048")
-        found = peers.llama_bench(program, model, prompts * 2, STEPS, 3 if depth else 7, "-t", 4, "-fa", 1, *flags)
+        found = peers.llama_bench(program, model, prompts * 2, STEPS, 3 if depth else 5, "-t", 4, "-fa", 1, *flags)
         rates |= {column: found[length] for column, length in columns(depth).items()}
     return rates
 
 
 def ours(model: Path, backend: str, depths: list[int]) -> tuple[Rates, str]:
-    rates = {}
+    rates: Rates = {}
     with webgguf.load(model, backend, max(4096, max(depths) + DEEP_PROMPT + STEPS)) as loaded:
         for depth in depths:
             wanted = columns(depth)
             *prompts, decode = wanted
             for column in prompts:
                 steps = STEPS if column == prompts[-1] else 2
-                found: Any = runner.wait(loaded._engine.measure(wanted[column], steps, depth, 3 if depth else 7))
+                found: Any = runner.wait(loaded._engine.measure(wanted[column], steps, depth, 3 if depth else 5))
                 rates |= {column: found["prefill_tps"]["median"], decode: found["decode_tps"]["median"]}
         return rates, loaded.info.adapter
 
