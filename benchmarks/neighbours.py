@@ -1,6 +1,6 @@
 """What the worst neighbours cost a plain answer from `webgguf serve`: `neighbours.py MODEL [FLAG...]`.
 
-Give it at least `--parallel 2`. Each load runs for a fixed time, against a server of its own on loopback.
+Give it at least `--parallel 2`. Each load runs for a fixed time, against a server that this starts on loopback.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-SECONDS = 10
+SECONDS = 8
 DROPPERS = 30  # with the plain answer, nearly all that the default queue takes
 ASK = {"messages": [{"role": "user", "content": "Tell a long story."}], "temperature": 0, "max_tokens": 32}
 AMBIGUOUS = 'root ::= "[" body "]"\nbody ::= ([^{]* | "{" body "}")*'
@@ -52,7 +52,6 @@ def large() -> bytes:
 
 
 LOADS: dict[str, tuple[int, Load]] = {
-    "nothing": (0, asyncio.sleep),
     "an ambiguous grammar": (1, lambda port: send(port, asking(grammar=AMBIGUOUS, max_tokens=500))),
     "a grammar of 480 kB, `n=16`": (1, lambda port: send(port, large())),
     f"{DROPPERS} clients that keep dropping that request": (DROPPERS, lambda port: send(port, large(), patience=1)),
@@ -86,13 +85,16 @@ async def beside(port: int, server: psutil.Process, clients: int, load: Load) ->
 
 async def measure(port: int, server: psutil.Process) -> None:
     await send(port, asking(grammar='root ::= "warm"'))
-    print("| beside | median, s | times as long | slowest, s | refused | resident MiB |\n|---|---|---|---|---|---|")
-    alone = 0.0
+    print(f"{server.memory_info().rss >> 20} MiB at the start\n")
+    print(
+        "| beside | alone, s | median, s | times as long | slowest, s | refused | resident MiB |\n" + "|---" * 7 + "|"
+    )
     for name, (clients, load) in LOADS.items():
+        alone = statistics.median((await beside(port, server, 0, load))[0])  # afresh, so that both meet the same noise
         times, refused, memory = await beside(port, server, clients, load)
         median = statistics.median(times)
-        alone = alone or median
-        print(f"| {name} | {median:.2f} | {median / alone:.1f} | {max(times):.2f} | {refused} | {memory >> 20} |")
+        figures = f"{alone:.2f} | {median:.2f} | {median / alone:.1f} | {max(times):.2f}"
+        print(f"| {name} | {figures} | {refused} | {memory >> 20} |")
 
 
 def main(arguments: list[str]) -> None:

@@ -42,7 +42,7 @@ async def aside(work: Callable[[], T], long: bool = False) -> T:
 def give_way() -> None:
     """For the inner loops of work whose size a request sets. Outside a chore it does nothing."""
     if (chore := _current.get()) and (chore.abandoned or time.perf_counter() > chore.turn_ends):
-        chore.next_turn()
+        chore.overran()
 
 
 class Abandoned(BaseException):
@@ -59,16 +59,27 @@ class _Chore:
         _current.set(self)
         try:
             if long:
-                self.next_turn()
+                self._next_turn()
             return work()
         finally:
             self._end_turn()
 
-    def next_turn(self) -> None:
+    def overran(self) -> None:
+        """The first turn is of the thread's own time, so that a short chore that was held up joins no queue."""
+        left = 0 if self._has_turn or self.abandoned else TURN_SECONDS - time.thread_time()
+        if left > 0:
+            self.turn_ends = time.perf_counter() + left
+        else:
+            self._next_turn()
+
+    def _next_turn(self) -> None:
         self._end_turn()
         time.sleep(HANDOVER_SECONDS)
+        self._has_turn = is_alone = _turn.acquire(blocking=False)
         while not (self._has_turn or self.abandoned):
             self._has_turn = _turn.acquire(timeout=10 * TURN_SECONDS)
+        if not (is_alone or self.abandoned):  # a crowd of them gets half the time, and the step has the rest to itself
+            time.sleep(TURN_SECONDS)
         if self.abandoned:
             raise Abandoned
         self.turn_ends = time.perf_counter() + TURN_SECONDS

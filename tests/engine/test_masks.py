@@ -57,6 +57,8 @@ def test_others_step_while_a_mask_is_late_and_no_answer_changes(name, late):
     async def run(engine):
         held, plain = await tokens(engine, [5, 6, 7], LETTERS), await tokens(engine, [8, 9])
         gated = Gated(engine, late)
+        company = engine.generate([3], 100, GREEDY)  # an answer that is alone makes cheap masks on the loop
+        await anext(company)
         slow = asyncio.create_task(tokens(engine, [5, 6, 7], LETTERS))
         for _ in late:
             assert await asyncio.to_thread(gated.reached.acquire, timeout=GIVE_UP_SECONDS)
@@ -64,6 +66,7 @@ def test_others_step_while_a_mask_is_late_and_no_answer_changes(name, late):
             assert not slow.done()
             gated.gate.release()
         assert await slow == held
+        await company.aclose()
 
     with engine_of(name) as engine:
         runner.wait(run(engine))

@@ -36,11 +36,13 @@ class Masks:
         loop = asyncio.get_running_loop()
         self.started = time.perf_counter()
         self.upcoming: asyncio.Future[bytes | Error]
-        if self._thread:
-            self.upcoming = loop.run_in_executor(self._thread, self._make, token, time.thread_time)
+        # Handing over to the thread takes 0.15 ms, more than most masks do. That is saved while nobody would wait.
+        is_harmless = token is not None and self._cost < PATIENCE_SECONDS and not self._has_company()
+        if self._thread and not is_harmless:
+            self.upcoming = loop.run_in_executor(self._thread, self._make, token)
             return
+        mask, self.upcoming = self._make(token), loop.create_future()
         # With no threads the others have had to wait. They get as long again before this answer goes on.
-        mask, self.upcoming = self._make(token, time.perf_counter), loop.create_future()
         if self._cost > PATIENCE_SECONDS and self._has_company():
             loop.call_later(self._cost, self.upcoming.set_result, mask)
         else:
@@ -50,7 +52,8 @@ class Masks:
         if self._thread:
             self._thread.shutdown(wait=False)
 
-    def _make(self, token: int | None, clock: Callable[[], float]) -> bytes | Error:
+    def _make(self, token: int | None) -> bytes | Error:
+        clock = time.thread_time if self._thread else time.perf_counter
         with _one_at_a_time if self._cost > COSTLY_SECONDS else nullcontext():
             started = clock()
             try:
