@@ -151,12 +151,10 @@ def test_a_gguf_repo_gives_one_file_and_opens_offline(server, tag, chosen):
 
 def test_hub_misses_are_explained(server):
     server.publish("owner/repo", {f"{name}.gguf": MODEL for name in QUANTS})
-    server.publish("owner/mamba", {"m-Q8_0.gguf": MODEL}, gguf={"architecture": "mamba"})
     server.publish("owner/empty", {"README.md": b""})
     for source, cause in {
         "owner/repo:Q8_0": "no single file for Q8_0.*m-Q4_K_M.gguf",
         "owner/repo:Q6_K": "lacks m-Q6_K-00002-of-00002.gguf",
-        "owner/mamba": "architecture 'mamba'",
         "owner/empty": "neither GGUF",
         "owner/absent": "no such file or Hub repo",
     }.items():

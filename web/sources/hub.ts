@@ -1,4 +1,4 @@
-/** Finds a published GGUF file on the Hugging Face Hub, by the rules of webgguf/sources/hub.py. */
+/** Finds a published GGUF file on the Hugging Face Hub, by the rules of webgguf/sources/listing.py. */
 
 import { messageOf, WebggufError } from "../errors";
 import { partNames, unsplitName } from "./parts";
@@ -6,6 +6,8 @@ import { partNames, unsplitName } from "./parts";
 const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
 const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
+const UNSUPPORTED_TYPE = /iq[123]_|tq\d_/i;
+const SIDECAR = /(imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$/;
 
 export function isHubName(text: string): boolean {
   return HUB_NAME.exec(text)?.[1]?.endsWith(".gguf") === false;
@@ -19,7 +21,7 @@ export async function locate(text: string, base: string, hub = HUB): Promise<str
     const { href } = new URL(text, base);
     return href.startsWith(`${hub}/`) ? href.replace(/^(.+?\/\/[^/]+\/[^/]+\/[^/]+)\/blob\//, "$1/resolve/") : href;
   }
-  const files = (await listFiles(hub, repo)).filter((file) => file.endsWith(".gguf") && !/mmproj/i.test(file));
+  const files = modelsAmong(await listFiles(hub, repo));
   if (files.length === 0) {
     throw new WebggufError("Error", `${repo} has no GGUF files; \`webgguf convert\` makes one from safetensors`);
   }
@@ -45,6 +47,13 @@ async function listFiles(hub: string, repo: string): Promise<string[]> {
   return siblings.map(({ rfilename }) => rfilename);
 }
 
+/** Where every name looks like an importance matrix's or a drafter's, the header is left to decide. */
+function modelsAmong(files: string[]): string[] {
+  const candidates = files.filter((file) => file.endsWith(".gguf") && !/mmproj/i.test(file));
+  const models = candidates.filter((file) => !SIDECAR.test(file));
+  return models.length > 0 ? models : candidates;
+}
+
 /** A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16. */
 function choose(files: string[], tag?: string): string | undefined {
   const shortestFirst = files.toSorted((a, b) => a.length - b.length);
@@ -53,5 +62,5 @@ function choose(files: string[], tag?: string): string | undefined {
     const found = shortestFirst.find((file) => pattern.test(file) || pattern.test(unsplitName(file)));
     if (found) return found;
   }
-  return !tag && new Set(files.map(unsplitName)).size === 1 ? shortestFirst[0] : undefined;
+  return tag ? undefined : files.find((file) => !UNSUPPORTED_TYPE.test(file));
 }

@@ -10,7 +10,7 @@ from webgguf.cli.flags import LOAD, Json, ModelName
 from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import mib
-from webgguf.errors import Error, UnsupportedError
+from webgguf.errors import Error, FormatError, UnsupportedError
 from webgguf.sources.fetch import quantisations
 
 BROWSER_NOTE = "A browser does not reveal its GPU's memory. This assumes that it shares the system's; see --memory."
@@ -41,7 +41,7 @@ def plan(
         for name in (names := quantisations(model)):
             try:
                 headers.append(planning.header_only(name, progress))
-            except UnsupportedError as error:
+            except (FormatError, UnsupportedError) as error:
                 if len(names) == 1:
                     raise
                 refused.append(str(error))

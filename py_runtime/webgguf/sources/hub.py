@@ -25,15 +25,13 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, weight_files
 from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_settings
-from webgguf.errors import Error, FormatError, UnsupportedError
-from webgguf.gguf.parts import part_names, unsplit_name
-from webgguf.models import ARCHITECTURES
+from webgguf.errors import Error, FormatError
+from webgguf.gguf.parts import part_names
 from webgguf.progress import StageProgress, no_progress
 from webgguf.sources import cache
+from webgguf.sources.listing import choose, models_among
 from webgguf.sources.remote import Check, HttpResponse, check_remote
 
-# The types that run, best first for someone who names none.
-_PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
 _TIMEOUT_SECONDS = 15
 
 
@@ -59,10 +57,9 @@ def from_name(name: str, tag: str | None, progress: StageProgress, check: Check 
         raise
     repo = _Repo(name, info.sha or "main", progress)
     files = [sibling.rfilename for sibling in info.siblings or []]
-    models = _models(files)
+    models = models_among(files)
     convertible = CONFIG in files and any(file.endswith(".safetensors") for file in files)
-    if (file := _choose(models, tag)) is not None:
-        _check_architecture(name, (info.gguf or {}).get("architecture"))
+    if (file := choose(models, tag)) is not None:
         if missing := [part for part in part_names(file) if part not in files]:
             raise Error(f"{name} lacks {missing[0]}, a part of the model")
         path = repo.gguf(file, check)
@@ -81,29 +78,9 @@ def from_name(name: str, tag: str | None, progress: StageProgress, check: Check 
 def model_files(name: str) -> list[str]:
     """The repo's GGUF models, by their first parts. The one that its bare name loads comes first."""
     with _explained(name):
-        models = _models([each.rfilename for each in model_info(name, timeout=_TIMEOUT_SECONDS).siblings or []])
-    usual = _choose(models, None)
+        models = models_among([each.rfilename for each in model_info(name, timeout=_TIMEOUT_SECONDS).siblings or []])
+    usual = choose(models, None)
     return sorted({part_names(file)[0] for file in models}, key=lambda file: (file != usual, file))
-
-
-def _models(files: list[str]) -> list[str]:
-    return [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]
-
-
-def _choose(files: list[str], tag: str | None) -> str | None:
-    """A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16."""
-    for ending in [tag.removesuffix(".gguf")] if tag else _PREFERRED_TYPES:
-        pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}\.gguf$", re.IGNORECASE)
-        if matches := [file for file in files if pattern.search(file) or pattern.search(unsplit_name(file))]:
-            return min(matches, key=len)
-    # With one model there is no choice to make, unless its name says that it cannot run.
-    alone = len(set(map(unsplit_name, files))) == 1
-    return min(files, key=len) if not tag and alone and not re.search(r"(?i)iq[123]_|tq\d_", files[0]) else None
-
-
-def _check_architecture(name: str, architecture: str | None) -> None:
-    if architecture and architecture not in ARCHITECTURES:
-        raise UnsupportedError(f"{name} has the architecture {architecture!r}; supported: {', '.join(ARCHITECTURES)}")
 
 
 class _Repo:

@@ -1,0 +1,26 @@
+"""Which of a Hub repo's files is the model. web/sources/hub.ts has the same rules, and one table tests both."""
+
+import re
+
+from webgguf.gguf.parts import unsplit_name
+
+# The types that run, best first for someone who names none.
+_PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
+_UNSUPPORTED_TYPE = re.compile(r"(?i)iq[123]_|tq\d_")
+# Importance matrices and drafters, as llama.cpp tells them. Case counts: `M-MTP-Q8_0.gguf` is a whole model.
+_SIDECAR = re.compile(r"(imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$")
+
+
+def models_among(files: list[str]) -> list[str]:
+    """Where every name looks like a sidecar's, as in `M-imatrix-Q4_0.gguf`, the header is left to decide."""
+    candidates = [file for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()]
+    return [file for file in candidates if not _SIDECAR.search(file)] or candidates
+
+
+def choose(models: list[str], tag: str | None) -> str | None:
+    """A tag is the end of a file's name, with or without a part's number. So Q4_0 is not Q4_0_4_4, nor F16 BF16."""
+    for ending in [tag.removesuffix(".gguf")] if tag else _PREFERRED_TYPES:
+        pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}\.gguf$", re.IGNORECASE)
+        if matches := [file for file in models if pattern.search(file) or pattern.search(unsplit_name(file))]:
+            return min(matches, key=len)
+    return None if tag else next((file for file in models if not _UNSUPPORTED_TYPE.search(file)), None)
