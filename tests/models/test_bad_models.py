@@ -1,6 +1,8 @@
 """A file that cannot run gets one error that names the cause, before any back end is opened."""
 
 import struct
+from contextlib import suppress
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -9,7 +11,13 @@ import pytest
 import webgguf
 from tests.support.edit_gguf import edited
 from tests.support.gguf_bytes import header_of
+from tests.support.variants import variant
 from webgguf.backends import native
+from webgguf.engine.layout import Machine
+from webgguf.engine.options import LoadOptions
+from webgguf.engine.plan import Memory, Planner
+from webgguf.models.entries import check_model
+from webgguf.program import CORE_CAPS
 
 TQ2_0 = np.zeros((64, 66), np.uint8), gguf.GGMLQuantizationType.TQ2_0
 WIDE_FFN = {"llama.feed_forward_length": 256}
@@ -31,6 +39,11 @@ FAULTS = {
     "does not divide": ({"llama.attention.head_count_kv": 3}, {}),
     "dimension_count is 2000000000": ({"llama.rope.dimension_count": 2_000_000_000}, {}),
     "freq_base must be positive": ({"llama.rope.freq_base": float("nan")}, {}),
+    "freq_base is 1.4013e-45": ({"llama.rope.freq_base": 1e-45}, {}),
+    r"rms_epsilon is 1e\+38": ({"llama.attention.layer_norm_rms_epsilon": 1e38}, {}),
+    "put the table turns": ({"llama.rope.freq_base": 1e-29, "llama.rope.scaling.factor": 1e-29}, {}),
+    "holds mm.mm_soft_emb_norm.weight, so it is in Ollama's": ({}, {"mm.mm_soft_emb_norm.weight": np.zeros(4, "f4")}),
+    "holds llama.rope.global.freq_base, so it is in Ollama's": ({"llama.rope.global.freq_base": 1e6}, {}),
     "8 experts": ({"llama.expert_count": 8}, {}),
     "tokenizer model 'rwkv'": ({"tokenizer.ggml.model": "rwkv"}, {}),
 }
@@ -82,3 +95,15 @@ def test_tensors_past_4_gib_out_of_order_and_with_gaps(tiny_llama, tmp_path):
         file.write(data[:start])
     with webgguf.load(file.name, "vulkan", 256, "f32") as moved, webgguf.load(tiny_llama, "numpy") as plain:
         np.testing.assert_allclose(moved.logits([1, 2, 3]), plain.logits([1, 2, 3]), atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "phi3", "qwen3moe"])
+def test_no_number_in_a_key_overflows(name):
+    header = header_of(variant(name).file)
+    keys = {key: value for key, value in header.metadata.items() if key.startswith(f"{header.architecture}.")}
+    extremes = {int: [2**31 - 1, 2**32, 2**64 - 1], float: [1e-45, 1e-30, 1e30, 1e39]}
+    for key, value in ((key, each) for key, usual in keys.items() for each in extremes.get(type(usual), [])):
+        changed = replace(header, metadata=header.metadata | {key: value})
+        with suppress(webgguf.Error):
+            check_model(changed)
+            Planner(changed, Machine(CORE_CAPS), Memory(1 << 30, unified=True)).needs(LoadOptions())

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from tests.support.edit_gguf import edited
 from tests.support.gguf_bytes import header_of
 from tests.support.texts import FRAGMENTS, TEXTS, seeded_texts
 from webgguf.chat.prompt import ChatFormat
@@ -27,6 +28,7 @@ SPECIAL = ["<unk>", "<s>", "</s>", "<|endoftext|>", "<|im_end|>"]
 CHARACTER_KINDS = ["llama2", "phi3", "gemma3", "gemma4"]
 # One name for each row of the table. LFM2's, say, is Llama 3's.
 ROWS = list({row: name for name, row in reversed(PRETOKENIZERS.items())}.values())
+ALIASES = ["starcoder", "refact", "falcon3", "megrez", "llama4", "mellum", "phi-2"]
 SPARE_ROWS = 5
 
 
@@ -137,15 +139,29 @@ def test_agrees_with_tokenizers(of_kind, kind):
     check()
 
 
-@pytest.mark.parametrize("kind", [*CHARACTER_KINDS, *ROWS, "starcoder", "refact"])
+# The tests' llama.cpp is older than the name minicpm5, and than pixtral's move from Llama 3's pattern to Tekken's.
+@pytest.mark.parametrize("kind", [*CHARACTER_KINDS, *(name for name in ROWS if name != "minicpm5"), *ALIASES])
 def test_agrees_with_llama_cpp(of_kind, llama_ids, kind):
     # llama.cpp's patterns only approach the published ones: they fold no long s, and know case only in ASCII.
-    differ = "ſǅʰЖéカ한日\u4e00\u0e01\u0301\u3099" if kind in ("gpt-4o", "tekken") else "ſ"
+    differ = "ſǅʰЖéカ한日\u4e00\u0e01\u0301\u3099" if kind in ("gpt-4o", "llama4", "tekken") else "ſ"
     if kind in ("deepseek-llm", "deepseek-coder"):
         differ += "\u2003\u2028\u3000"  # and they take no space to be within a range of characters
     fragments = [fragment for fragment in FRAGMENTS if not set(fragment) & set(differ)]
     made, text = of_kind(kind), "<|im_end|>".join(seeded_texts(300, fragments))
     assert made.ours.encode(text, special=True) == llama_ids(made.path, text)
+
+
+def test_pixtral_is_tekken(of_kind):
+    text = " ".join(seeded_texts(300))
+    assert of_kind("pixtral").ours.encode(text) == of_kind("tekken").ours.encode(text)
+
+
+def test_a_file_that_names_no_pre_tokenizer_gets_the_default_and_a_warning(of_kind, llama_ids, tmp_path):
+    path = edited(of_kind("qwen2").path, tmp_path / "old.gguf", {"tokenizer.ggml.pre": None})
+    with pytest.warns(UserWarning, match="names no pre-tokenizer"):
+        ours = Tokenizer.from_header(header_of(path))
+    text = " ".join(seeded_texts(300))
+    assert ours.encode(text, special=True) == llama_ids(path, text)
 
 
 def test_llama_2_survives_a_trip_through_tokenizer_json(shared_dir, llama_ids, tmp_path):

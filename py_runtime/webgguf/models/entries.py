@@ -25,6 +25,7 @@ class Decoder(NamedTuple):
 def check_model(header: Header) -> None:
     """Raises the error, if any, that the model's keys and tensors would give at load."""
     architecture, file = architecture_of(header), ModelFile(header)
+    file.refuse_ollamas_layout()
     architecture.forward(Layers(Graph(1), file, State(1, "f32", 1), _batch(1).first_rows(1), consecutive=False))
     file.require_all_used()
 

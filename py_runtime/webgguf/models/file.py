@@ -12,6 +12,8 @@ from webgguf.graph.ir import Tensor, Value, constant
 
 T = TypeVar("T", bool, int, float, str)
 MAX_DRAFTS = 64
+MAX_COUNT = 2**31 - 1  # kernels hold counts in 32 bits, and add positions to them
+SMALLEST, LARGEST = 1e-30, 1e30  # well inside f32, which kernels compute in
 ROW_RUN = 16  # experts and interleaved heads start at multiples of this row, which keeps every layout aligned
 
 
@@ -31,7 +33,7 @@ class ModelFile:
             raise FormatError(f"{self.header.name} lacks the key {self.header.architecture}.{key}")
         return value[layer] if isinstance(value, list) and layer < len(value) else value
 
-    def count(self, key: str, default: int | None = None, layer: int = 0, least: int = 1, most: int = 2**32) -> int:
+    def count(self, key: str, default: int | None = None, layer: int = 0, least: int = 1, most: int = MAX_COUNT) -> int:
         value = self.for_layer(key, default, layer)
         if not isinstance(value, int) or value < least:
             raise self.bad_key(key, f"must be a {'positive ' * least}whole number, not {value!r:.40}")
@@ -43,6 +45,8 @@ class ModelFile:
         value = self.for_layer(key, default, layer)
         if not isinstance(value, int | float) or not (0 < value < math.inf or (or_zero and value == 0)):
             raise self.bad_key(key, f"must be positive, not {value!r:.40}")
+        if value and not SMALLEST <= value <= LARGEST:
+            raise self.bad_key(key, f"is {value:g}, but must be between {SMALLEST:g} and {LARGEST:g}")
         return float(value)
 
     def layer_count(self) -> int:
@@ -123,12 +127,26 @@ class ModelFile:
     def constant(self, name: str, values: Iterable[float]) -> Value:
         """An f32 vector that follows from the file's keys. Its name tells it from the others."""
         if name not in self._taken:
-            self._taken[name] = constant(name, list(values))
+            numbers = list(values)
+            if any(abs(number) > LARGEST for number in numbers):
+                raise FormatError(f"{self.header.name}: its keys put the table {name} beyond {LARGEST:g}")
+            self._taken[name] = constant(name, numbers)
         return self._taken[name]
 
     def ignore(self, *prefixes: str) -> None:
         """Lets the file hold tensors that generation has no use for."""
         self._ignored.update(prefixes)
+
+    def refuse_ollamas_layout(self) -> None:
+        """Ollama's converter puts the vision tower in the file, and renames keys whose defaults would be wrong."""
+        keys = (f"{self.header.architecture}.rope.{kind}.freq_base" for kind in ("global", "local"))
+        signs = [key for key in keys if key in self.header.metadata]
+        signs += [name for name in self.header.tensors if name.startswith(("v.", "mm."))]
+        if signs:
+            raise UnsupportedError(
+                f"{self.header.name} holds {signs[0]}, so it is in Ollama's own layout; "
+                "use a GGUF file of this model that was made for llama.cpp"
+            )
 
     def require_all_used(self) -> None:
         """A tensor that the model ignored would mean plausible but wrong text."""

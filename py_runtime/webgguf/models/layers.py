@@ -108,7 +108,7 @@ class Layers:
 
     def attend(self, q: Value, keys: Value, values: Value, window: int = 0, scale: float = 0.0) -> Value:
         ring = self.state.ring_for(window)
-        scale = scale or self.file.option("attention.scale", 0.0) or keys.width**-0.5
+        scale = scale or self.file.positive("attention.scale", 0.0, or_zero=True) or keys.width**-0.5
         return self.graph.attention(q, keys, values, self.located(ring), scale, self.consecutive, window, ring)
 
     def self_attend(

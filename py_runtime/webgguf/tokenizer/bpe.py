@@ -1,6 +1,7 @@
 """Byte-level BPE, the tokenizer model that GGUF calls `gpt2`."""
 
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,12 @@ class ByteLevelBpe:
     space_prefix = False
 
     def __init__(self, header: Header, vocabulary: Vocabulary) -> None:
-        name = header.get("tokenizer.ggml.pre", str)
+        name = header.get("tokenizer.ggml.pre", str, "")
+        if not name:
+            name = "default"
+            warnings.warn(
+                f"{header.name} names no pre-tokenizer, so answers may be poor; get a newer file", stacklevel=1
+            )
         if name not in PRETOKENIZERS:
             known = ", ".join(PRETOKENIZERS)
             raise UnsupportedError(f"{header.name} needs the pre-tokenizer {name!r}; supported: {known}")

@@ -61,16 +61,18 @@ _DEEPSEEK3 = (
 
 # Conversion writes the first name of a row.
 _ROWS = {
-    ("gpt-2",): Pretokenizer((GPT2_PATTERN,)),
-    ("llama-bpe", "llama3", "llama-v3", "lfm2"): Pretokenizer((_LLAMA3,), whole_pieces=True, add_bos=True),
+    ("gpt-2", "phi-2", "mellum"): Pretokenizer((GPT2_PATTERN,)),
+    ("llama-bpe", "llama3", "llama-v3", "lfm2", "falcon3"): Pretokenizer((_LLAMA3,), whole_pieces=True, add_bos=True),
     ("smaug-bpe", "dbrx"): Pretokenizer((_LLAMA3,)),
-    ("qwen2", "deepseek-r1-qwen"): Pretokenizer((_QWEN2,)),
+    ("qwen2", "deepseek-r1-qwen", "megrez"): Pretokenizer((_QWEN2,)),
     ("qwen35",): Pretokenizer((_QWEN35,)),
     ("smollm", "starcoder", "refact"): Pretokenizer((r"\p{N}", GPT2_PATTERN)),
-    ("gpt-4o",): Pretokenizer((_GPT4O,)),
-    ("tekken",): Pretokenizer((_TEKKEN,), whole_pieces=True, add_bos=True),
+    ("gpt-4o", "llama4"): Pretokenizer((_GPT4O,)),
+    ("tekken", "pixtral"): Pretokenizer((_TEKKEN,), whole_pieces=True, add_bos=True),
     ("deepseek-llm",): Pretokenizer(_DEEPSEEK_LLM),
     ("deepseek-coder",): Pretokenizer(_DEEPSEEK_CODER),
     ("deepseek-v3", "joyai-llm"): Pretokenizer(_DEEPSEEK3),
+    ("minicpm5",): Pretokenizer((r"\p{N}{1,3}", _LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}+")), whole_pieces=True),
+    ("default",): Pretokenizer((r"[\p{P}$+<=>^~|]+", GPT2_PATTERN, r"\p{N}+", "[0-9][0-9][0-9]")),
 }
 PRETOKENIZERS = {name: row for names, row in _ROWS.items() for name in names}
