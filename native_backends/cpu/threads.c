@@ -36,4 +36,8 @@ static void wake_all(__attribute__((unused)) atomic_uint *word) {
 
 #ifdef _WIN32
 int DllMainCRTStartup(void) { return true; }  // what a C library would have given the loader
+#else
+// A forked child's condition still counts its parent's sleepers, and a signal would wait for them to wake.
+static void forget_sleepers(void) { lock = (Lock)NEW_LOCK, changed = (Condition)NEW_CONDITION; }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_sleepers); }
 #endif

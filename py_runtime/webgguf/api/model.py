@@ -1,5 +1,6 @@
 """A loaded model: text in, pieces of text out."""
 
+import os
 import sys
 import time
 from bisect import bisect_left
@@ -64,6 +65,7 @@ class Model:
         self._engine = engine
         self._chat_format = chat_format
         self._closed = False
+        self._process = runner.claim(self)
         self.tokenizer = tokenizer
         self.info = engine.info
 
@@ -104,7 +106,7 @@ class Model:
         return await runner.await_(self._logits(ids))
 
     def close(self) -> None:
-        if not self._closed:
+        if not self._closed and self._process == os.getpid():
             self._closed = True
             runner.call(self._engine.close)
 
@@ -127,6 +129,7 @@ class Model:
 
     @property
     def _open_engine(self) -> EngineLike:
+        runner.check_process(self._process)
         if self._closed:
             raise Error("the model is closed")
         return self._engine

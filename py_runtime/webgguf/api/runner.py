@@ -5,6 +5,7 @@ threads, so there they run on the page's loop.
 """
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -12,18 +13,58 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
+
+from webgguf.errors import Error
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 IN_BROWSER = sys.platform == "emscripten"
 
+_this_thread = threading.local()
+_models: WeakSet[object] = WeakSet()
+
 
 @cache
 def _background() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="webgguf", daemon=True).start()
+
+    def run() -> None:
+        _this_thread.runs_models = True
+        loop.run_forever()
+
+    threading.Thread(target=run, name="webgguf", daemon=True).start()
     return loop
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads. Freeing a device would wait for them, so none is ever freed."""
+    import ctypes
+
+    _background.cache_clear()
+    for model in _models:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(model))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def claim(model: object) -> int:
+    """Ties a model to this process, whose id `check_process` takes."""
+    _models.add(model)
+    return os.getpid()
+
+
+def check_process(owner: int) -> None:
+    if owner != os.getpid():
+        raise Error("this model belongs to the process that this one was forked from; load it again here")
+
+
+def _on_the_loop() -> bool:
+    """As a `progress` callback is."""
+    return getattr(_this_thread, "runs_models", False)
 
 
 def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -36,6 +77,9 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
         result: T = run_sync(work)
         return result
+    if _on_the_loop():
+        work.close()
+        raise Error("a callback cannot load or run a model, since it would wait for itself; do that after it returns")
     future = _start(work)
     try:
         return future.result()
@@ -51,20 +95,26 @@ def call(function: Callable[[], None]) -> None:
     async def work() -> None:
         function()
 
-    if IN_BROWSER:
+    if IN_BROWSER or _on_the_loop():
         function()
     else:
         wait(work())
 
 
 def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    # An abandoned `items` is closed by the loop that ran it, when it is collected.
-    while step := wait(_next(items)):
-        yield step[0]
+    owner = os.getpid()
+
+    def steps() -> Generator[T, None, None]:
+        # An abandoned `items` is closed by the loop that ran it, when it is collected.
+        while step := wait(_next(items, owner)):
+            yield step[0]
+
+    return steps()
 
 
 async def aiterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
     """When this has been closed or cancelled, `items` has let go of all that it held."""
+    owner = os.getpid()
     busy = asyncio.Lock()  # a cancelled step may still be unwinding on the other loop
 
     async def in_turn(work: Callable[[], Awaitable[R]]) -> R:
@@ -72,10 +122,11 @@ async def aiterate(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
             return await work()
 
     try:
-        while step := await await_(in_turn(lambda: _next(items))):
+        while step := await await_(in_turn(lambda: _next(items, owner))):
             yield step[0]
     finally:
-        await await_(in_turn(items.aclose))
+        if owner == os.getpid():
+            await await_(in_turn(items.aclose))
 
 
 def blocking(start: Callable[P, AsyncGenerator[T, None]]) -> Callable[P, Generator[T, None, None]]:
@@ -98,7 +149,8 @@ def awaitable(start: Callable[P, AsyncGenerator[T, None]]) -> Callable[P, AsyncG
     return method
 
 
-async def _next(items: AsyncGenerator[T, None]) -> list[T]:
+async def _next(items: AsyncGenerator[T, None], owner: int) -> list[T]:
+    check_process(owner)
     with suppress(StopAsyncIteration):
         return [await anext(items)]
     return []

@@ -12,6 +12,9 @@ from webgguf.program import Caps
 KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")  # fastest first
 LIBRARIES = ("wgpu", "dawn")
 LIBRARY_VARIABLE = "WEBGGUF_WEBGPU"
+FORKED = "the GPU's driver was opened before this process was forked"
+
+_processes_with_drivers: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,21 @@ class Adapter:
         return replace(self, caps=least, timestamps=False)
 
 
-@cache
+def drivers_are_inherited() -> bool:
+    """A driver's threads do not survive a fork, so a child that called it would wait for good."""
+    return bool(_processes_with_drivers - {os.getpid()})
+
+
 def adapters_of(name: str) -> list[Adapter]:
     """Those that one library reaches, fastest first."""
+    if drivers_are_inherited():
+        raise DeviceError(f"{FORKED}; start this process with `spawn`, or use the cpu back end")
+    _processes_with_drivers.add(os.getpid())
+    return _enumerate(name)
+
+
+@cache
+def _enumerate(name: str) -> list[Adapter]:
     if not os.environ.get("XDG_RUNTIME_DIR"):
         os.environ.setdefault("NODEVICE_SELECT", "1")  # or Mesa looks for Wayland, and prints an error
     library: Library

@@ -48,8 +48,10 @@ def open_executor(
 
 def _fastest(threads: int | None, matrix_units: bool) -> tuple[Executor, str]:
     """A real GPU, then the C core, then a software adapter."""
-    from webgguf.backends.adapters import card_with_matrix_units, list_adapters
+    from webgguf.backends.adapters import FORKED, card_with_matrix_units, drivers_are_inherited, list_adapters
 
+    if drivers_are_inherited():
+        return open_executor("cpu", threads=threads), FORKED
     card = card_with_matrix_units("auto") if matrix_units else None
     adapters = [card] if card else list_adapters()
     if adapters and not adapters[0].caps.software:
