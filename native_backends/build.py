@@ -38,6 +38,14 @@ def build() -> str:
     return tag
 
 
+def cross_build(tag: str) -> Path:
+    """The core for the wheel with this platform tag, apart from the one that the checkout runs."""
+    target = next(target for target, each in PLATFORMS.values() if each == tag)
+    library = LIBRARY.parent / tag / LIBRARY.name
+    build_library(target, library)
+    return library
+
+
 def gather_sycl() -> None:
     """The SYCL back end ships as source. In one folder with it, the core's headers include its core.h and vector.h."""
     folder = LIBRARY.with_name("sycl")

@@ -1,15 +1,17 @@
 """What the loopback server hands out, and to whom."""
 
+import mimetypes
 from http.client import HTTPConnection, HTTPResponse
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 
 from tests.browser.conftest import Tiny
 from tests.browser.loopback import Site
-from webgguf.browser.site import serve_chat
+from webgguf.browser.site import create_app, serve_chat
 from webgguf.errors import Error
-from webgguf.hosting import listen
+from webgguf.hosting import listen, running
 
 
 def get(site: Site, path: str, **headers: str) -> HTTPResponse:
@@ -49,3 +51,14 @@ def test_a_busy_port_is_named(tiny: Tiny) -> None:
         port = taken.getsockname()[1]
         with pytest.raises(Error, match=f"port {port}: Address already in use"):
             serve_chat(tiny.path, port, False, {})
+
+
+def test_types_do_not_come_from_the_systems_registry(monkeypatch: pytest.MonkeyPatch) -> None:
+    mimetypes.init()
+    expected = {"worker.js": "javascript", "pyodide/pyodide.mjs": "javascript", "pyodide/pyodide.asm.wasm": "wasm"}
+    for suffix in ".js", ".mjs", ".wasm", ".html":
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    with running(create_app(None, {})) as origin:
+        for name, kind in (expected | {"": "text/html"}).items():
+            with urlopen(f"{origin}/{name}") as response:
+                assert kind in response.headers["Content-Type"]

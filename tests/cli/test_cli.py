@@ -9,6 +9,7 @@ import urllib.request
 import pytest
 
 import webgguf
+from tests.support.scripted import scripted_gguf
 
 COMMAND = [sys.executable, "-m", "webgguf"]
 GREEDY = ("--temperature", 0, "-n", 12, "--backend", "numpy")
@@ -111,3 +112,16 @@ def test_a_profile_times_every_dispatch(tiny_llama):
     assert sum(kernel["dispatches"] for kernel in decode["kernels"]) == report["dispatches_per_token"]
     assert all(kernel["seconds"] > 0 for kernel in decode["kernels"] + report["profile"]["prefill"]["kernels"])
     assert "needs a GPU" in cli("bench", tiny_llama, "-p", 4, "--backend", "cpu", "--profile", status=1).stderr
+
+
+def test_piped_notes_are_read_when_asked_for_and_mentioned_when_not(tiny_llama):
+    joined = cli("run", tiny_llama, "Summarise\n\nthe notes", *GREEDY, "--json")
+    piped = cli("run", tiny_llama, "Summarise", "--file", "-", *GREEDY, "--json", stdin="the notes\n")
+    assert piped.stdout == joined.stdout
+    assert "standard input" not in joined.stderr + piped.stderr
+    assert "standard input was not read" in cli("run", tiny_llama, "Summarise", *GREEDY, stdin="the notes").stderr
+
+
+def test_a_pipe_gets_utf_8_whatever_the_code_page(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert cli("run", scripted_gguf(tmp_path / "m.gguf", ["a→b"]), "Hi", *GREEDY).stdout == "a→b\n"

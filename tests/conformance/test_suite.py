@@ -11,11 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 from wgpu.backends.wgpu_native._ffi import lib
 
 from tests.support.tiny import tiny_gguf
 from webgguf.backends.adapters import choose_adapter
 from webgguf.backends.gpu.executor import NativeGpuExecutor
+from webgguf.cli import app
 from webgguf.conformance.report import apply, failures, new_entry
 from webgguf.conformance.suite import Choice, run_suite
 
@@ -176,3 +178,23 @@ def test_the_command_drives_each_installed_browser():
     assert [entry["browser"].split()[0] for entry in entries] == ["Chrome", "Firefox"]
     assert [case["reason"] for entry in entries for case in entry["cases"]] == ["the adapter lacks shader-f16"] * 2
     assert shutil.which(entries[1]["flags"][1])
+
+
+def test_ctrl_c_leaves_a_report_of_the_results_so_far(tmp_path, monkeypatch):
+    def interrupt_after_a_case(entry, event):
+        apply(entry, event)
+        if event.get("cases"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("webgguf.browser.conform.apply", interrupt_after_a_case)
+    assert CliRunner().invoke(app, ["conform", "--case", "fill-*", "-o", str(tmp_path / "r")]).exit_code == 130
+    (entry,) = json.loads((tmp_path / "r.json").read_text())["adapters"]
+    assert (entry["status"], entry["cases"][0]["status"]) == ("interrupted", "pass")
+    assert "Ctrl-C" in (tmp_path / "r.html").read_text()
+
+
+def test_a_comparison_never_overwrites_the_page_of_an_input(tmp_path):
+    (tmp_path / "A.json").write_bytes(SAVED.read_bytes())
+    (tmp_path / "A.html").write_text("mine")
+    assert "overwritten" in conform("--compare", tmp_path / "A.json", SAVED, "-o", tmp_path / "A", status=1).stderr
+    assert (tmp_path / "A.html").read_text() == "mine"

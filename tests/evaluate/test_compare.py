@@ -172,3 +172,12 @@ def test_names_and_replies_stay_text_in_every_export(tmp_path):
     row = next(csv.DictReader(io.StringIO(sheet)))
     assert row["model"] == "'" + odd.replace(";@", ";'@")
     assert (float(row["kl"]), row["chosen"]) == (first["eval"]["kl"], "True")
+
+
+def test_a_file_that_is_cut_short_leaves_the_others(files, tmp_path):
+    (cut := tmp_path / "cut.gguf").write_bytes(Path(files[0]).read_bytes()[:-100])
+    outputs = [word for suffix in ("json", "md", "csv", "html") for word in ("-o", tmp_path / f"out.{suffix}")]
+    with pytest.raises(webgguf.Error, match=r"cut\.gguf is cut short"):
+        invoke("compare", cut, files[0], *QUICK, "--backend", "cpu", "--windows", 1, *outputs)
+    misses = {model["path"]: model["misses"] for model in comparison.read_saved(tmp_path / "out.json")["models"]}
+    assert misses == {files[0]: [], str(cut): ["failed"]}

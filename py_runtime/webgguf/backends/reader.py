@@ -21,16 +21,16 @@ class FileReader:
         self._library = library()
         self._threads = ThreadPoolExecutor(min(MAX_THREADS, usable_cores()), "webgguf-read")
         with ExitStack() as files:
-            self._parts = [
-                (_handle(files.enter_context(part.path.open("rb", 0)).fileno()), part.size) for part in source.files
-            ]
+            self._descriptors = {part: files.enter_context(part.path.open("rb", 0)).fileno() for part in source.files}
+            self._parts = [(_handle(descriptor), part.size) for part, descriptor in self._descriptors.items()]
             self._files = files.pop_all()
 
     async def read(self, jobs: Sequence[Sequence[Upload]], buffers: Sequence[memoryview]) -> bool:
         """Gives each job to a thread, and says if all were read. However it ends, no thread is still writing."""
         futures = [self._threads.submit(self._run, self._words(job, buffers), len(job)) for job in jobs]
         try:
-            return all(await asyncio.gather(*map(asyncio.wrap_future, futures)))
+            read = all(await asyncio.gather(*map(asyncio.wrap_future, futures)))
+            return read and all(part.is_unchanged(descriptor) for part, descriptor in self._descriptors.items())
         finally:
             wait([future for future in futures if not future.cancel()])
 

@@ -84,21 +84,29 @@ def find_browsers(chosen: str | None) -> list[str]:
 
 def run_lanes(lanes: list[Lane], job: Job, patience: float, show: Callable[[str], None]) -> Report:
     build = json.loads((built_assets() / "conformance-build.json").read_text("utf-8"))
-    return new_report(build, [run_lane(lane, job, patience, show) for lane in lanes])
+    entries = []
+    for lane in lanes:
+        entries.append(run_lane(lane, job, patience, show))
+        if entries[-1]["status"] == "interrupted":
+            break
+    return new_report(build, entries)
 
 
 def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None]) -> Entry:
     """Whatever becomes of the adapter, the entry keeps the results so far and says how the run ended."""
     entry = new_entry(lane.name, lane.backend, [*lane.flags, "--default-limits"] if job.default_limits else lane.flags)
     events: queue.Queue[Event] = queue.Queue()
-    with lane.start(job, events.put):
-        while entry["status"] == "running":
-            try:
-                event = events.get(timeout=patience)
-            except queue.Empty:
-                event = {"status": "hung", "problem": f"no progress for {patience:g} s"}
-            apply(entry, event)
-            show(f"{lane.name}: {entry.get('running', 'starting')}")
+    try:
+        with lane.start(job, events.put):
+            while entry["status"] == "running":
+                try:
+                    event = events.get(timeout=patience)
+                except queue.Empty:
+                    event = {"status": "hung", "problem": f"no progress for {patience:g} s"}
+                apply(entry, event)
+                show(f"{lane.name}: {entry.get('running', 'starting')}")
+    except KeyboardInterrupt:
+        apply(entry, {"status": "interrupted", "problem": "stopped by Ctrl-C"})
     return entry
 
 

@@ -1,5 +1,6 @@
 """The site that hands out the page and one model; everything else happens in the browser."""
 
+import mimetypes
 import os
 import webbrowser
 from collections.abc import Mapping, Sequence
@@ -71,10 +72,22 @@ def create_app(model: Path | None, settings: Mapping[str, Any], extra_routes: Se
 
 def static_app(folder: Path, routes: Sequence[BaseRoute]) -> Starlette:
     return Starlette(
-        routes=[*routes, Mount("/", StaticFiles(directory=folder, html=True))],
+        routes=[*routes, Mount("/", _Files(directory=folder, html=True))],
         # Checking the Host keeps out a foreign page whose name has been pointed at this machine.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]), Middleware(_isolated)],
     )
+
+
+class _Files(StaticFiles):
+    """Types come from Python's own table. Windows's registry may call a script text, which a browser will not run."""
+
+    _types = mimetypes.MimeTypes()
+
+    def file_response(self, full_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(full_path, *args, **kwargs)
+        if kind := self._types.types_map[True].get(Path(full_path).suffix):
+            response.headers["Content-Type"] = f"{kind}; charset=utf-8" if kind.startswith("text/") else kind
+        return response
 
 
 def built_assets() -> Path:

@@ -11,6 +11,7 @@ import typer
 
 from webgguf.cli import bench, compare, conform, evaluate, files, plan, serve, sites, talk
 from webgguf.cli.flags import expand_groups
+from webgguf.cli.streams import use_utf8
 from webgguf.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -40,6 +41,7 @@ def show_warning(
 
 
 def main() -> None:
+    use_utf8()
     warnings.showwarning = show_warning  # type: ignore[assignment]
     try:
         app(prog_name="webgguf")

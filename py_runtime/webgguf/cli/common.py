@@ -10,6 +10,7 @@ from webgguf.cli.progress import terminal_progress
 from webgguf.engine import Info, LoadOptions
 from webgguf.sources.fetch import resolve_runnable
 
+INTERRUPTED = 130  # a shell's status for Ctrl-C
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

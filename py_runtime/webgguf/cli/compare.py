@@ -9,12 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.cli import evaluate
-from webgguf.cli.common import print_json, printable, runnable_file
+from webgguf.cli.common import INTERRUPTED, print_json, printable, runnable_file
 from webgguf.cli.flags import Json, LoadFlags
-from webgguf.errors import Error
+from webgguf.errors import Error, FormatError, UnsupportedError
 from webgguf.evaluate import exports, table
-
-INTERRUPTED = 130  # a shell's status for Ctrl-C
 
 
 def threshold(text: str, most: float | None = None) -> Any:
@@ -104,11 +102,17 @@ def compare(
     standard = runnable_file(reference) if reference else None
     window = window or min(evaluate.WINDOW, options.context or evaluate.WINDOW)
     evaluation = Evaluation(evaluate.opener(options), standard, text, tasks, window, windows, asking)
-    paths = {name: runnable_file(name) for name in models}
-    for path in paths.values():
-        evaluation.check(path)
+    paths: dict[str, Path] = {}
+    refused: dict[str, str] = {}
+    for name in models:
+        try:
+            paths[name] = runnable_file(name)
+        except (FormatError, UnsupportedError) as error:
+            refused[name] = str(error)
+        else:
+            evaluation.check(paths[name])
     settings = evaluation.settings | comparison.step_flags(options, memory, prompt_tokens, steps, depth, runs)
-    document = comparison.start(paths, settings, document)
+    document = comparison.start(paths, refused, settings, document)
 
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from webgguf.backends.native import GPU_BACKENDS, OTHER_DEVICES
-from webgguf.cli.common import print_json, printable, runnable_file
+from webgguf.cli.common import INTERRUPTED, print_json, printable, runnable_file
 from webgguf.cli.flags import Json, one_of
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
@@ -49,8 +49,11 @@ def conform(
         return
     if out and not out.parent.is_dir():
         raise Error(f"cannot write {out}: there is no folder {out.parent}")
+    stem = out.with_suffix("") if out and out.suffix in (".json", ".html") else out
 
     if compare:
+        if stem and Path(f"{stem}.html").resolve() in [Path(file).with_suffix(".html").resolve() for file in files]:
+            raise Error(f"{stem}.html belongs to one of the reports, and would be overwritten; give -o another name")
         reports = [read_report(Path(file)) for file in files]
     else:
         lanes = find_lanes(backend, device, browser)
@@ -63,14 +66,16 @@ def conform(
         raise FormatError(f"a report is damaged: {error!r}") from error
     entries = [entry for report in reports for entry in report["adapters"]]
     document = reports[0] | {"adapters": entries}
-    if out:
-        stem = out.with_suffix("") if out.suffix in (".json", ".html") else out
+    if stem:
         Path(f"{stem}.html").write_text(html, "utf-8")
         if not compare:  # which must never overwrite one of its own inputs
             Path(f"{stem}.json").write_text(json.dumps(document, indent=1), "utf-8")
     if as_json:
         print_json(document)
     print(printable(text), file=sys.stderr if as_json else sys.stdout)
+    if not compare and entries[-1]["status"] == "interrupted":
+        print("Interrupted; these are the results so far.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
     if failed := sum(len(failures(entry)) for entry in entries):
         raise Error(f"{failed} of the checks failed")
     if all(entry["status"] == "unavailable" for entry in entries):

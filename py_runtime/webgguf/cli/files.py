@@ -28,6 +28,7 @@ def convert(
 ) -> None:
     """Convert a transformers checkpoint to GGUF."""
     from webgguf.convert import writer
+    from webgguf.drafts import replacing
 
     folder = Path(source)
     if folder.is_file():
@@ -39,7 +40,8 @@ def convert(
             fetched = resolve(f"{source}:{type_name}", progress)
             if len(part_names(fetched.name)) > 1:
                 raise Error(f"{source} is a split GGUF model already; load it by that name, or from {fetched}")
-            shutil.copyfile(fetched, out)
+            with replacing(out) as draft:
+                shutil.copyfile(fetched, draft)
     print(out)
 
 

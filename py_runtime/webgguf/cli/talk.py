@@ -13,6 +13,7 @@ from webgguf.api.model import Piece
 from webgguf.api.options import make_request
 from webgguf.cli.common import describe, open_model, print_json, printable
 from webgguf.cli.flags import Json, ModelName, OneSequenceFlags, SamplingFlags
+from webgguf.cli.streams import input_is_waiting
 from webgguf.errors import ContextError, DeviceError, Error
 from webgguf.evaluate.textfile import read_blocks
 from webgguf.grammar.rules import MAX_DEPTH
@@ -60,7 +61,9 @@ def chat(
 def run(
     model: ModelName,
     prompt: Annotated[str | None, typer.Argument(help="Default: standard input.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A UTF-8 file to use as the prompt, after PROMPT if given.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="A UTF-8 file, or - for standard input: the prompt, after PROMPT if given.")
+    ] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
     system: System = None,
     *,
@@ -80,8 +83,9 @@ def run(
     options["json_schema"] = read_schema(json_schema) if json_schema else None
     options["grammar"] = read_form(grammar) if grammar else None
     make_request(options)
-    if file or prompt is None:
-        text = read_prompt(file)
+    piped = str(file) == "-" if file else prompt is None
+    if file or piped:
+        text = read_prompt(None if piped else file)
         # Editors end a file with a newline. Raw text keeps any more than that, since it is to be continued.
         prompt = "\n\n".join(filter(None, [prompt, text.removesuffix("\n") if raw else text.rstrip()]))
     if not prompt:
@@ -90,10 +94,15 @@ def run(
     with open_model(model, load_options) as loaded:
         messages = [*system_message(system), {"role": "user", "content": prompt}]
         answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
-        if not as_json:
-            show(answer, [])
-            return
-        pieces = list(answer)
+        pieces: list[Piece] = []
+        if as_json:
+            pieces += answer
+        else:
+            show(answer, pieces)
+    if not piped and input_is_waiting():  # asked this late, so that a slow writer has had its time
+        print("note: standard input was not read; `--file -` adds it to the prompt", file=sys.stderr)
+    if not as_json:
+        return
     last = pieces[-1]
     assert last.usage
     print_json(

@@ -1,11 +1,10 @@
 """Converts a transformers checkpoint to GGUF, one tensor at a time and without torch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from math import prod
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import gguf
@@ -17,7 +16,8 @@ from webgguf.convert.architectures import Decoder, decoder_of
 from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
 from webgguf.convert.vocabulary import vocabulary_keys
 from webgguf.convert.weights import Tensor
-from webgguf.errors import Error, FormatError, UnsupportedError
+from webgguf.drafts import replacing
+from webgguf.errors import FormatError, UnsupportedError
 from webgguf.progress import StageProgress, no_progress
 
 DEFAULT_TYPE = "Q8_0"
@@ -53,7 +53,7 @@ def convert(
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
     report = partial(progress or no_progress, f"Converting to {type_name}")
-    with _replacing(out) as draft, closing(gguf.GGUFWriter(draft, decoder.name)) as writer:
+    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, decoder.name)) as writer:
         _write(writer, keys, tensors, Stored[type_name], report)
 
 
@@ -117,14 +117,3 @@ def _write(
         writer.write_tensor_data(_encoded(tensor, types[name], sizes[name]))
         done += sizes[name]
         report(done, total)
-
-
-@contextmanager
-def _replacing(out: Path) -> Iterator[Path]:
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".converting-", dir=out.parent) as scratch:
-            yield Path(scratch, out.name)
-            Path(scratch, out.name).replace(out)
-    except OSError as error:
-        raise Error(f"cannot write {out}: {error.strerror or error}") from error

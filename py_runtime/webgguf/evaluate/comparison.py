@@ -40,8 +40,13 @@ def _flags(**values: object) -> list[str]:
     return [word for name, value in given.items() for word in (f"--{name}", str(value))]
 
 
-def start(models: dict[str, Path], settings: dict[str, Any], earlier: Document | None) -> Document:
-    """Takes over what an earlier comparison measured of files that have not changed since."""
+def start(
+    models: dict[str, Path], refused: dict[str, str], settings: dict[str, Any], earlier: Document | None
+) -> Document:
+    """Takes over what an earlier comparison measured of files that have not changed since.
+
+    `refused` has the reason for each model whose file cannot run.
+    """
     if earlier and (changed := [key for key in settings if settings[key] != earlier["settings"].get(key)]):
         raise Error(f"the saved comparison was made with other settings: {', '.join(changed)}")
     known = {(model["path"], model["stamp"]): model for model in earlier["models"]} if earlier else {}
@@ -50,6 +55,8 @@ def start(models: dict[str, Path], settings: dict[str, Any], earlier: Document |
         stamp = f"{path.stat().st_size}-{path.stat().st_mtime_ns}"
         fresh = {"path": name, "stamp": stamp, "plan": None, "bench": None, "eval": None}
         entries.append(known.get((name, stamp), fresh) | {"error": None})
+    for name, reason in refused.items():
+        entries.append({"path": name, "stamp": None, "plan": None, "bench": None, "eval": None, "error": reason})
     return {"format": FORMAT, "version": VERSION, "settings": settings, "models": entries}
 
 
@@ -63,7 +70,8 @@ def fill(document: Document, models: dict[str, Path], evaluation: Evaluation) ->
         return _run(step, path, document["settings"][f"{step}_flags"] + planned)
 
     for model in document["models"]:
-        path = models[model["path"]]
+        if not (path := models.get(model["path"])):
+            continue
         try:
             for step in "plan", "bench", "eval":
                 if model[step] is None:
@@ -78,7 +86,7 @@ def fill(document: Document, models: dict[str, Path], evaluation: Evaluation) ->
 def _run(command: str, path: Path, flags: list[str]) -> Any:
     """In a process of its own, so that no model's peak memory holds what another left behind."""
     arguments = [sys.executable, "-P", "-m", "webgguf", command, str(path.absolute()), "--json", *flags]
-    done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
     lines = done.stderr.splitlines()
     if done.returncode:
         cause = lines[-1].removeprefix("error: ") if done.returncode == 1 and lines else f"status {done.returncode}"

@@ -1,5 +1,6 @@
 """Where a model's bytes come from."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -45,24 +46,38 @@ class FileSource(JoinedSource):
 
 
 class FilePart:
+    """The file that was at `path` when this was made. Bytes of any other are never returned."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name
         try:
-            self.size = path.stat().st_size
+            status = path.stat()
         except OSError as error:
             raise Error(f"cannot open {path}: {error.strerror}") from error
+        self.size, self._stamp = status.st_size, _stamp(status)
+
+    def is_unchanged(self, descriptor: int) -> bool:
+        """Asked after a read, so that it also sees a file that was being written over in place."""
+        return _stamp(os.fstat(descriptor)) == self._stamp
 
     async def read(self, offset: int, length: int) -> bytes:
         try:
             with self.path.open("rb") as file:
                 file.seek(offset)
                 data = file.read(length)
+                unchanged, size = self.is_unchanged(file.fileno()), os.fstat(file.fileno()).st_size
         except OSError as error:
             raise Error(f"cannot read {self.path}: {error.strerror}") from error
-        if len(data) < length:
-            raise FormatError(f"{self.name} is cut short: it ends before byte {offset + length:,}")
+        if len(data) < length or size < self.size:
+            raise FormatError(f"{self.name} is cut short: it ends before byte {max(offset + length, self.size):,}")
+        if not unchanged:
+            raise Error(f"{self.path} changed while it was being read; load it again")
         return data
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class BytesSource:

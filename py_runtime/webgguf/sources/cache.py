@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import os
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,8 @@ FORMAT_VERSION = 1
 
 def entry(section: str, identity: str, file_name: str) -> Path:
     """The place for a file, in a folder of its own that `identity` decides."""
-    root = cache_root()
-    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
-    return root / f"v{FORMAT_VERSION}" / section / digest / re.sub(r"[^\w.-]", "_", file_name, flags=re.ASCII)[-120:]
+    folder = cache_root() / f"v{FORMAT_VERSION}" / section / _digest(identity)
+    return folder / re.sub(r"[^\w.-]", "_", file_name, flags=re.ASCII)[-120:]
 
 
 def make_once(path: Path, make: Callable[[], object]) -> Path:
@@ -33,6 +33,27 @@ def make_once(path: Path, make: Callable[[], object]) -> Path:
             if not path.exists():
                 make()
     return path
+
+
+@contextmanager
+def superseding(folder: Path, origin: str) -> Iterator[None]:
+    """If the block ends well, what other entries made from earlier states of `origin` is removed."""
+    from webgguf.drafts import remove_abandoned
+
+    mark = f"origin-{_digest(origin)}"
+    with suppress(OSError):  # a cache that cannot be written may still hold the file
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / mark).touch()
+    yield
+    for outdated in {each.parent for each in folder.parent.glob(f"*/{mark}")} - {folder}:
+        remove_abandoned(outdated)
+        for model in outdated.glob("*.gguf"):
+            with suppress(OSError):  # Windows keeps a file that is open, until a later load
+                model.unlink()
+
+
+def _digest(identity: str) -> str:
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
 
 
 def check_gguf(path: Path, name: str) -> None:

@@ -100,4 +100,5 @@ def _converted_folder(folder: Path, tag: str | None, progress: StageProgress) ->
     # Hashing the weights would take as long as converting them.
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
     out = cache.entry("converted", f"{folder}@{stamps}", f"{folder.name}-{type_name}.gguf")
-    return cache.make_once(out, lambda: convert(folder, out, type_name, progress))
+    with cache.superseding(out.parent, origin=str(folder)):
+        return cache.make_once(out, lambda: convert(folder, out, type_name, progress))
