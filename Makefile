@@ -7,12 +7,12 @@ SYCL := $(CURDIR)/.tools/sycl
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed || \
-	{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(1); }
+	{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(2) $(1); }
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp
-.PHONY: lint wheel pyodide-wheel browsers
+.PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp test-platforms
+.PHONY: lint wheel wheels pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
 	$(VENV)/bin/webgguf web $(ARGS)
@@ -46,6 +46,10 @@ test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if
 	PYTHONPATH="$$(echo "$(SYCL)"/lib/python*/site-packages)$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(VENV)/bin/pytest tests/backends/sycl.py $(ARGS)
 
+test-platforms: wheels  ## the wheels as installed, under Wine too, and the shaders as Metal and Direct3D get them
+	$(call apt_install,wine wine64,--no-install-recommends)
+	$(VENV)/bin/pytest tests/platforms/wheels.py tests/platforms/shaders.py $(ARGS)
+
 lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -56,6 +60,9 @@ lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 
 wheel: $(VENV)/.has-dev  ## dist/ gets the sdist, and a wheel built from it
 	$(VENV)/bin/python -m build
+
+wheels: $(VENV)/.has-dev assets  ## dist/wheels gets a wheel for each system and processor, and the npm tarball
+	$(VENV)/bin/python scripts/wheels.py
 
 pyodide-wheel: $(VENV)/.has-dev assets  ## dist/pyodide gets the wheels for Pyodide, as source and as bytecode
 	$(VENV)/bin/python scripts/pyodide_wheel.py
