@@ -64,7 +64,8 @@ def compare(model: Path, threads: int, bandwidth: float, args: argparse.Namespac
     llama_cpp = partial(peers.llama_cpp, args.llama_bench, model, NATIVE_PROMPT, STEPS, 3, "-t", threads, "-ngl", 0)
     wllama = partial(peers.wllama, args.wllama, model, BROWSER_PROMPT, STEPS, 1, threads, gpu=False)
     lanes = [("cpu", NATIVE_PROMPT, "llama.cpp", llama_cpp if args.llama_bench else None)]
-    lanes += [("wasm", BROWSER_PROMPT, "wllama", wllama)] * bool(args.wllama)
+    if args.wllama:
+        lanes.append(("wasm", BROWSER_PROMPT, "wllama", wllama))
     for backend, prompt, peer_name, run_peer in lanes:
         run_ours = partial(peers.webgguf, model, prompt, STEPS, 3, "--backend", backend, "--threads", threads)
         ours, *peer = alternate(args.rounds, [run_ours, run_peer] if run_peer else [run_ours])
@@ -92,7 +93,7 @@ def main() -> None:
     print("\n| model | back end | fixed cost, MiB | peak over that, MiB | file and cache, MiB | excess (at most 15%) |")
     print("|---|---|---|---|---|---|")
     for model in args.models:
-        for backend in ["cpu", *["wasm"] * bool(args.wllama)]:
+        for backend in ("cpu", "wasm") if args.wllama else ("cpu",):
             fixed, peak, floor = (size / 2**20 for size in memory_of(model, backend, max(args.threads)))
             cells = f"{fixed:,.0f} | {peak - fixed:,.0f} | {floor:,.0f} | {(peak - fixed) / floor - 1:+.0%}"
             print(f"| {model.stem} | {backend} | {cells} |", flush=True)

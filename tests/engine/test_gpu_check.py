@@ -67,7 +67,8 @@ def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, 
     [
         ("pack4xI8(vec4i(whole3))", "pack4xI8(vec4i(whole2))", "packed dot products,"),
         pytest.param("dot4I8Packed", "does_not_compile", "packed dot products,", marks=pytest.mark.heavy),
-        pytest.param("Xor(sum, 1u)", "Xor(sum, 3u) * 0", "packed dot products or subgroups,", marks=pytest.mark.heavy),
+        # As if neighbouring threads were not neighbouring lanes of a subgroup.
+        pytest.param("Xor(sum, 1u)", "Xor(sum, 4u)", "packed dot products or subgroups,", marks=pytest.mark.heavy),
     ],
 )
 def test_a_faulty_feature_is_left_out_and_that_is_said_at_every_load(tiny, plant, right, wrong, lacks):

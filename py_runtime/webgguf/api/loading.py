@@ -21,10 +21,10 @@ from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
 from webgguf.models.entries import check_model
 from webgguf.program import Executor
+from webgguf.progress import StageProgress
 from webgguf.tokenizer.tokenizer import Tokenizer
 
 Location = str | os.PathLike[str]
-Progress = Callable[[str, int, int], None]  # a stage's name, bytes done, bytes in all
 
 
 def load(
@@ -35,7 +35,7 @@ def load(
     *,
     device: int | None = None,
     threads: int | None = None,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
@@ -57,7 +57,7 @@ async def aload(
     *,
     device: int | None = None,
     threads: int | None = None,
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
@@ -91,7 +91,7 @@ async def start_in_browser(
     tokenizer: Tokenizer,
     options: LoadOptions,
     open_executor: Callable[[str, int | None], Awaitable[Executor]],
-    progress: Progress | None = None,
+    progress: StageProgress | None = None,
     check_gpu: bool = True,
 ) -> EngineLike:
     executor = await open_executor(options.backend, options.threads)
@@ -116,7 +116,7 @@ def _browser_memory() -> Memory | None:
 
 
 def _fetch(
-    source: Location, options: LoadOptions, progress: Progress | None
+    source: Location, options: LoadOptions, progress: StageProgress | None
 ) -> Callable[[], Coroutine[Any, Any, Model]]:
     """Outside a browser, blocks until the model is on this disk. Returns the rest of the load."""
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
@@ -124,7 +124,7 @@ def _fetch(
     return partial(_load, source if runner.IN_BROWSER else _local_path(source, progress), options, progress)
 
 
-def _local_path(source: Location, progress: Progress | None, to_run: bool = True) -> Path:
+def _local_path(source: Location, progress: StageProgress | None, to_run: bool = True) -> Path:
     from webgguf.sources.fetch import check_runnable, resolve
 
     if not isinstance(source, str | os.PathLike):
@@ -132,7 +132,7 @@ def _local_path(source: Location, progress: Progress | None, to_run: bool = True
     return resolve(source, progress, check_runnable if to_run else Tokenizer.from_header)
 
 
-async def _open(location: Location, progress: Progress | None = None) -> Source:
+async def _open(location: Location, progress: StageProgress | None = None) -> Source:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_source
 
@@ -140,7 +140,7 @@ async def _open(location: Location, progress: Progress | None = None) -> Source:
     return FileSource(Path(location))
 
 
-async def _load(location: Location, options: LoadOptions, progress: Progress | None) -> Model:
+async def _load(location: Location, options: LoadOptions, progress: StageProgress | None) -> Model:
     source = await _open(location, progress)
     header, tokenizer = await read_model(source)
     chat_format = ChatFormat.from_header(header, tokenizer)
@@ -161,7 +161,7 @@ async def _start(
     header: Header,
     tokenizer: Tokenizer,
     options: LoadOptions,
-    progress: Progress | None,
+    progress: StageProgress | None,
 ) -> EngineLike:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ from webgguf.errors import DeviceError, Error
 from webgguf.gguf.parts import part_paths
 from webgguf.gguf.source import JoinedSource, Source
 from webgguf.program import Caps, Executor, Program, Progress
+from webgguf.progress import StageProgress
 
 ASSETS = Path(__file__).parent.parent / "_assets"
 KEPT_URL = "https://webgguf.invalid/"  # Cache Storage is keyed by URLs, which it never fetches
-StageProgress = Callable[[str, int, int], None]
 
 host: Any = None  # our worker sets this; any other Pyodide gets it from the wheel, on first use
 

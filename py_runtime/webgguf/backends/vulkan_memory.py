@@ -49,5 +49,6 @@ def _largest_heap(vulkan: ctypes.CDLL, card: ctypes.c_void_p) -> tuple[int, int]
     for heap in range(count):
         size, flags = struct.unpack_from("QI", properties, HEAPS_AT + 16 * heap)
         (free,) = struct.unpack_from("Q", budget, 16 + 8 * heap)  # 0 from a driver that keeps no budget
-        heaps += [(size, free or size)] * (flags & DEVICE_LOCAL)
+        if flags & DEVICE_LOCAL:
+            heaps.append((size, free or size))
     return max(heaps)

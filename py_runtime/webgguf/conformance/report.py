@@ -44,13 +44,13 @@ def failures(entry: Entry) -> list[tuple[str, str]]:
         found.append((entry.get("running", ""), f"{entry['status']}: {entry['problem']}"))
     command = ["webgguf", "conform", *entry["flags"]]
     return [
-        (f"{name}: {why}".removeprefix(": "), shlex.join(command + ["--case", name] * bool(name)))
+        (f"{name}: {why}".removeprefix(": "), shlex.join([*command, "--case", name] if name else command))
         for name, why in found
     ]
 
 
 def title_of(entry: Entry) -> str:
-    limits = ", default limits" * ("--default-limits" in entry["flags"])
+    limits = ", default limits" if "--default-limits" in entry["flags"] else ""
     return f"{entry['name']} ({entry['browser'] or entry['backend']}{limits})"
 
 

@@ -68,7 +68,7 @@ def trials_of(case: Case) -> list[Trial]:
         return [Trial(case, dtype, variant, case.full) for variant in ("tiled", "serial")]
     teams = [Trial(case, dtype, variant, case.full) for variant in ("subgroups", "shared")]
     # The serial kernel is the same for one token as for many, whatever their sequences.
-    return teams + [Trial(case, dtype, "serial", True)] * (case.rows == 1)
+    return [*teams, Trial(case, dtype, "serial", True)] if case.rows == 1 else teams
 
 
 TRIALS = [trial for case in CASES for trial in trials_of(case)]

@@ -23,6 +23,7 @@ from webgguf.gguf.source import Source
 from webgguf.grammar import Grammars
 from webgguf.models import layer_count
 from webgguf.program import Caps, Executor
+from webgguf.progress import StageProgress
 from webgguf.tokenizer.tokenizer import Tokenizer
 from webgguf.tokenizer.vocabulary import Vocabulary
 
@@ -32,7 +33,7 @@ async def start_engine(
     source: Source,
     executor: Executor,
     options: LoadOptions,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: StageProgress | None = None,
     *,
     open_host: Callable[[], Awaitable[Executor]] | None = None,
     memory: Memory | None = None,
