@@ -12,11 +12,13 @@ from tests.support.gguf_bytes import header_of
 from tests.support.posing import pose_as
 from tests.support.tiny import tiny_gguf
 from tests.support.variants import CONTEXT, VARIANTS, variant
+from webgguf.backends.cpu import CpuExecutor
 from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.backends.native import open_executor
 from webgguf.engine import LoadOptions, gpu_check
 from webgguf.engine.layout import Machine
 from webgguf.engine.tuning import Speed
+from webgguf.errors import OutOfMemoryError
 from webgguf.gguf.formats import WEIGHT_FORMATS
 
 PROMPT = "Once upon a time there was"
@@ -89,6 +91,15 @@ def test_with_no_sound_kernels_auto_takes_the_cpu_and_a_named_gpu_is_an_error(ti
     assert (info.backend, tokens) == ("cpu", answer(tiny, "cpu")[1])
     with pytest.raises(webgguf.DeviceError, match="wrong answers in a check of even its plainest kernels"):
         answer(tiny, "vulkan")
+
+
+def test_a_check_that_does_not_fit_is_said_and_does_not_stop_the_load(tiny, plant, monkeypatch):
+    async def too_small(*_):
+        raise OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(CpuExecutor, "load", too_small)
+    with pytest.warns(UserWarning, match="too little memory to check"):
+        assert answer(tiny, "vulkan")[1] == answer(tiny, "numpy")[1]
 
 
 def passes(header, **options):

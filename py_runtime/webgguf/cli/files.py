@@ -27,8 +27,8 @@ def convert(
     type_name: Annotated[str, one_of("Weight type", ("F32", "F16", "BF16", "Q8_0", "Q4_0"), "--type")] = "Q8_0",
 ) -> None:
     """Convert a transformers checkpoint to GGUF."""
+    from webgguf.atomic import replacing
     from webgguf.convert import writer
-    from webgguf.drafts import replacing
 
     folder = Path(source)
     if folder.is_file():

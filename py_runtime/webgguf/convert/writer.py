@@ -12,11 +12,11 @@ import numpy as np
 from gguf import GGMLQuantizationType as Stored
 from numpy.typing import NDArray
 
+from webgguf.atomic import replacing
 from webgguf.convert.architectures import Decoder, decoder_of
 from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
 from webgguf.convert.vocabulary import vocabulary_keys
 from webgguf.convert.weights import Tensor
-from webgguf.drafts import replacing
 from webgguf.errors import FormatError, UnsupportedError
 from webgguf.progress import StageProgress, no_progress
 

@@ -55,7 +55,8 @@ async def trusted_caps(
             for verdict, fallback in verdicts.items():
                 try:
                     right = await _passes(header, gpu, host, machine._replace(device=fallback.caps), options, end_ids)
-                except OutOfMemoryError:  # so will the model be, and its load says what to change
+                except OutOfMemoryError:  # if the model does not fit either, its load says what to change
+                    warnings.warn(f"there is too little memory to check {machine.device.adapter}", stacklevel=1)
                     return machine.device
                 if right:
                     trusted = fallback

@@ -38,7 +38,7 @@ def make_once(path: Path, make: Callable[[], object]) -> Path:
 @contextmanager
 def superseding(folder: Path, origin: str) -> Iterator[None]:
     """If the block ends well, what other entries made from earlier states of `origin` is removed."""
-    from webgguf.drafts import remove_abandoned
+    from webgguf.atomic import remove_abandoned
 
     mark = f"origin-{_digest(origin)}"
     with suppress(OSError):  # a cache that cannot be written may still hold the file
