@@ -1,6 +1,7 @@
 """Fixtures for every suite: a real model, the public test files and llama.cpp's programs."""
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import pytest
 from filelock import FileLock
 from huggingface_hub import snapshot_download
 from hypothesis import settings
+from jinja2.defaults import DEFAULT_FILTERS
 
 from tests.support.tiny import tiny_gguf
 from webgguf.convert.checkpoint import SMALL_FILES
@@ -25,6 +27,9 @@ CONVERTER = (
     "convert/vocabulary",
     "tokenizer/patterns",
 )
+
+# DeepSeek's template needs this. transformers keeps what it has compiled, so it must be there before any test runs.
+DEFAULT_FILTERS["from_json"] = json.loads
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -80,7 +80,7 @@ def test_the_page_takes_several_files(page: Page, site: Site, parts: list[Path])
 
 
 def test_sentencepiece_and_the_rarer_filters_work_in_pyodide(page: Page, site: Site) -> None:
-    template = "{{ messages[0].content | wordwrap(4) | center(9) }}{{ 'é'.encode('latin-1') | length }}"
+    template = "{{ messages[0].content | truncate(9) | center(9) }}{{ 'é' | urlencode | wordcount - 1 }}"
     model = scripted_gguf(site.folder / "m.gguf", ["<0x41>", "b"], template=template)
     edited(model, site.folder / "pieces.gguf", {"tokenizer.ggml.model": "llama"})
     load(open_blank(page, site), "/files/pieces.gguf")

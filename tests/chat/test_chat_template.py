@@ -1,4 +1,3 @@
-import json
 import tracemalloc
 from dataclasses import replace
 
@@ -44,8 +43,7 @@ def transformers_text(template, messages, **variables):
 
 
 @pytest.mark.parametrize(("messages", "variables"), CONVERSATIONS)
-def test_published_templates_render_as_in_transformers(shared_dir, monkeypatch, messages, variables):
-    monkeypatch.setitem(DEFAULT_FILTERS, "from_json", json.loads)  # DeepSeek's template needs it.
+def test_published_templates_render_as_in_transformers(shared_dir, messages, variables):
     variables = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True, **variables}
     rendered = 0
     for path in (shared_dir / "cases/templates").glob("*.jinja"):

@@ -106,6 +106,8 @@ async def _passes(
         BytesSource(bytes(check.file)),
     )
     submits = [*_submits(on_gpu, entries, context_of(header, options))]
+    if 0 < host.caps.max_total_bytes < sum(buffer.size for buffer in on_host.buffers):
+        raise OutOfMemoryError("one layer's cache is more than the C core can hold")
     await host.load(on_host, source)
     expected = await _run(check, host, on_host, submits, narrow=True)
     try:
