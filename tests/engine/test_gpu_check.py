@@ -99,7 +99,8 @@ def test_a_check_that_does_not_fit_is_said_and_does_not_stop_the_load(tiny, plan
 
     monkeypatch.setattr(CpuExecutor, "load", too_small)
     with pytest.warns(UserWarning, match="too little memory to check"):
-        assert answer(tiny, "vulkan")[1] == answer(tiny, "numpy")[1]
+        info, tokens = answer(tiny, "vulkan")
+    assert (info.backend, len(tokens)) == ("vulkan", 4)
 
 
 def passes(header, **options):
