@@ -28,7 +28,7 @@ from tests.support.variants import CONTEXT, variant
 from webgguf.backends import hexagon_transport
 from webgguf.backends.hexagon import HexagonExecutor
 from webgguf.backends.hexagon_transport import BUILT, Emulator
-from webgguf.conformance.harness import compile_case, load_case
+from webgguf.conformance.harness import ENTRY, compile_case, load_case
 from webgguf.program import Instruction
 
 PARTS = 4  # of the table, so that it spreads over pytest's workers
@@ -132,7 +132,7 @@ def run_broken(executor, spoil):
         setup, program = compile_case(PRODUCTS[0], executor.caps)
         spoil(program)
         await load_case(setup, program, executor)
-        executor.submit("run")
+        executor.submit(ENTRY)
         await executor.read(0, 0, 4)
 
     asyncio.run(run())
@@ -145,7 +145,7 @@ def test_a_crash_on_the_device_fails_every_later_read_and_leaves_no_core_file(tm
     monkeypatch.chdir(tmp_path)
     with closing(HexagonExecutor(3)) as executor:
         with pytest.raises(webgguf.DeviceError, match="device was lost: qemu-hexagon ended"):
-            run_broken(executor, lambda program: program.entries["run"].append(Instruction("unknown", (999, 2))))
+            run_broken(executor, lambda program: program.entries[ENTRY].append(Instruction("unknown", (999, 2))))
         with pytest.raises(webgguf.DeviceError, match="device was lost"):
             asyncio.run(read_again())
     assert not list(tmp_path.iterdir())
@@ -178,7 +178,7 @@ def test_endless_work_blocks_neither_the_event_loop_nor_closing():
     async def run():
         with closing(HexagonExecutor(2)) as executor:
             await load_case(*compile_case(PRODUCTS[0], executor.caps), executor)
-            executor.submit("run", 1, 2**32 - 1)
+            executor.submit(ENTRY, 1, 2**32 - 1)
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(executor.read(0, 0, 4), 0.05)
 

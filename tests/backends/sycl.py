@@ -25,7 +25,7 @@ from webgguf.backends.sycl import SyclExecutor, runtime
 from webgguf.compiler import compile_program
 from webgguf.conformance import scenes
 from webgguf.conformance.cases import CASES
-from webgguf.conformance.harness import Case, compile_case, load_case
+from webgguf.conformance.harness import ENTRY, Case, compile_case, load_case
 from webgguf.gguf.formats import FORMATS, WEIGHT_FORMATS
 from webgguf.gguf.source import BytesSource, FileSource
 from webgguf.models import ARCHITECTURES
@@ -190,13 +190,13 @@ def test_a_kernel_that_faults_is_an_error_and_so_is_every_later_read():
     executor = SyclExecutor()
     build = partial(scenes.fill, dtype="f32", offset=0, count=64, value=1)
     setup, program = compile_case(Case("fill", "f32", "", build), executor.caps)
-    (fill,) = program.entries["run"]
+    (fill,) = program.entries[ENTRY]
     far_away = 2**32 - 1024
-    program.entries["run"] = [replace(fill, words=(*fill.words[:4], far_away, *fill.words[5:]))]
+    program.entries[ENTRY] = [replace(fill, words=(*fill.words[:4], far_away, *fill.words[5:]))]
 
     async def run():
         await load_case(setup, program, executor)
-        executor.submit("run")
+        executor.submit(ENTRY)
         for _ in range(2):
             executor.write(0, 0, bytes(4))
             with pytest.raises(webgguf.DeviceError, match="device was lost"):
@@ -235,7 +235,7 @@ def test_a_model_too_large_for_the_device_is_an_error():
 def test_endless_work_blocks_neither_the_event_loop_nor_the_end_of_the_process(ending):
     async def run(executor):
         await load_case(*compile_case(ANY_CASE, executor.caps), executor)
-        executor.submit("run", 1, 2**32 - 1)
+        executor.submit(ENTRY, 1, 2**32 - 1)
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(executor.read(0, 0, 4), 0.05)
 
