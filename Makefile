@@ -4,6 +4,7 @@ CONDA := $(CURDIR)/.tools/conda
 LLAMA_CPP := $(CURDIR)/.tools/llama
 EMSCRIPTEN := $(CURDIR)/.tools/emscripten
 SYCL := $(CURDIR)/.tools/sycl
+NGINX := $(CURDIR)/.tools/nginx
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" = installed || \
@@ -23,7 +24,7 @@ assets: $(VENV)/.has-assets  ## rebuild the page, the worker's copy of the packa
 
 # Tests spend more time in lavapipe's compiler than in what it makes, and without its optimiser it takes a third as long.
 test: export GALLIVM_PERF := nopt
-test: $(VENV)/.has-dev browsers $(CONDA)/.complete  ## ARGS go to pytest
+test: $(VENV)/.has-dev browsers $(CONDA)/.complete $(NGINX)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
 		$(VENV)/bin/pytest -n 2 --dist loadfile -m "not heavy" $(ARGS)
 
@@ -80,6 +81,13 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
 
 $(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
 	$(VENV)/bin/python $< "$(CONDA)"
+	touch "$@"
+
+# Unpacked and not installed, because installing it starts a server on port 80.
+$(NGINX)/.complete:
+	mkdir -p "$(NGINX)"
+	cd "$(NGINX)" && { apt-get download nginx nginx-common || { $(SUDO) apt-get update && apt-get download nginx nginx-common; }; }
+	cd "$(NGINX)" && for package in *.deb; do dpkg-deb --extract "$$package" . || exit; done
 	touch "$@"
 
 $(EMSCRIPTEN)/.complete: | $(VENV)/.has-dev

@@ -25,6 +25,8 @@ def build() -> None:
         update(ASSETS / Path(page).name, WEB / page)
     for name in PYODIDE:
         update(ASSETS / "pyodide" / name, MODULES / "pyodide" / name)
+    for name in "pyodide", "pyodide.asm":  # some hosts have no type for .mjs, which only notebooks then ask for
+        update(ASSETS / "pyodide" / f"{name}.js", MODULES / "pyodide" / f"{name}.mjs")
     shutil.copytree(WEB / "notebook", ASSETS / "notebooks", dirs_exist_ok=True)
     update(ASSETS / "python.snapshot", run_path(str(WEB / "snapshot.py"))["make_snapshot"]())
     suite = run_path(str(WEB / "conformance" / "pack.py"))
@@ -46,6 +48,9 @@ def licenses() -> str:
         "webgguf": WEB.parent / "LICENSE",
         "marked": MODULES / "marked/LICENSE",
         "DOMPurify": MODULES / "dompurify/LICENSE",
+        "idb": MODULES / "idb/LICENSE",
+        "highlight.js": MODULES / "highlight.js/LICENSE",
+        "KaTeX, with its fonts": MODULES / "katex/LICENSE",
     }
     for library in "Jinja2", "MarkupSafe":
         paths[library] = next(Path(file.locate()) for file in metadata.files(library) or () if "LICENSE" in file.name)

@@ -7,7 +7,7 @@ import { build } from "esbuild";
 
 const outdir = process.argv[2];
 const common = { outdir, bundle: true, format: "esm", target: "es2023" };
-const NOT_THE_PAGES = /^(conformance|headless\.|host\.js|service-worker\.js|licenses\.txt|notebooks)/;
+const NOT_THE_PAGES = /^(conformance|headless\.|host\.js|service-worker\.js|licenses\.txt|notebooks)|\.mjs$/;
 
 await build({
   ...common,
@@ -22,6 +22,18 @@ await build({
   },
 });
 await build({ ...common, entryPoints: ["demo/demo.css"] });
+await build({
+  ...common,
+  minify: true,
+  entryPoints: [
+    { in: "demo/extras/highlight.ts", out: "highlight" },
+    { in: "demo/extras/maths.ts", out: "maths" },
+    { in: "katex/dist/katex.css", out: "maths" },
+  ],
+  // Every browser that runs the page takes the first of a font's three formats.
+  loader: { ".woff2": "file", ".woff": "empty", ".ttf": "empty" },
+  assetNames: "fonts/[name]",
+});
 await build({
   ...common,
   entryPoints: ["grammar/xgrammar.ts"],

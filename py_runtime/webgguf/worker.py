@@ -4,7 +4,7 @@ import asyncio
 import json
 import traceback
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +15,12 @@ from pyodide.ffi import to_js
 
 from webgguf.api.loading import aload, read_model, start_in_browser
 from webgguf.api.model import Model
+from webgguf.api.recommended import recommended_sampling
 from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
-from webgguf.engine import EngineLike, LoadOptions, Sampling, Steering, start_engine
+from webgguf.chat.prompt import ChatFormat
+from webgguf.engine import EngineLike, Info, LoadOptions, Sampling, Steering, start_engine
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -81,22 +83,27 @@ class Methods:
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source: Any = await open_source(url or request.data, request.progress, cache)
         self._model = await aload(source, progress=request.progress, **settings)
-        request.reply("item", self._model.info)
+        request.reply("item", _described(self._model.info, self._model._chat_format, self._model._recommended))
 
     async def rehearse(self, request: WorkerRequest, url: str, **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source = await open_source(url)
+        request.progress("Reading the header", 0, source.size)
         header, tokenizer = await read_model(source)
 
         async def rehearsal(backend: str, threads: int | None) -> Any:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))
 
         engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal, check_gpu=False)
-        request.reply("item", engine.info)
+        chat_format = ChatFormat.from_header(header, tokenizer)
+        request.reply("item", _described(engine.info, chat_format, recommended_sampling(header)))
 
     async def chat(self, request: WorkerRequest, **arguments: Any) -> None:
-        await self._stream(request, self._model.achat(**arguments))
+        def on_prompt(tokens: int, notice: str | None) -> None:
+            request.reply("progress", {"tokens": tokens, "notice": notice})
+
+        await self._stream(request, self._model.achat(**arguments, on_prompt=on_prompt))
 
     async def complete(self, request: WorkerRequest, **arguments: Any) -> None:
         await self._stream(request, self._model.acomplete(**arguments))
@@ -160,6 +167,10 @@ class Methods:
         async with aclosing(items):
             async for item in items:
                 request.reply("item", item)
+
+
+def _described(info: Info, chat_format: ChatFormat, sampling: Mapping[str, float]) -> dict[str, Any]:
+    return vars(info) | {"has_chat_template": bool(chat_format.template), "sampling": sampling}
 
 
 def serve(post: Post, host: Any) -> Callable[[int, str, str, Any], None]:

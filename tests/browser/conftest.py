@@ -9,11 +9,11 @@ from gguf import GGUFReader
 from playwright.sync_api import Browser, Page, Playwright, expect, sync_playwright
 
 import webgguf
+from tests.browser.driving import PATIENCE_MS, RECORD_CHATS
 from tests.browser.loopback import Site, serving
+from tests.support.scripted import scripted_gguf
 from tests.support.tiny import CONTROL_TOKENS, tiny_gguf
 from webgguf.browser.chromium import find_program
-
-PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here is about time
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -72,3 +72,21 @@ def site(tiny: Tiny, tmp_path: Path) -> Iterator[Site]:
     shutil.copy(tiny.path, tmp_path / "tiny.gguf")
     with serving(tiny.path, tmp_path, temperature=0) as running:
         yield running
+
+
+@pytest.fixture
+def endless(page: Page, tmp_path: Path) -> Iterator[Site]:
+    """A site whose model never ends an answer, so there is always one to interrupt."""
+    page.add_init_script(RECORD_CHATS)
+    model = scripted_gguf(tmp_path / "endless.gguf", ["la", " di", " da\n\n"], endless=True)
+    with serving(model, tmp_path, temperature=0, context=1 << 16) as site:
+        yield site
+
+
+@pytest.fixture
+def chat(page: Page, tmp_path: Path) -> Iterator[Page]:
+    """The page, with a model that always answers "Hello there"."""
+    page.add_init_script(RECORD_CHATS)
+    with serving(scripted_gguf(tmp_path / "hello.gguf", ["Hello", " there"]), tmp_path) as site:
+        page.goto(site.origin)
+        yield page

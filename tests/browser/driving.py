@@ -1,11 +1,24 @@
 """What tests do to the chat page, and to a blank page that has imported the JavaScript API."""
 
+import json
+import time
+from collections.abc import Callable
 from typing import Any
 
-from playwright.sync_api import Locator, Page, expect
+from playwright.sync_api import FilePayload, Locator, Page, expect
 
 from tests.browser.loopback import Site
 
+PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here is about time
+# Records what the page asks of its worker.
+RECORD_CHATS = """
+window.chats = [];
+const post = Worker.prototype.postMessage;
+Worker.prototype.postMessage = function (request) {
+  if (request.method === "chat") chats.push(JSON.parse(request.json));
+  post.call(this, request);
+};
+"""
 API_HELPERS = """async () => {
   window.webgguf = await import("/webgguf.js");
   window.failure = (promise) => promise.then(() => "no error", (error) => `${error.name}: ${error.message}`);
@@ -69,3 +82,80 @@ def ask(page: Page, text: str) -> None:
 
 def wait_until_idle(page: Page) -> None:
     expect(button(page, "Send")).to_be_visible()
+
+
+def last_request(page: Page) -> dict[str, Any]:
+    wait_until_idle(page)
+    return dict(page.evaluate("chats.at(-1)"))
+
+
+def contents(request: dict[str, Any]) -> list[str]:
+    return [message["content"] for message in request["messages"]]
+
+
+def converse(page: Page, *questions: str) -> None:
+    for question in questions:
+        ask(page, question)
+        wait_until_idle(page)
+
+
+def questions(page: Page) -> Locator:
+    return page.locator(".user .text")
+
+
+def titles(page: Page) -> Locator:
+    return page.get_by_role("navigation").locator(".title")
+
+
+def edit(page: Page, index: int, text: str) -> None:
+    button(page, "Edit").nth(index).click()
+    page.get_by_role("textbox", name="Edited text").fill(text)
+    button(page, "Save").click()
+
+
+def delete(page: Page, title: str) -> None:
+    button(page, title).hover()
+    button(page, f"Delete {title}").click()
+
+
+def exported(page: Page) -> Any:
+    with page.expect_download() as download:
+        button(page, "Export chats").click()
+    return json.loads(download.value.path().read_text())
+
+
+def import_chats(page: Page, export: Any) -> None:
+    file: FilePayload = {"name": "chats.json", "mimeType": "application/json", "buffer": json.dumps(export).encode()}
+    page.set_input_files("#import-file", file)
+
+
+def stored(page: Page, name: str) -> list[Any]:
+    """What one object store of the page's database holds."""
+    script = """(name) => new Promise((resolve) => {
+      indexedDB.open("webgguf").onsuccess = ({ target: { result: db } }) => {
+        db.transaction(name).objectStore(name).getAll().onsuccess = ({ target }) => resolve(target.result);
+        db.close();
+      };
+    })"""
+    return list(page.evaluate(script, name))
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+
+
+def linear_export(chats: dict[str, list[str]]) -> Any:
+    """An export of version 1, from each chat's id and its turns."""
+    listed = [
+        {
+            "version": 1,
+            "id": name,
+            "updated": 1798200000000 + index,
+            "messages": [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)],
+        }
+        for index, (name, turns) in enumerate(chats.items())
+    ]
+    return {"version": 1, "chats": listed}

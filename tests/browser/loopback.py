@@ -18,6 +18,7 @@ from webgguf.browser.site import ASSETS, create_app
 from webgguf.hosting import running
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
+HELD_BYTES = 16 << 20
 CORS = {"Access-Control-Allow-Origin": "*"}
 
 
@@ -28,6 +29,10 @@ class Site:
     worker_prefix: str = ""  # a script that runs in the worker before the product's
     drop_from: int | None = None  # a range of /files that passes this byte is cut off half-way
     stall_from: int | None = None  # a range of /files that passes this byte waits, for as long as this is set
+    hang: bool = False  # where a range would be cut off, its connection stays open and silent
+    refusals: list[int] = field(default_factory=list)  # the statuses that the next requests of /files get
+    silent: bool = False  # no request at all is answered, for as long as this is set
+    held: int = 0  # connections to /held that are open; it tells no length, and never sends past HELD_BYTES
     ranges: list[range] = field(default_factory=list)  # asked of /files
 
     @property
@@ -38,8 +43,18 @@ class Site:
 @contextmanager
 def serving(model: Path | None, folder: Path, **settings: Any) -> Iterator[Site]:
     site = Site(folder)
-    with running(create_app(model, settings, _test_routes(site))) as site.origin:
-        yield site
+    app = create_app(model, settings, _test_routes(site))
+
+    async def unless_silent(scope: Scope, receive: Receive, send: Send) -> None:
+        while site.silent:
+            await asyncio.sleep(0.01)
+        await app(scope, receive, send)
+
+    with running(unless_silent) as site.origin:
+        try:
+            yield site
+        finally:
+            site.silent, site.hang, site.stall_from = False, False, None
 
 
 def plain_host(folder: Path) -> AbstractContextManager[str]:
@@ -65,6 +80,8 @@ def _test_routes(site: Site) -> list[Route]:
 
     async def files(request: Request) -> Response:
         file = file_of(request)
+        if site.refusals:
+            return Response("Not now", site.refusals.pop(0), CORS)
         if not file.exists():
             return Response("Not Found", 404, CORS)
         response = FileResponse(file, stat_result=file.stat(), headers=CORS)
@@ -79,6 +96,8 @@ def _test_routes(site: Site) -> list[Route]:
 
         async def half() -> AsyncIterator[bytes]:
             yield file.read_bytes()[start : (start + last) // 2]
+            while site.hang:
+                await asyncio.sleep(0.01)
             raise ConnectionAbortedError
 
         span = {"Content-Range": f"bytes {start}-{last}/{file.stat().st_size}", "Content-Length": str(last + 1 - start)}
@@ -90,7 +109,20 @@ def _test_routes(site: Site) -> list[Route]:
     def no_length(request: Request) -> Response:
         return StreamingResponse(iter([file_of(request).read_bytes()]))
 
+    def held(request: Request) -> Response:
+        async def start() -> AsyncIterator[bytes]:
+            site.held += 1
+            try:
+                yield file_of(request).read_bytes()[:HELD_BYTES]
+                while not await request.is_disconnected():
+                    await asyncio.sleep(0.01)
+            finally:
+                site.held -= 1
+
+        return StreamingResponse(start())
+
     return [
+        Route("/held/{name}", held),
         Route("/blank", blank),
         Route("/worker.js", worker),
         Route("/files/{name:path}", files),

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, Page, Playwright, expect
 
-from tests.browser.conftest import PATIENCE_MS, launch_firefox
-from tests.browser.driving import answers, ask, wait_until_idle
+from tests.browser.conftest import launch_firefox
+from tests.browser.driving import PATIENCE_MS, answers, ask, button, import_chats, linear_export, wait_until_idle
 from tests.browser.loopback import plain_host, serving
+from tests.browser.nginx import debian_nginx
 from tests.support.scripted import scripted_gguf
 from webgguf.browser.chromium import find_program
 from webgguf.browser.export import export_site
@@ -94,6 +95,31 @@ def test_the_local_server_may_go_after_one_visit(page: Page, model: Path, tmp_pa
         page.evaluate(WAIT_UNTIL_KEPT)
     page.reload()
     assert_answers(page, "wasm")
+
+
+@pytest.mark.heavy
+def test_a_kept_site_opens_when_its_server_never_answers(page: Page, model: Path, tmp_path: Path) -> None:
+    with serving(model, tmp_path) as site:
+        page.goto(site.origin)
+        assert_answers(page, "wasm")
+        page.evaluate(WAIT_UNTIL_KEPT)
+        site.silent = True
+        page.reload()
+        assert_answers(page, "wasm")
+
+
+def test_on_debians_nginx_and_then_offline_with_code_and_maths(page: Page, host_folder: Path, tmp_path: Path) -> None:
+    with debian_nginx(host_folder, tmp_path) as origin:
+        page.goto(f"{origin}/some/path/", wait_until="commit")
+        assert_answers(page, "wasm")
+        page.evaluate(WAIT_UNTIL_KEPT)
+    page.reload()
+    expect(answers(page)).to_have_count(1)
+    import_chats(page, linear_export({"id": ["Rich", "$x^2$\n\n```python\nimport this\n```"]}))
+    button(page, "Rich").click()
+    expect(page.locator(".hljs-keyword")).to_have_text("import")
+    expect(page.locator(".katex")).to_be_visible()
+    assert page.evaluate("async () => (await document.fonts.load('1em KaTeX_Main')).length") == 1
 
 
 def test_an_export_replaces_one_of_version_1_and_no_other_folder(model: Path, tmp_path: Path) -> None:

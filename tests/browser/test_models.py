@@ -1,19 +1,47 @@
 """Choosing a model on the page, and the cache that keeps it."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Page, expect
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route, Router
 
-from tests.browser.driving import answers, ask, button, completion, load, open_blank
-from tests.browser.loopback import Site, plain_host, serving
+from tests.browser.driving import answers, ask, button, completion, eventually, load, open_blank
+from tests.browser.loopback import CORS, Site, plain_host, serving
 from tests.support.scripted import scripted_gguf
+from webgguf.hosting import running
 
 MIB = 1 << 20
 STORED = "async () => (await webgguf.cachedModels()).map(({ name, size, stored }) => [name, stored, size])"
+# The timers that notice a stall fire when a test says so, and never because the machine is slow.
+HOLD_STALL_TIMERS = """{
+  const [set, clear, held] = [setTimeout, clearTimeout, new Map()];
+  self.setTimeout = (act, ms, ...rest) => {
+    if (ms !== 30000) return set(act, ms, ...rest);
+    const id = set(() => {});
+    held.set(id, act);
+    return id;
+  };
+  self.clearTimeout = (id) => held.delete(id) || clear(id);
+  AbortSignal.timeout = () => new AbortController().signal;
+  self.stall = () => held.forEach((act, id) => held.delete(id) && act());
+}"""
+SAFARIS_LOCK = """{
+  const open = FileSystemFileHandle.prototype.createSyncAccessHandle;
+  let refusals = 2;
+  FileSystemFileHandle.prototype.createSyncAccessHandle = function () {
+    return refusals-- > 0 ? Promise.reject(new DOMException("", "InvalidStateError")) : open.call(this);
+  };
+}"""
+LOAD_UNTIL = """([url, bytes]) => new Promise((reached) => {
+  window.outcome = failure(webgguf.load(url, { onProgress: ({ done }) => done === bytes && reached() }));
+})"""
 DROP = """async (url) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([await (await fetch(url)).blob()], "dropped.gguf"));
@@ -40,8 +68,9 @@ def site(large: Path, tmp_path: Path) -> Iterator[Site]:
     """A site with no model of its own, whose /files has `large.gguf` and `small.gguf`."""
     (tmp_path / "large.gguf").symlink_to(large)
     scripted_gguf(tmp_path / "small.gguf", ["Small", " model"])
-    with serving(None, tmp_path) as running:
-        yield running
+    with serving(None, tmp_path) as served:
+        served.worker_prefix = HOLD_STALL_TIMERS
+        yield served
 
 
 def look_up(page: Page, text: str) -> None:
@@ -79,6 +108,8 @@ def test_a_url_is_sized_up_then_downloaded_with_progress_listed_and_deleted(page
     expect(page.locator("#cached")).to_contain_text("large.gguf44 MB")
     button(page, "Delete large.gguf").click()
     expect(page.locator("#cached li")).to_have_count(0)
+    page.reload()
+    expect(page.get_by_role("dialog", name="Models")).to_be_visible()
 
 
 def test_a_model_that_does_not_fit_is_said_before_its_download(
@@ -107,6 +138,10 @@ def test_a_hub_name_on_another_origin(page: Page, site: Site, monkeypatch: pytes
             "owner/absent": "no such public Hub repo",
             "owner/repo:F16": "no single file for F16",
             "owner/repo": "m-Q8_0.gguf is",
+            "hf.co/owner/repo:Q4_0": "m-Q4_0.gguf is",
+            "https://huggingface.co/owner/repo/tree/main": "m-Q8_0.gguf is",
+            "owner/repo/m-Q4_0.gguf": "m-Q4_0.gguf is",
+            "https://hf.co/owner/repo/blob/main/m-Q8_0.gguf": "m-Q8_0.gguf is",
             "owner/repo:q4_0": "m-Q4_0.gguf is",
         }.items():
             look_up(page, text)
@@ -227,3 +262,140 @@ def test_version_1_of_the_cache_opens_with_its_server_gone(page: Page, site: Sit
     open_blank(page, site).evaluate(fixture, [url, "/files/small.gguf"])
     load(page, url)
     assert completion(page) == "Small model"
+
+
+@pytest.mark.heavy
+def test_a_busy_hub_that_redirects_and_then_is_gone(page: Page, site: Site, monkeypatch: pytest.MonkeyPatch) -> None:
+    asked: list[str] = []
+
+    def hub(request: Request) -> Response:
+        asked.append(path := request.url.path)
+        if asked.count(path) == 1:
+            return Response("Slow down", 429, CORS)
+        if path.startswith("/api/"):
+            return Response(json.dumps({"siblings": [{"rfilename": "m-Q4_0.gguf"}]}), headers=CORS)
+        return RedirectResponse(f"{site.origin}/files/small.gguf", 302, CORS)  # which exposes no ETag or Content-Range
+
+    with serving(None, site.folder) as other:
+        with running(Router([Route("/{path:path}", hub)])) as origin:
+            monkeypatch.setenv("HF_ENDPOINT", origin)
+            page.goto(other.origin)
+            look_up(page, "owner/repo:Q4_0")
+            button(page, "Download").click()
+            assert_says(page, "Small model")
+        button(page, "m-Q4_0").click()
+        look_up(page, "owner/repo:Q4_0")
+        expect(button(page, "Load")).to_be_visible()
+
+
+def test_a_working_model_outlives_each_successor_that_fails(page: Page, site: Site) -> None:
+    (site.folder / "picture.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(100))
+    plain = scripted_gguf(site.folder / "plain.gguf", ["Plain"], template="")
+    page.goto(site.origin)
+    look_up(page, "files/plain.gguf")
+    expect(page.get_by_role("dialog")).to_contain_text("plain.gguf has no chat template")
+    expect(page.locator("#download")).to_be_hidden()
+    look_up(page, "files/small.gguf")
+    button(page, "Download").click()
+    assert_says(page, "Small model")
+
+    page.evaluate(DROP, "/files/picture.png")
+    expect(page.get_by_role("alert")).to_contain_text("is not a GGUF file")
+    page.set_input_files("#model-file", plain)
+    expect(page.get_by_role("alert")).to_contain_text("no chat template")
+    button(page, "small").click()
+    look_up(page, "files/large.gguf")
+    site.stall_from = 16 * MIB
+    button(page, "Download").click()
+    button(page, "Cancel").click()
+    assert_says(page, "Small model")
+    page.reload()
+    assert_says(page, "Small model")
+
+
+def test_a_cancelled_model_is_not_loaded_again_unasked(page: Page, large: Path, tmp_path: Path) -> None:
+    page.add_init_script("window.Worker = class { postMessage() {} terminate() {} }")
+    with serving(large, tmp_path) as site:
+        page.goto(site.origin)
+        button(page, "Cancel").click()
+        page.reload()
+        expect(page.get_by_role("dialog", name="Models")).to_be_visible()
+        expect(page.locator("#loading")).to_be_hidden()
+
+
+def test_a_look_up_reads_only_the_start_and_blames_the_right_thing(page: Page, site: Site) -> None:
+    page.add_init_script("delete Navigator.prototype.serviceWorker")  # which could supply a good worker
+    page.goto(site.origin)
+    look_up(page, "/held/large.gguf")
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"does not tell the size of large.gguf\.\s+It fits"))
+    eventually(lambda: site.held == 0)
+    look_up(page, "/no-length/small.gguf")
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"small.gguf\.\s+It fits"))
+
+    site.worker_prefix = "not JavaScript at all"
+    look_up(page, "/files/small.gguf")
+    expect(page.get_by_role("dialog")).to_contain_text("The page's own files did not start")
+
+
+def test_busy_servers_and_held_files_are_tried_again(page: Page, site: Site) -> None:
+    site.worker_prefix += SAFARIS_LOCK
+    site.stall_from, site.refusals = 8 * MIB, [503, 429]
+    open_blank(page, site).evaluate(LOAD_UNTIL, ["/files/large.gguf", 8 * MIB])
+    site.refusals, site.stall_from = [500, 429], None
+    assert page.evaluate("outcome") == "no error"
+    assert site.refusals == []
+    [(_, stored, size)] = page.evaluate(STORED)
+    assert stored == size
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("within", ["headers", "body"])
+def test_a_stall_is_retried_and_then_said(page: Page, site: Site, within: str) -> None:
+    last = 40 * MIB
+    site.stall_from, site.drop_from, site.hang = (last, None, False) if within == "headers" else (None, last, True)
+    with open_blank(page, site).expect_worker() as worker:
+        page.evaluate(LOAD_UNTIL, ["/files/large.gguf", last])
+    for attempt in range(1, 5):
+        eventually(lambda: [asked.start for asked in site.ranges].count(last) == attempt)  # noqa: B023
+        worker.value.evaluate("setTimeout(stall, 100)")
+    assert re.search("stopped part-way: .*sent nothing for 30 s", page.evaluate("outcome"))
+
+
+@pytest.mark.heavy
+def test_the_cached_copy_works_until_its_successor_does(page: Page, site: Site) -> None:
+    path = scripted_gguf(site.folder / "changing.gguf", ["old"], padding_mib=12)
+    load(open_blank(page, site), "/files/changing.gguf")
+    page.evaluate("() => { console.warn = (text) => { window.warning = text; }; }")
+
+    path.write_text("<!DOCTYPE html><html><body>Sign in</body></html>")
+    load(page, "/files/changing.gguf")
+    assert (completion(page), "an HTML page" in page.evaluate("warning")) == ("old", True)
+
+    size = scripted_gguf(path, ["new"], padding_mib=12).stat().st_size
+    site.drop_from = 8 * MIB
+    load(page, "/files/changing.gguf")
+    assert (completion(page), "stopped part-way" in page.evaluate("warning")) == ("old", True)
+    assert page.evaluate(STORED) == [["changing.gguf", size, size]]
+
+    site.drop_from = None
+    load(page, "/files/changing.gguf")
+    assert completion(page) == "new"
+    folders = """async () => {
+      const root = await (await navigator.storage.getDirectory()).getDirectoryHandle("webgguf");
+      return (await Array.fromAsync((await root.getDirectoryHandle("models-v1")).keys())).length;
+    }"""
+    assert page.evaluate(folders) == 1
+    page.evaluate("webgguf.deleteCachedModel('/files/changing.gguf')")
+    assert page.evaluate(folders) == 0
+
+
+def test_a_change_that_only_the_date_shows_ends_the_download(page: Page, site: Site, large: Path) -> None:
+    (path := site.folder / "dated.gguf").write_bytes(large.read_bytes())
+    site.stall_from = 8 * MIB
+    with serving(None, site.folder) as other:  # another origin cannot see the ETag
+        open_blank(page, other).evaluate(LOAD_UNTIL, [f"{site.origin}/files/dated.gguf", 8 * MIB])
+        os.utime(path, (0, 0))
+        site.stall_from = None
+        assert "the file changed on the server" in page.evaluate("outcome")
+        [(_, stored, size)] = page.evaluate(STORED)
+        assert stored < size

@@ -1,28 +1,29 @@
 """The chat page, as a person uses it."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import pytest
 from playwright.sync_api import Page, expect
 
-from tests.browser.driving import answers, ask, box, button, send, wait_until_idle
+from tests.browser.driving import (
+    RECORD_CHATS,
+    answers,
+    ask,
+    box,
+    button,
+    contents,
+    converse,
+    import_chats,
+    last_request,
+    linear_export,
+    questions,
+    send,
+    wait_until_idle,
+)
 from tests.browser.loopback import PROBE, Site, serving
 from tests.support.scripted import scripted_gguf
 
-FIXTURES = Path(__file__).with_name("fixtures")
-# Records what the page asks of its worker.
-RECORD_CHATS = """
-window.chats = [];
-const post = Worker.prototype.postMessage;
-Worker.prototype.postMessage = function (request) {
-  if (request.method === "chat") chats.push(JSON.parse(request.json));
-  post.call(this, request);
-};
-"""
 MARKUP = '<img src="/fetched" onerror="window.ran = true"><b>bold</b>'
 RICH_ANSWER = [
     *("<think>\nA private", " thought\n</think>\n\n", "Some **bo", "ld** text ", b"\xf0\x9f", b"\xa6\x99"),
@@ -31,39 +32,6 @@ RICH_ANSWER = [
     "<link rel=prefetch href=/fetched><meta http-equiv=refresh content='0;/fetched'><iframe src=/fetched></iframe>\n\n",
     "![picture](/fetched) [script](javascript:window.ran=true) [link](https://example.test/)",
 ]
-
-
-@pytest.fixture
-def endless(page: Page, tmp_path: Path) -> Iterator[Site]:
-    """A site whose model never ends an answer, so there is always one to interrupt."""
-    page.add_init_script(RECORD_CHATS)
-    model = scripted_gguf(tmp_path / "endless.gguf", ["la", " di", " da\n\n"], endless=True)
-    with serving(model, tmp_path, temperature=0, context=1 << 16) as site:
-        yield site
-
-
-@pytest.fixture
-def chat(page: Page, tmp_path: Path) -> Iterator[Page]:
-    """The page, with a model that always answers "Hello there"."""
-    page.add_init_script(RECORD_CHATS)
-    with serving(scripted_gguf(tmp_path / "hello.gguf", ["Hello", " there"]), tmp_path) as site:
-        page.goto(site.origin)
-        yield page
-
-
-def last_request(page: Page) -> dict[str, Any]:
-    wait_until_idle(page)
-    return dict(page.evaluate("chats.at(-1)"))
-
-
-def contents(request: dict[str, Any]) -> list[str]:
-    return [message["content"] for message in request["messages"]]
-
-
-def converse(page: Page, *questions: str) -> None:
-    for question in questions:
-        ask(page, question)
-        wait_until_idle(page)
 
 
 def test_a_real_model_answers_sensibly_and_nothing_leaves_the_origin(
@@ -75,7 +43,8 @@ def test_a_real_model_answers_sensibly_and_nothing_leaves_the_origin(
         page.goto(site.origin)
         ask(page, "What is the capital of France?")
         expect(answers(page)).to_contain_text("Paris")
-        expect(page.get_by_role("status")).to_have_text(re.compile(r"wasm · .+ · f16 · [\d.]+ tokens/s"))
+        expect(page.get_by_role("status")).to_have_text(re.compile(r"^wasm · [\d.]+ tokens/s · context \d+% full$"))
+        expect(page.locator("#details")).to_contain_text(re.compile(r"Adapter.+Precisionf16Context\d+ of 256 tokens"))
     assert page.evaluate("crossOriginIsolated")
     assert any("pyodide.asm.wasm" in url for url in requested), "the worker's requests were not seen"
     assert [url for url in requested if not url.removeprefix("blob:").startswith(f"{site.origin}/")] == []
@@ -127,6 +96,7 @@ def test_stop_keeps_what_was_written_by_keyboard_alone(page: Page, endless: Site
     written = answers(page).inner_text().split()
 
     ask(page, "Go on")
+    button(page, "Stop").click()
     button(page, "New chat").click()
     expect(page.get_by_role("log")).to_be_empty()
     question, kept, follow_up = contents(last_request(page))
@@ -146,6 +116,7 @@ def test_edit_regenerate_and_settings(chat: Page) -> None:
         chat.get_by_label(label).fill(value)
     chat.get_by_label("Thinking").select_option("off")
     button(chat, "Apply").click()
+    expect(chat.get_by_role("dialog")).to_be_hidden()
     chat.reload()
 
     button(chat, "Edit").first.click()
@@ -156,60 +127,6 @@ def test_edit_regenerate_and_settings(chat: Page) -> None:
     assert (request["temperature"], request["variables"]) == (0.25, {"enable_thinking": False})
     expect(answers(chat)).to_have_text(["Hello"])
     expect(chat.get_by_role("log")).to_contain_text("the length set in Settings")
-
-
-def test_chats_outlive_a_reload_reach_other_tabs_and_are_exported(chat: Page) -> None:
-    titles = chat.get_by_role("navigation").locator(".title")
-    converse(chat, "first")
-    other = chat.context.new_page()
-    other.goto(chat.url)
-    converse(other, "second")
-    expect(titles).to_have_text(["second", "first"])
-    chat.reload()
-    expect(chat.locator(".user .text")).to_have_text(["first"])
-    button(chat, "second").click()
-    expect(chat.locator(".user .text")).to_have_text(["second"])
-
-    with chat.expect_download() as download:
-        button(chat, "Export chats").click()
-    exported = json.loads(download.value.path().read_text())
-    assert exported["version"] == 1
-    assert [contents(each) for each in exported["chats"]] == [["second", "Hello there"], ["first", "Hello there"]]
-
-    chat.on("dialog", lambda dialog: dialog.accept())
-    button(chat, "Delete second").click()
-    expect(titles).to_have_text(["first"])
-    expect(chat.get_by_role("log")).to_be_empty()
-    chat.set_input_files("#import-file", download.value.path())
-    expect(titles).to_have_text(["second", "first"])
-
-
-def test_version_1_of_stored_chats_settings_and_exports_opens(chat: Page, tmp_path: Path) -> None:
-    stored = json.loads((FIXTURES / "local-storage-v1.json").read_text())
-    chat.evaluate(
-        "(all) => Object.entries(all).forEach(([k, v]) => localStorage.setItem(k, JSON.stringify(v)))", stored
-    )
-    chat.reload()
-    button(chat, "Stored question").click()
-    converse(chat, "More")
-    assert contents(last_request(chat)) == ["Stored system prompt", "Stored question", "Stored answer", "More"]
-
-    chat.set_input_files("#import-file", FIXTURES / "chats-v1.json")
-    button(chat, "Exported question").click()
-    expect(answers(chat)).to_have_text("Exported answer")
-    for text, cause in ('{"version": 2, "chats": []}', "a newer webgguf"), ('{"chats": [null]}', "is not an export"):
-        (tmp_path / "bad.json").write_text(text)
-        chat.set_input_files("#import-file", tmp_path / "bad.json")
-        expect(chat.get_by_role("alert")).to_contain_text(cause)
-
-
-def test_a_chat_that_cannot_be_saved_is_said(chat: Page) -> None:
-    fill = """() => {
-      for (let size = 1 << 22; size > 0; size >>= 1) try { localStorage.setItem(size, "x".repeat(size)); } catch {}
-    }"""
-    chat.evaluate(fill)
-    converse(chat, "Hi")
-    expect(chat.get_by_role("alert")).to_contain_text("This chat was not saved")
 
 
 def test_a_phone_needs_no_sideways_scrolling_and_every_control_has_a_name(chat: Page) -> None:
@@ -232,9 +149,10 @@ def test_a_full_context_is_said(page: Page, tmp_path: Path) -> None:
 
         send(page, "x y " * 100)
         expect(page.get_by_role("alert")).to_contain_text("context")
-        expect(box(page)).to_have_value(("x y " * 100).strip())
+        expect(questions(page)).to_have_text(["Hello", ("x y " * 100).strip()])
         converse(page, "Again")
         expect(page.locator(".notice").last).to_contain_text("were left out")
+        expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_a_lost_device_is_said_and_the_chat_goes_on_after_loading_again(page: Page, tmp_path: Path) -> None:
@@ -244,7 +162,8 @@ def test_a_lost_device_is_said_and_the_chat_goes_on_after_loading_again(page: Pa
         site.worker_prefix = PROBE
         page.goto(site.origin)
         ask(page, "Hello")
-        expect(page.get_by_role("status")).to_have_text(re.compile(r"webgpu · .*swiftshader.* · packed-f16"))
+        expect(page.get_by_role("status")).to_contain_text("webgpu · ")
+        expect(page.locator("#details")).to_contain_text(re.compile(r"swiftshader.*packed-f16"))
         page.workers[0].evaluate("probe.devices[0].destroy()")
         expect(page.get_by_role("alert")).to_contain_text("the GPU device was lost")
         wait_until_idle(page)
@@ -255,3 +174,44 @@ def test_a_lost_device_is_said_and_the_chat_goes_on_after_loading_again(page: Pa
         question, answer, follow_up = contents(page.evaluate("chats[1]"))
         assert (question, answer.split(), follow_up) == ("Hello", kept, "Go on")
         expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_stopped_answer_is_marked_and_says_what_was_left_out(page: Page, tmp_path: Path) -> None:
+    model = scripted_gguf(tmp_path / "m.gguf", ["la", " di", " da\n\n"], endless=True)
+    with serving(model, tmp_path, context=1 << 16) as site:
+        page.goto(site.origin)
+        expect(box(page)).to_be_enabled()
+        import_chats(page, linear_export({"Long": ["Long", "x y " * 13000]}))
+        button(page, "Long").click()
+        expect(answers(page)).to_have_count(1)
+        ask(page, "Go on")
+        button(page, "Stop").click()
+        wait_until_idle(page)
+        page.reload()
+        expect(page.locator(".notice").last).to_have_text(
+            re.compile(r"^The oldest 2 messages were left out.* Stopped\.$")
+        )
+
+
+def test_a_double_click_sends_once_and_stops_nothing(page: Page, endless: Site) -> None:
+    page.goto(endless.origin)
+    box(page).fill("Sing")
+    button(page, "Send").dblclick()
+    expect(answers(page)).to_contain_text("la di da")
+    expect(button(page, "Stop")).to_be_visible()
+    expect(questions(page)).to_have_text(["Sing"])
+
+
+def test_a_files_sampling_holds_until_the_user_sets_another(page: Page, tmp_path: Path) -> None:
+    page.add_init_script(RECORD_CHATS)
+    advice = {"temp": 0.6, "top_k": 20, "top_p": 7.0}
+    with serving(scripted_gguf(tmp_path / "m.gguf", ["Hello"], sampling=advice), tmp_path) as site:
+        page.goto(site.origin)
+        converse(page, "one")
+        assert [last_request(page).get(name) for name in ("temperature", "top_k", "top_p")] == [0.6, 20, None]
+        button(page, "Settings").click()
+        expect(page.get_by_label("Temperature")).to_have_attribute("placeholder", "0.6 (model's)")
+        page.get_by_label("Temperature").fill("0")
+        button(page, "Apply").click()
+        converse(page, "two")
+        assert [last_request(page)[name] for name in ("temperature", "top_k")] == [0, 20]

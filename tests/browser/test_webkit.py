@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-from tests.browser.conftest import PATIENCE_MS
+from tests.browser.driving import PATIENCE_MS
 from tests.browser.loopback import serving
 from webgguf.hosting import listen, origin_of
 

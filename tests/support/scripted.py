@@ -1,6 +1,6 @@
 """A real GGUF model that answers every prompt with a given script, a piece a token."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,13 @@ RESIDUAL = 1e5  # past the largest f16, so an answer also shows that the residua
 
 
 def scripted_gguf(
-    path: Path, script: Sequence[str | bytes], *, endless: bool = False, template: str = CHATML, padding_mib: int = 0
+    path: Path,
+    script: Sequence[str | bytes],
+    *,
+    endless: bool = False,
+    template: str = CHATML,
+    padding_mib: int = 0,
+    sampling: Mapping[str, float] | None = None,
 ) -> Path:
     """Its layer adds nothing, so each token alone picks the next. `padding_mib` is spent on unused vocabulary."""
     spelling = bytes_to_unicode()
@@ -42,6 +48,8 @@ def scripted_gguf(
     writer.add_eos_token_id(end)
     writer.add_add_bos_token(True)
     writer.add_chat_template(template)
+    for key, value in (sampling or {}).items():
+        (writer.add_int32 if isinstance(value, int) else writer.add_float32)(f"general.sampling.{key}", value)
     writer.add_block_count(1)
     writer.add_context_length(1 << 16)
     writer.add_embedding_length(WIDTH)

@@ -1,10 +1,11 @@
 /** An entry opened for reading and writing. It needs a worker, and the entry's lock. */
 
-import { DATA_FILE, type Entry, folderOf, RECORD_FILE, readEntry } from "./entries";
+import { DATA_FILE, type Entry, folderOf, type Place, RECORD_FILE, readEntry } from "./entries";
 
 // A worker that has been ended may lose its Web Lock a moment before its files are closed.
 const OPEN_ATTEMPTS = 50;
 const OPEN_PAUSE_MS = 100;
+const STILL_OPEN = ["NoModificationAllowedError", "InvalidStateError"]; // the second is Safari's
 
 /** TypeScript's DOM library lacks this part of the File System standard. */
 interface AccessHandle {
@@ -18,14 +19,14 @@ interface AccessHandle {
 
 export class EntryFile {
   /** Keeps what is stored if it is the whole of `wanted`, or a part that the server's stamp vouches for. */
-  static async open(wanted: Entry, resumable: boolean): Promise<EntryFile> {
-    const folder = await folderOf(wanted.url, true);
+  static async open(wanted: Entry, place: Place, resumable: boolean): Promise<EntryFile> {
+    const folder = await folderOf(wanted.url, place, true);
     const data = await openHandle(folder, DATA_FILE);
     try {
       const found = await readEntry(folder);
       const same = found?.stamp === wanted.stamp && found.size === wanted.size && data.getSize() === wanted.size;
       if (same && (resumable || found.stored === found.size)) return new EntryFile(folder, data, found);
-      const file = new EntryFile(folder, data, { ...wanted, stored: 0 });
+      const file = new EntryFile(folder, data, { ...wanted, stored: 0, began: Date.now() });
       await file.writeRecord();
       data.truncate(wanted.size); // a full quota shows now, and not after most of a download
       return file;
@@ -83,7 +84,7 @@ async function openHandle(folder: FileSystemDirectoryHandle, name: string): Prom
     try {
       return await (file as unknown as { createSyncAccessHandle(): Promise<AccessHandle> }).createSyncAccessHandle();
     } catch (error) {
-      if ((error as Error).name !== "NoModificationAllowedError" || attempt === OPEN_ATTEMPTS) throw error;
+      if (!STILL_OPEN.includes((error as Error).name) || attempt === OPEN_ATTEMPTS) throw error;
       await new Promise((resolve) => setTimeout(resolve, OPEN_PAUSE_MS));
     }
   }

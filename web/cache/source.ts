@@ -1,13 +1,14 @@
 import { messageOf, WebggufError } from "../errors";
 import { openUrl, stampOf } from "../sources/http";
 import { JoinedSource } from "../sources/parts";
+import { retrying } from "../sources/retry";
 import { BlobSource, checkBounds, type Source } from "../sources/source";
-import { DATA_FILE, type Entry, fileIn, folderOf, lockOf, readEntry, removeFolder } from "./entries";
+import { lockOf, otherPlace, type Place, removeFolder, wholeCopies } from "./entries";
+import { REVALIDATE_MS } from "./fallback";
 import { EntryFile } from "./file";
 
 const CHUNK_BYTES = 8 << 20;
 const CHUNKS_IN_FLIGHT = 4;
-const REVALIDATE_MS = 3000; // after this, a silent server is taken for an absent one
 
 export interface Reports {
   progress(stage: string, done: number, total: number): void;
@@ -50,12 +51,14 @@ export class CachedSource implements Source {
   readonly name: string;
   readonly size: number;
 
-  static async open(url: string): Promise<CachedSource> {
-    const whole = await findWhole(url).catch(() => undefined);
-    if (!whole) return new CachedSource(url, await stampOf(url), await openUrl(url));
-    const { entry, file } = whole;
-    const stamp = await stampOf(url, AbortSignal.timeout(REVALIDATE_MS)).catch(() => entry.stamp);
-    return new CachedSource(url, stamp, stamp === entry.stamp ? new BlobSource(file, entry.name) : await openUrl(url));
+  static async open(url: string, openOrigin = openUrl): Promise<CachedSource> {
+    const copies = await wholeCopies(url);
+    const [oldest] = copies;
+    const stamp = oldest
+      ? await stampOf(url, AbortSignal.timeout(REVALIDATE_MS)).catch(() => oldest.entry.stamp)
+      : await retrying(() => stampOf(url));
+    const copy = copies.find(({ entry }) => entry.stamp === stamp);
+    return new CachedSource(url, stamp, copy ? new BlobSource(copy.file, copy.entry.name) : await openOrigin(url));
   }
 
   private constructor(
@@ -73,9 +76,10 @@ export class CachedSource implements Source {
 
   /** Lends `use` the stored file. The download waits for its first read, by when the model is known to fit. */
   async withWeights(reports: Reports, modelSize: number, use: (weights: Source) => Promise<void>): Promise<void> {
-    const ended = Promise.withResolvers<void>();
+    const ended = Promise.withResolvers<boolean>();
     const stop = new AbortController();
     let file: Promise<EntryFile | undefined> | undefined;
+    let loaded = false;
     let released: Promise<void> | undefined;
 
     const open = () => {
@@ -100,37 +104,47 @@ export class CachedSource implements Source {
 
     try {
       await use({ name: this.name, size: this.size, readInto });
+      loaded = true;
     } finally {
       stop.abort();
-      ended.resolve();
+      ended.resolve(loaded);
       await released;
     }
   }
 
+  /** `use` resolves to whether the model loaded. Only then does any other copy go. */
   private async whileStored(
     reports: Reports,
     modelSize: number,
     signal: AbortSignal,
-    use: (file: EntryFile) => Promise<void>,
+    use: (file: EntryFile) => Promise<boolean>,
   ) {
     const { url, name, size, stamp } = this;
     if (!navigator.storage?.getDirectory) throw new Error("this page has no private file system");
     const { held } = await navigator.locks.query();
     if (held?.some((lock) => lock.name === lockOf(url))) reports.progress("Waiting for another tab", 0, 0);
     await navigator.locks.request(lockOf(url), { signal }, async () => {
+      const place = await this.place();
       let file: EntryFile | undefined;
       try {
         const split = modelSize > size && { modelSize };
-        file = await EntryFile.open({ url, name, size, stamp, stored: 0, ...split }, !stamp.startsWith(" "));
+        file = await EntryFile.open({ url, name, size, stamp, stored: 0, ...split }, place, !stamp.startsWith(" "));
         await this.download(file, reports, signal);
-        await use(file);
+        const loaded = await use(file);
         file.close();
+        if (loaded) await removeFolder(url, otherPlace(place)).catch(() => {}); // or else after the next load
       } catch (error) {
         file?.close();
-        if ((error as Error).name === "QuotaExceededError") await removeFolder(url);
+        if ((error as Error).name === "QuotaExceededError") await removeFolder(url, place);
         throw error;
       }
     });
+  }
+
+  private async place(): Promise<Place> {
+    const copies = await wholeCopies(this.url);
+    const same = copies.find(({ entry }) => entry.stamp === this.stamp && entry.size === this.size);
+    return same?.place ?? (copies[0] ? otherPlace(copies[0].place) : "");
   }
 
   private async download(file: EntryFile, reports: Reports, signal: AbortSignal): Promise<void> {
@@ -152,10 +166,4 @@ export class CachedSource implements Source {
       if (file.stored === this.size) reports.progress("Downloading", this.size, this.size);
     }
   }
-}
-
-async function findWhole(url: string): Promise<{ entry: Entry; file: File } | undefined> {
-  const folder = await folderOf(url);
-  const [entry, file] = await Promise.all([readEntry(folder), fileIn(folder, DATA_FILE)]);
-  return entry && entry.stored === entry.size && file.size === entry.size ? { entry, file } : undefined;
 }

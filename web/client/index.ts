@@ -5,8 +5,8 @@ import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
-import { start } from "./start";
-import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece } from "./types";
+import { startOrFallBack } from "./start";
+import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece, Prompt } from "./types";
 
 export { type CachedModel, cachedModels, deleteCachedModel } from "../cache/entries";
 export type * from "./openai";
@@ -15,7 +15,7 @@ export type { Model };
 export { WebggufError };
 
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
-  const { connection, info } = await start("load", source, options);
+  const { connection, info } = await startOrFallBack(source, options);
   return new Model(connection, info);
 }
 
@@ -45,11 +45,13 @@ class Model {
     this.connection.close(new WebggufError("Error", "the model is closed"));
   }
 
-  private async *generate(method: string, input: object, options: GenerateOptions): AsyncGenerator<Piece> {
-    const { signal, ...settings } = options;
+  private async *generate(method: string, input: object, options: ChatOptions): AsyncGenerator<Piece> {
+    const { signal, onPrompt, ...settings } = options;
     const args = { ...input, ...snakeCased(settings) };
-    for await (const [, piece] of this.connection.call<{ usage: object | null }>(method, args, undefined, signal)) {
-      yield camelCased({ ...piece, usage: piece.usage && camelCased(piece.usage) }) as Piece;
+    for await (const [kind, value] of this.connection.call<object>(method, args, undefined, signal)) {
+      const { usage } = value as { usage: object | null };
+      if (kind === "progress") onPrompt?.(value as Prompt);
+      else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
     }
   }
 }

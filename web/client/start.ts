@@ -1,8 +1,26 @@
-import { WebggufError } from "../errors";
+import { supersededCopy } from "../cache/fallback";
+import { messageOf, WebggufError } from "../errors";
 import { isHubName, locate } from "../sources/hub";
 import { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { Info, LoadOptions, LoadProgress, ModelSource } from "./types";
+
+/** Loads a model. Where its file has changed on the server and the new one fails, the cached one is used. */
+export async function startOrFallBack(source: ModelSource, options: LoadOptions): ReturnType<typeof start> {
+  const { cache = true, hub, signal, onWarning = console.warn } = options;
+  try {
+    return await start("load", source, options);
+  } catch (error) {
+    if (!cache || signal?.aborted || filesOf(source)) throw error;
+    const files = await addressOf(String(source), hub)
+      .then(supersededCopy)
+      .catch(() => undefined);
+    if (!files) throw error;
+    const started = await start("load", files, options);
+    onWarning(`The cached copy of ${files[0]?.name} is used, because the server's did not load: ${messageOf(error)}`);
+    return started;
+  }
+}
 
 /** Starts a worker and a model in it. `rehearse` does all that `load` does except read the weights. */
 export async function start(
@@ -19,7 +37,10 @@ export async function start(
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
     for await (const [kind, value] of connection.call<unknown>(method, { url, ...snakeCased(settings) }, files)) {
-      if (kind === "item") return { connection, info: camelCased(value as object) as Info };
+      if (kind === "item") {
+        const info = camelCased(value as object) as Info;
+        return { connection, info: { ...info, sampling: camelCased(info.sampling) } };
+      }
       if (kind === "warning") onWarning(value as string);
       else onProgress?.(value as LoadProgress);
     }

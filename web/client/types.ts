@@ -66,6 +66,13 @@ export interface ChatOptions extends GenerateOptions {
   splitThinking?: boolean;
   /** Go on from the last message's text, where a new turn would otherwise begin. */
   continueFinalMessage?: boolean;
+  /** Hears the prompt's length, and whether turns were dropped from it, before the first piece. */
+  onPrompt?: (prompt: Prompt) => void;
+}
+
+export interface Prompt {
+  tokens: number;
+  notice: string | null;
 }
 
 export interface Tool {
@@ -132,4 +139,8 @@ export interface Info {
   reason: string;
   gpuLayers: number;
   parallel: number;
+  /** Without one, only `complete` works. */
+  hasChatTemplate: boolean;
+  /** What the file recommends in `general.sampling.*`. It applies only if it is passed as options. */
+  sampling: Pick<GenerateOptions, "temperature" | "topK" | "topP" | "minP" | "repetitionPenalty">;
 }

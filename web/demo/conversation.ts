@@ -1,149 +1,158 @@
-/** The open chat, and the answer that is being written into it. */
+/** The open chat, and the answers that this tab is writing into any chat. */
 
-import type { Model } from "../client/index";
-import { messageOf } from "../errors";
-import { type Chat, newChat, storeChat, storedChats, type Turn } from "./chats";
-import { byId } from "./dom";
-import type { Settings } from "./settings";
-import type { ModelSlot } from "./slot";
-import { showProblem, showSpeed } from "./status";
+import { Answer, type Services } from "./answer";
+import { Composer } from "./composer";
+import { showContext } from "./status";
+import { type Message, newId } from "./store/database";
+import type { Change } from "./store/store";
+import { Tree } from "./store/tree";
 import { Transcript } from "./transcript";
 
 const OPEN_CHAT_KEY = "webgguf/open-chat";
+const NEW_CHAT = ""; // it gets an id with its first message
 
 export class Conversation {
-  chat: Chat = storedChat(sessionStorage.getItem(OPEN_CHAT_KEY)) ?? newChat();
+  id = NEW_CHAT;
+  /** Another chat is open, or an answer has begun or ended. */
   onChange = () => {};
-  private answering?: { stop: AbortController; ended: Promise<unknown> };
+  private tree = new Tree([]);
+  private branch: Message[] = [];
+  private work: Promise<unknown> = Promise.resolve();
+  private readonly answers = new Map<string, Answer>();
+  private readonly composer: Composer;
   private readonly transcript = new Transcript({
-    edit: (index, content) => this.respond([...this.chat.messages.slice(0, index), { role: "user", content }]),
-    regenerate: (index) => this.respond(this.chat.messages.slice(0, index)),
+    edit: ({ parent }, content) => this.respond(() => parent, content),
+    regenerate: ({ parent }) => this.respond(() => parent),
+    choose: ({ chat, id }) => this.choose(chat, id),
   });
 
   constructor(
-    private readonly slot: ModelSlot,
-    private readonly settings: Settings,
+    private readonly services: Services,
+    drafts: Map<string, string>,
   ) {
-    this.transcript.show(this.chat.messages);
-    addEventListener("storage", () => this.catchUp());
+    this.composer = new Composer(services.store, drafts, {
+      send: (content) => this.respond((branch) => branch.at(-1)?.id ?? null, content),
+      stop: () => this.answers.get(this.id)?.stop(),
+    });
+    services.store.listen((change) => this.hear(change));
     // A hidden page may be discarded without another event.
-    document.addEventListener(
-      "visibilitychange",
-      () => this.answering && this.chat.messages.at(-1)?.content && this.save(),
-    );
+    document.addEventListener("visibilitychange", () => {
+      for (const { reply } of this.answers.values()) services.store.update(reply);
+    });
   }
 
-  get busy(): boolean {
-    return Boolean(this.answering);
+  isAnswering(chat: string): boolean {
+    return this.answers.has(chat);
   }
 
-  /** Resolves to whether the question got an answer. */
-  ask(content: string): Promise<boolean> {
-    return this.respond([...this.chat.messages, { role: "user", content }]);
-  }
-
-  async stop(): Promise<void> {
-    this.answering?.stop.abort();
-    await this.answering?.ended;
+  /** Opens the chat that this tab had before a reload. */
+  async resume(): Promise<void> {
+    await this.open(sessionStorage.getItem(OPEN_CHAT_KEY) ?? NEW_CHAT);
+    this.composer.enable();
   }
 
   /** With no id, starts a new chat. */
-  async open(id?: string): Promise<void> {
-    await this.stop();
-    this.chat = storedChat(id) ?? newChat();
-    sessionStorage.setItem(OPEN_CHAT_KEY, this.chat.id);
-    this.transcript.show(this.chat.messages);
+  open(id = NEW_CHAT): Promise<void> {
+    if (id !== this.id) this.transcript.clear(id !== NEW_CHAT);
+    this.setId(id);
+    this.composer.show(id);
+    return this.reload();
+  }
+
+  private setId(id: string): void {
+    this.id = id;
+    sessionStorage.setItem(OPEN_CHAT_KEY, id);
+    this.showBusy();
+  }
+
+  /** With `content`, asks that question first. Resolves once that is stored, unless the chat is busy. */
+  private respond(parentIn: (branch: Message[]) => string | null, content?: string): Promise<unknown> | undefined {
+    if (this.isAnswering(this.id)) return undefined;
+    const chat = this.id || newId();
+    const created = Date.now();
+    const reply: Message = { chat, id: newId(), parent: null, created, role: "assistant", content: "" };
+    reply.ending = "unfinished";
+    const answer = new Answer(this.services, reply, () => chat === this.id && this.transcript.refreshSoon());
+    this.answers.set(chat, answer);
+    if (this.id === NEW_CHAT) this.composer.moveTo(chat);
+    this.setId(chat);
+
+    // The branch that is shown is followed on in the store, where another tab may just have added a turn.
+    const shown = this.branch.findLast((message) => message.chat === chat)?.id;
+    const asked = this.inTurn(async () => {
+      const { messages = [], current } = (await this.services.store.read(chat).catch(() => undefined)) ?? {};
+      const parent = parentIn(new Tree(messages).branch(shown ?? current));
+      const question: Message[] = content ? [{ chat, id: newId(), parent, created, role: "user", content }] : [];
+      reply.parent = question[0]?.id ?? parent;
+      await this.services.store.add(...question, reply);
+      if (chat === this.id) this.transcript.follow();
+      return new Tree([...messages, ...question, reply]).branch(reply.id);
+    });
+    asked
+      .then((history) => answer.write(history))
+      .finally(async () => {
+        await this.reload().catch(() => {}); // while the answer's own copy still stands in for the stored one
+        this.answers.delete(chat);
+        this.showBusy();
+      });
+    return asked;
+  }
+
+  private async choose(chat: string, current: string): Promise<void> {
+    this.branch = this.tree.branch(current);
+    this.draw();
+    await this.services.store.change(chat, { current: this.branch.at(-1)?.id });
+  }
+
+  private hear(change: Change): void {
+    if (change.kind === "deleted") {
+      this.answers.get(change.id)?.stop();
+      if (change.id === this.id) this.open();
+    } else if (change.kind === "chats" && change.ids.includes(this.id)) {
+      this.reload();
+    } else if (change.kind === "answer" && change.message.chat === this.id) {
+      const { message } = change;
+      if (this.answers.get(this.id)?.reply.id !== message.id) this.inTurn(async () => this.showGrowth(message));
+    }
+  }
+
+  /** Of an answer that another tab is writing. */
+  private showGrowth(message: Message): void {
+    const shown = message.chat === this.id && this.tree.get(message.id);
+    if (!shown) return;
+    Object.assign(shown, message);
+    this.draw();
+  }
+
+  private reload(): Promise<void> {
+    return this.inTurn(async () => {
+      const { id } = this;
+      const { messages = [], current } = (id !== NEW_CHAT && (await this.services.store.read(id))) || {};
+      if (id !== this.id) return;
+      if (id !== NEW_CHAT && messages.length === 0 && !this.isAnswering(id)) return void this.open(); // it is gone
+      const live = this.answers.get(id)?.reply;
+      this.tree = new Tree(messages.map((message) => (message.id === live?.id ? live : message)));
+      this.branch = this.tree.branch(current);
+      this.draw();
+    });
+  }
+
+  private draw(): void {
+    this.transcript.show(this.branch, this.tree);
+    showContext(this.branch.findLast(({ tokens }) => tokens)?.tokens ?? 0);
+  }
+
+  private showBusy(): void {
+    const answer = this.answers.get(this.id);
+    this.transcript.setWriting(answer?.reply.id);
+    this.composer.setBusy(Boolean(answer));
     this.onChange();
-    byId("message").focus();
   }
 
-  /** Shows what another tab, or an import, has stored. */
-  catchUp(): void {
-    const stored = storedChat(this.chat.id);
-    if (!this.answering && stored && stored.updated > this.chat.updated) {
-      this.chat = stored;
-      this.transcript.show(stored.messages);
-    }
-    this.onChange();
+  /** One at a time, so that a slow read never paints over a later change. */
+  private inTurn<T>(task: () => Promise<T>): Promise<T> {
+    const done = this.work.then(task);
+    this.work = done.catch(() => {});
+    return done;
   }
-
-  private async respond(messages: Turn[]): Promise<boolean> {
-    if (this.answering) return false;
-    const stop = new AbortController();
-    const ended = this.writeAnswer(messages, stop.signal).finally(() => this.setAnswering(undefined));
-    this.setAnswering({ stop, ended });
-    return ended;
-  }
-
-  private async writeAnswer(messages: Turn[], signal: AbortSignal): Promise<boolean> {
-    const before = this.chat.messages;
-    const reply: Turn = { role: "assistant", content: "" };
-    this.chat.messages = [...messages, reply];
-    this.transcript.show(this.chat.messages);
-
-    const stopped = new Promise<undefined>((resolve) => signal.addEventListener("abort", () => resolve(undefined)));
-    const loading = this.slot.model;
-    const model = await Promise.race([loading, stopped]);
-    try {
-      if (model) await this.stream(model, messages, reply, signal);
-      else if (!signal.aborted && byId("problem").hidden) byId("open-picker").click();
-    } catch (error) {
-      if (!signal.aborted && loading === this.slot.model) this.fail(error);
-    }
-
-    const answered = Boolean(reply.content || reply.notice);
-    if (answered) {
-      this.save();
-    } else {
-      this.chat.messages = before; // templates want turns to alternate
-      this.transcript.show(before);
-    }
-    return answered;
-  }
-
-  private async stream(model: Model, turns: Turn[], reply: Turn, signal: AbortSignal): Promise<void> {
-    const { system, answering } = this.settings;
-    const messages = turns.map(({ role, content }) => ({ role: role as string, content }));
-    if (system) messages.unshift({ role: "system", content: system });
-    for await (const { text, notice, usage, finishReason } of model.chat(messages, { ...answering, signal })) {
-      reply.content += text;
-      if (usage) {
-        const cutOff = finishReason === "length" ? "The answer reached the length set in Settings." : undefined;
-        reply.notice = notice ?? cutOff ?? (reply.content ? undefined : "The model wrote nothing.");
-        showSpeed(model.info, usage);
-      }
-      this.transcript.refreshSoon();
-    }
-  }
-
-  private fail(error: unknown): void {
-    const text = `The answer failed: ${messageOf(error)}`;
-    if ((error as Error).name === "DeviceError") this.slot.unload(text);
-    else showProblem(text);
-  }
-
-  private save(): void {
-    this.chat.updated = Date.now();
-    try {
-      storeChat(this.chat);
-      sessionStorage.setItem(OPEN_CHAT_KEY, this.chat.id);
-    } catch {
-      showProblem("This chat was not saved: the browser's storage is full. Export your chats, then delete some.");
-    }
-    this.onChange();
-  }
-
-  private setAnswering(answering: Conversation["answering"]): void {
-    const focused = document.activeElement;
-    this.answering = answering;
-    this.transcript.setBusy(this.busy);
-    byId("send").hidden = this.busy;
-    byId("stop").hidden = !this.busy;
-    // The control that was used has just gone.
-    if ([document.body, byId("send"), byId("stop")].includes(focused as HTMLElement)) byId("message").focus();
-  }
-}
-
-function storedChat(id?: string | null): Chat | undefined {
-  return storedChats().find((chat) => chat.id === id);
 }

@@ -1,18 +1,7 @@
 import DOMPurify from "dompurify";
-import { Marked, type Token } from "marked";
+import type { Token } from "marked";
 import { copyButton, make } from "./dom";
-
-// HTML is not parsed, so it shows as the text that it is. An image becomes a link, which fetches nothing.
-const markdown = new Marked({
-  breaks: true,
-  tokenizer: { html: () => undefined, tag: () => undefined },
-  renderer: {
-    image(image) {
-      return this.link({ ...image, type: "link" });
-    },
-    checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
-  },
-});
+import { markdown } from "./syntax";
 
 const ALLOWED = {
   ALLOWED_TAGS:
@@ -21,6 +10,11 @@ const ALLOWED = {
   ADD_URI_SAFE_ATTR: ["start", "align"],
   ALLOWED_URI_REGEXP: /^(https?|mailto):/i,
 };
+const SPANS = { ALLOWED_TAGS: ["span"], ALLOWED_ATTR: ["class"] };
+
+// Each is a bundle of its own, fetched when an answer first needs it. Until then, or failing that, the source shows.
+const highlighting = lazily<typeof import("./extras/highlight")>("./highlight.js");
+const maths = lazily<typeof import("./extras/maths")>("./maths.js");
 
 /** Shows Markdown that grows. Blocks that have not changed are left alone, and so is any selection in them. */
 export class MarkdownView {
@@ -47,16 +41,35 @@ function render(block: Token): ChildNode[] {
   for (const link of fragment.querySelectorAll("a")) {
     Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
   }
-  for (const pre of fragment.querySelectorAll("pre")) {
-    const language = pre.firstElementChild?.className.replace("language-", "") ?? "";
-    const copy = copyButton("Copy code", () => pre.textContent);
-    const frame = make(
-      "div",
-      { className: "code" },
-      make("div", { className: "row" }, make("span", {}, language), copy),
-    );
-    pre.replaceWith(frame);
-    frame.append(Object.assign(pre, { tabIndex: 0 })); // so that a keyboard can scroll it
+  for (const pre of fragment.querySelectorAll("pre")) frameCode(pre);
+  for (const table of fragment.querySelectorAll("table")) {
+    const frame = make("div", { className: "table", tabIndex: 0 }); // so that a keyboard can scroll it
+    table.replaceWith(frame);
+    frame.append(table);
   }
+  for (const formula of fragment.querySelectorAll("code.maths")) maths().then((module) => module?.typeset(formula));
   return [...fragment.childNodes];
+}
+
+function frameCode(pre: HTMLPreElement): void {
+  const code = pre.firstElementChild;
+  const language = code?.className.replace("language-", "") ?? "";
+  const copy = copyButton("Copy code", () => pre.textContent);
+  const frame = make("div", { className: "code" }, make("div", { className: "row" }, make("span", {}, language), copy));
+  pre.replaceWith(frame);
+  frame.append(Object.assign(pre, { tabIndex: 0 }));
+  if (!code || !language) return;
+  highlighting().then((module) => {
+    const html = module?.highlight(code.textContent, language);
+    const spans = html && DOMPurify.sanitize(html, { ...SPANS, RETURN_DOM_FRAGMENT: true });
+    if (spans) code.replaceChildren(spans);
+  });
+}
+
+function lazily<Module>(file: string): () => Promise<Module | undefined> {
+  let module: Promise<Module | undefined> | undefined;
+  return () => {
+    module ??= import(new URL(file, import.meta.url).href).catch(() => undefined);
+    return module;
+  };
 }

@@ -2,10 +2,11 @@
 
 import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
 import { messageOf } from "../errors";
-import { locate } from "../sources/hub";
+import { urlOf } from "./address";
 import { button, byId, chooseFiles, make } from "./dom";
 import { judgeFit } from "./fit";
 import type { Settings } from "./settings";
+import type { Choice, ModelSlot } from "./slot";
 import { bytes } from "./status";
 
 const SUGGESTIONS = {
@@ -25,7 +26,7 @@ export class Picker {
   constructor(
     private readonly settings: Settings,
     private readonly hub: string | undefined,
-    private readonly onChoice: (source: string | File[]) => void,
+    private readonly slot: ModelSlot,
   ) {
     byId("open-picker").onclick = () => this.open();
     byId("close-picker").onclick = () => dialog.close();
@@ -60,9 +61,10 @@ export class Picker {
     dialog.showModal();
   }
 
-  private choose(source: string | File[]): void {
+  private choose(source: Choice): void {
     dialog.close();
-    this.onChoice(source);
+    this.slot.load(source);
+    navigator.storage?.persist?.(); // asks the browser not to evict what is about to be downloaded
   }
 
   private async lookUp(text: string): Promise<void> {
@@ -72,13 +74,13 @@ export class Picker {
     address.value = text;
     say("Reading the model's header…");
     try {
-      const url = await locate(text, location.href, this.hub);
-      const { fits, summary } = await judgeFit(url, { ...this.settings.loading, signal });
+      const url = await urlOf(text, this.hub);
+      const { summary, offer } = await judgeFit(url, { ...this.settings.loading, signal });
       signal.throwIfAborted();
       say(summary);
       Object.assign(download, {
-        hidden: false,
-        textContent: fits ? "Download" : "Try anyway",
+        hidden: !offer,
+        textContent: offer,
         onclick: () => this.choose(url),
       });
       download.focus();
@@ -96,7 +98,12 @@ export class Picker {
   private cachedItem({ url, name, size, stored }: CachedModel): HTMLElement {
     const note = stored === size ? bytes(size) : `${bytes(stored)} of ${bytes(size)}; choose it to resume`;
     const remove = async () => {
-      await deleteCachedModel(url).catch((error) => say(messageOf(error)));
+      try {
+        await deleteCachedModel(url);
+        this.slot.forget(url);
+      } catch (error) {
+        say(messageOf(error));
+      }
       await this.listCache();
       address.focus();
     };

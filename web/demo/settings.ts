@@ -1,11 +1,8 @@
 /** The site's settings.json, and the user's own settings with the dialog that edits them. */
 
-import type { ChatOptions, LoadOptions } from "../client/index";
-import { parsed } from "./chats";
+import type { ChatOptions, Info, LoadOptions } from "../client/index";
 import { byId } from "./dom";
-
-const KEY = "webgguf/settings";
-const VERSION = 1;
+import type { SettingValues, Store } from "./store/store";
 
 type Loading = Pick<LoadOptions, "backend" | "context" | "precision" | "kvType" | "gpuLayers">;
 type Sampling = Pick<
@@ -24,14 +21,19 @@ export interface Site extends Loading {
 const dialog = byId<HTMLDialogElement>("settings");
 const form = byId<HTMLFormElement>("settings-form");
 const fields = [...form.querySelectorAll<HTMLInputElement>("[name]")];
+const usualPlaceholders = new Map(fields.map((field) => [field, field.getAttribute("placeholder")]));
 
 export class Settings {
-  private values: Values;
+  private readonly values: Values & SettingValues;
 
   /** What the site sets, which is what was given on the command line, outranks what was stored. */
-  constructor({ format, model, hub, ...given }: Site) {
-    const { version, ...stored } = (parsed(localStorage.getItem(KEY)) ?? {}) as Values & { version?: number };
-    this.values = { ...(version === VERSION ? stored : {}), ...given };
+  constructor(
+    private readonly store: Store,
+    stored: SettingValues,
+    { format, model, hub, ...given }: Site,
+  ) {
+    this.values = { ...stored, ...given };
+    store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));
   }
 
   get loading(): Loading {
@@ -43,26 +45,38 @@ export class Settings {
     return this.values.system;
   }
 
-  get answering(): ChatOptions {
+  /** What the model's file recommends stands in for what is not set. */
+  answering(recommended: Info["sampling"]): ChatOptions {
     const { temperature, topK, topP, minP, repetitionPenalty, maxTokens, seed, thinking } = this.values;
+    const sampling = { temperature, topK, topP, minP, repetitionPenalty, maxTokens, seed };
+    const set = Object.entries(sampling).filter(([, value]) => value !== undefined);
     const variables = thinking ? { enable_thinking: thinking === "on" } : {};
-    return { temperature, topK, topP, minP, repetitionPenalty, maxTokens, seed, variables, truncate: true };
+    return { ...recommended, ...Object.fromEntries(set), variables, truncate: true };
   }
 
-  edit(reloadModel: () => void): void {
-    for (const field of fields) field.value = String(this.values[field.name as keyof Values] ?? "");
+  edit(recommended: SettingValues, reloadModel: () => void): void {
+    for (const field of fields) {
+      field.value = String(this.values[field.name] ?? "");
+      const hint = field.name in recommended ? `${recommended[field.name]} (model's)` : usualPlaceholders.get(field);
+      if (hint) field.placeholder = hint;
+    }
+    const shown = new Map(fields.map((field) => [field, field.value]));
     byId("close-settings").onclick = () => dialog.close();
-    form.onsubmit = (event) => {
+    form.onsubmit = async (event) => {
       event.preventDefault();
       const before = JSON.stringify(this.loading);
-      const filled = fields.filter(({ value }) => value.trim());
-      this.values = Object.fromEntries(
-        filled.map(({ name, type, value }) => [name, type === "number" ? +value : value]),
-      );
-      dialog.close();
+      // Only these are written, so that what another tab has set meanwhile holds.
+      const edited = fields.filter((field) => field.value !== shown.get(field));
+      const changes = Object.fromEntries(edited.map((field) => [field.name, settingIn(field)]));
+      Object.assign(this.values, changes);
       if (JSON.stringify(this.loading) !== before) reloadModel();
-      localStorage.setItem(KEY, JSON.stringify({ version: VERSION, ...this.values }));
+      await this.store.changeSettings(changes).finally(() => dialog.close());
     };
     dialog.showModal();
   }
+}
+
+function settingIn({ type, value }: HTMLInputElement): string | number | undefined {
+  if (!value.trim()) return undefined;
+  return type === "number" ? Number(value) : value;
 }

@@ -1,61 +1,168 @@
 /** The list of chats. At a phone's width it is a drawer. */
 
 import { messageOf } from "../errors";
-import { type Chat, deleteChat, exportChats, importChats, storedChats } from "./chats";
 import type { Conversation } from "./conversation";
 import { button, byId, chooseFiles, make } from "./dom";
-import { showProblem } from "./status";
+import { clearProblems, showNote, showProblem } from "./notices";
+import type { Chat, WholeChat } from "./store/database";
+import { exportFile, readExport } from "./store/exchange";
+import type { Store } from "./store/store";
 
-const TITLE_LENGTH = 60;
+const PAGE = 50; // chats listed at first
 
 const sidebar = byId<HTMLElement>("sidebar");
+const list = byId<HTMLElement>("chat-list");
+const search = byId<HTMLInputElement>("search");
 const toggle = byId("toggle-sidebar");
 
-export function setUpSidebar(conversation: Conversation): void {
-  const draw = () => byId("chat-list").replaceChildren(...storedChats().map((chat) => item(chat, conversation)));
-  conversation.onChange = draw;
-  draw();
+export class Sidebar {
+  private listed = PAGE;
+  private draws = 0;
+  private items = new Map<string, { title: string; element: HTMLElement }>();
+  /** Read at a search's first letter, and kept until a chat changes. */
+  private searched?: Promise<WholeChat[]>;
+  private readonly deleted: WholeChat[] = [];
 
-  toggle.onclick = () => setOpen(toggle.ariaExpanded !== "true");
-  byId("scroller").addEventListener("click", () => setOpen(false));
-  byId("new-chat").addEventListener("click", () => setOpen(false));
-  sidebar.onkeydown = ({ key }) => void (key === "Escape" && setOpen(false));
+  constructor(
+    private readonly store: Store,
+    private readonly conversation: Conversation,
+  ) {
+    conversation.onChange = () => this.mark();
+    store.listen(({ kind }) => {
+      if (kind === "draft" || kind === "settings") return;
+      this.searched = undefined;
+      if (kind !== "answer") this.draw();
+    });
+    search.oninput = () => this.draw();
+    byId("more-chats").onclick = () => {
+      this.listed += PAGE;
+      this.draw();
+    };
+    byId("export").onclick = async () => {
+      const href = URL.createObjectURL(exportFile(await store.readAll()));
+      make("a", { href, download: "webgguf-chats.json" }).click();
+    };
+    chooseFiles(byId("import"), byId("import-file"), (file) => this.import(file));
 
-  byId("export").onclick = () => {
-    // The open chat is taken from memory, so it is exported even when storage has no room for it.
-    const { chat } = conversation;
-    const chats = [chat, ...storedChats().filter(({ id }) => id !== chat.id)].filter(({ messages }) => messages.length);
-    make("a", { href: URL.createObjectURL(exportChats(chats)), download: "webgguf-chats.json" }).click();
-  };
-  chooseFiles(byId("import"), byId("import-file"), async (file) => {
-    await importChats(file).catch((error) => showProblem(`The chats were not imported: ${messageOf(error)}`));
-    conversation.catchUp();
-  });
-}
+    toggle.onclick = () => setOpen(toggle.ariaExpanded !== "true");
+    byId("scroller").addEventListener("click", () => setOpen(false));
+    byId("new-chat").addEventListener("click", () => setOpen(false));
+    sidebar.onkeydown = ({ key }) => void (key === "Escape" && setOpen(false));
+    this.draw();
+  }
 
-function item(chat: Chat, conversation: Conversation): HTMLElement {
-  const title = chat.messages[0]?.content.slice(0, TITLE_LENGTH) || "Untitled";
-  const open = () => {
+  private async draw(): Promise<void> {
+    const draw = ++this.draws;
+    const chats = await this.matching(search.value.trim().toLowerCase());
+    if (draw !== this.draws) return;
+    const before = this.items;
+    const focusedAt = [...list.children].findIndex((item) => item.contains(document.activeElement));
+    this.items = new Map(
+      chats.slice(0, this.listed).map((chat) => {
+        const kept = before.get(chat.id);
+        return [chat.id, kept?.title === chat.title ? kept : { title: chat.title, element: this.item(chat) }];
+      }),
+    );
+    for (const [id, item] of before) if (this.items.get(id) !== item) item.element.remove();
+    // An item that stays in its place keeps the focus, and a name that is being typed.
+    [...this.items.values()].forEach(({ element }, index) => {
+      if (list.children[index] !== element) list.insertBefore(element, list.children[index] ?? null);
+    });
+    if (focusedAt >= 0 && document.activeElement === document.body) {
+      (list.children[focusedAt]?.querySelector("button") ?? search).focus();
+    }
+    byId("more-chats").hidden = chats.length <= this.listed;
+    byId("no-match").hidden = chats.length > 0 || !search.value.trim();
+    this.mark();
+  }
+
+  private async matching(query: string): Promise<Chat[]> {
+    if (!query) return this.store.chats();
+    const has = (text: string) => text.toLowerCase().includes(query);
+    this.searched ??= this.store.readAll();
+    return (await this.searched).filter(({ title, messages }) => has(title) || messages.some((m) => has(m.content)));
+  }
+
+  private mark(): void {
+    for (const [id, { element }] of this.items) {
+      element.querySelector(".title")?.setAttribute("aria-current", String(id === this.conversation.id));
+      element.classList.toggle("answering", this.conversation.isAnswering(id));
+    }
+  }
+
+  private item(chat: Chat): HTMLElement {
+    const { id, title } = chat;
+    const open = () => {
+      setOpen(false);
+      this.conversation.open(id);
+    };
+    const item: HTMLElement = make(
+      "li",
+      {},
+      button(title, open, { className: "quiet title", dir: "auto" }),
+      button("✎", () => this.rename(chat, item), { className: "quiet tool", ariaLabel: `Rename ${title}` }),
+      button("×", () => this.delete(id), { className: "quiet tool", ariaLabel: `Delete ${title}` }),
+    );
+    return item;
+  }
+
+  private rename({ id, title }: Chat, item: HTMLElement): void {
+    const buttons = [...item.children] as HTMLElement[];
+    const field = make("input", { value: title, ariaLabel: "Name of the chat", dir: "auto" });
+    field.onblur = () => {
+      field.onblur = null;
+      item.replaceChildren(...buttons);
+      const name = field.value.trim();
+      if (name && name !== title) this.store.change(id, { title: name });
+    };
+    field.onkeydown = (event) => {
+      if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+      event.preventDefault();
+      event.stopPropagation();
+      if (event.key === "Escape") field.value = title;
+      field.blur();
+      buttons[0]?.focus();
+    };
+    item.replaceChildren(field);
+    field.focus();
+    field.select();
+  }
+
+  private async delete(id: string): Promise<void> {
+    const chat = await this.store.delete(id);
+    if (chat) this.deleted.push(chat);
+    setOpen(false); // the drawer would hide Undo
+    this.offerUndo();
+  }
+
+  /** Each undo offers the delete before it. */
+  private offerUndo(): void {
+    const chat = this.deleted.at(-1);
+    const act = async () => {
+      await this.store.merge(chat ? [chat] : []);
+      if (this.deleted.at(-1) === chat) this.deleted.pop();
+      this.offerUndo();
+    };
+    showNote(chat ? `Deleted "${chat.title}".` : null, { label: "Undo", act });
+  }
+
+  private async import(file: File): Promise<void> {
     setOpen(false);
-    conversation.open(chat.id);
-  };
-  const remove = async () => {
-    if (!confirm(`Delete "${title}"?`)) return;
-    if (chat.id === conversation.chat.id) await conversation.open();
-    deleteChat(chat);
-    conversation.onChange();
-  };
-  return make(
-    "li",
-    {},
-    button(title, open, { className: "quiet title", ariaCurrent: String(chat.id === conversation.chat.id) }),
-    button("×", remove, { className: "quiet delete", ariaLabel: `Delete ${title}` }),
-  );
+    clearProblems("import");
+    showNote(null);
+    try {
+      const chats = await readExport(file);
+      await this.store.merge(chats);
+      showNote(`Imported ${chats.length} ${chats.length === 1 ? "chat" : "chats"}.`);
+    } catch (error) {
+      showProblem("import", `The chats were not imported: ${messageOf(error)}`);
+    }
+  }
 }
 
 function setOpen(open: boolean): void {
   if (!open && sidebar.classList.contains("open")) toggle.focus();
   sidebar.classList.toggle("open", open);
   toggle.ariaExpanded = String(open);
-  if (open) sidebar.querySelector("button")?.focus();
+  if (open) sidebar.querySelector<HTMLElement>(".title, #export")?.focus();
 }

@@ -1,60 +1,129 @@
-/** Holds the page's one model. */
+/** Holds the page's one model. Another takes its place, in memory and for the next visit, only once it has loaded. */
 
 import { load, type Model } from "../client/index";
 import { messageOf } from "../errors";
 import { nameOf } from "../sources/http";
-import { unsplitName } from "../sources/parts";
+import { partUrls, unsplitName } from "../sources/parts";
 import { byId } from "./dom";
+import { clearProblems, showProblem } from "./notices";
 import type { Settings } from "./settings";
-import { showProblem, showProgress, showSpeed, showStatus } from "./status";
+import { showModel, showProgress } from "./status";
+
+const LAST_MODEL_KEY = "webgguf/last-model";
+const NO_MODEL = ""; // unlike an absent key, this outranks the site's own model
+
+export type Choice = string | File[];
 
 export class ModelSlot {
-  /** The model, once it has loaded. It gives nothing if there is none, or if the load failed. */
-  model: Promise<Model | undefined> = Promise.resolve(undefined);
-  private source?: string | File[];
-  private loading = new AbortController();
+  model?: Model;
+  /** A message has been sent, and nothing on the page says why there is no model to answer it. */
+  onWanted = () => {};
+  private source?: Choice;
+  private loading?: { source: Choice; cancel: AbortController; ended: Promise<void> };
+  private readonly choices: Storage;
 
-  constructor(private readonly settings: Settings) {
-    byId("reload").onclick = () => this.load();
-    byId("cancel-load").onclick = () => this.unload("The load was cancelled.");
-    showStatus("No model is loaded");
+  constructor(
+    private readonly settings: Settings,
+    private readonly siteModel: string | undefined,
+  ) {
+    // A site that names a model opens with it, so there another choice lasts only as long as the tab.
+    this.choices = siteModel ? sessionStorage : localStorage;
+    byId("cancel-load").onclick = () => this.cancel();
+    this.draw();
+  }
+
+  /** The URL that the page opens with. */
+  get remembered(): string | undefined {
+    const address = this.choices.getItem(LAST_MODEL_KEY) ?? this.siteModel;
+    return address ? new URL(address, location.href).href : undefined;
+  }
+
+  forget(url: string): void {
+    if (this.remembered && partUrls(this.remembered).includes(url)) this.choices.setItem(LAST_MODEL_KEY, NO_MODEL);
+  }
+
+  /** The model, once no load is under way. */
+  async ready(): Promise<Model | undefined> {
+    while (this.loading) await this.loading.ended;
+    if (!this.model && byId("problem").hidden) this.onWanted();
+    return this.model;
   }
 
   /** With no source, loads the last one again. */
-  load(source = this.source): void {
+  load(source = this.loading?.source ?? this.source): void {
     if (!source) return;
-    this.unload(null);
-    this.source = source;
-    this.loading = new AbortController();
-    const name = unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? ""));
-    byId("open-picker").textContent = name.replace(/\.gguf$/i, "");
-    showStatus("Loading the model");
-    this.model = this.start(source, this.loading.signal);
+    this.loading?.cancel.abort();
+    clearProblems("model");
+    const cancel = new AbortController();
+    const ended = this.replace(source, cancel.signal).finally(() => {
+      if (this.loading?.cancel !== cancel) return;
+      this.loading = undefined;
+      this.draw();
+    });
+    this.loading = { source, cancel, ended };
+    this.draw();
   }
 
-  unload(why: string | null): void {
-    this.loading.abort();
-    this.model.then((model) => model?.close());
-    this.model = Promise.resolve(undefined);
-    showProgress(null);
-    showStatus("No model is loaded");
-    showProblem(why, true);
+  /** The model has stopped working. */
+  lose(why: string): void {
+    this.unload();
+    showProblem("model", why, { label: "Load the model again", act: () => this.load() });
   }
 
-  private async start(source: string | File[], signal: AbortSignal): Promise<Model | undefined> {
+  private unload(): void {
+    this.model?.close();
+    this.model = undefined;
+    this.draw();
+  }
+
+  private cancel(): void {
+    if (!this.loading) return;
+    const { source, cancel } = this.loading;
+    cancel.abort();
+    if (!this.model && typeof source === "string") this.forget(source);
+    showProblem("model", "The load was cancelled.", { label: "Load the model again", act: () => this.load(source) });
+  }
+
+  private async replace(source: Choice, signal: AbortSignal): Promise<void> {
     try {
-      const model = await load(source, {
-        ...this.settings.loading,
-        signal,
-        onProgress: showProgress,
-        onWarning: showProblem,
-      });
-      showProgress(null);
-      showSpeed(model.info);
-      return model;
+      const onWarning = (text: string) => showProblem("model", text);
+      const model = await load(source, { ...this.settings.loading, signal, onProgress: showProgress, onWarning });
+      if (signal.aborted) return model.close();
+      if (!model.info.hasChatTemplate) {
+        model.close();
+        throw new Error("it has no chat template, so it cannot chat");
+      }
+      this.model?.close();
+      this.model = model;
     } catch (error) {
-      if (!signal.aborted) this.unload(`The model did not load: ${messageOf(error)}`);
-      return undefined;
+      if (!signal.aborted) this.report(source, error);
+      return;
     }
+    this.source = source;
+    if (typeof source === "string") this.choices.setItem(LAST_MODEL_KEY, source);
+    else this.choices.removeItem(LAST_MODEL_KEY);
   }
+
+  private report(source: Choice, error: unknown): void {
+    if (!this.model) this.source = source; // so that a change of settings tries it again
+    // There may be memory for either model and not for both.
+    const crowded = this.model && (error as Error).name === "DeviceError";
+    const act = () => {
+      if (crowded) this.unload();
+      this.load(source);
+    };
+    const label = crowded ? "Unload the current model and retry" : "Load the model again";
+    showProblem("model", `${titleOf(source)} did not load: ${messageOf(error)}`, { label, act });
+  }
+
+  private draw(): void {
+    const named = this.model ? this.source : this.loading?.source;
+    byId("open-picker").textContent = named ? titleOf(named) : "Choose a model";
+    if (!this.loading) showProgress(null);
+    showModel(this.model?.info, this.loading && "Loading the model");
+  }
+}
+
+function titleOf(source: Choice): string {
+  return unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? "")).replace(/\.gguf$/i, "");
 }

@@ -1,123 +1,104 @@
-/** Draws the conversation. */
+/** Draws the conversation. A message that stays is left alone, and so is a selection or an edit in it. */
 
-import type { Turn } from "./chats";
-import { button, byId, copyButton, make, submitOnEnter } from "./dom";
-import { MarkdownView } from "./markdown";
+import { byId } from "./dom";
+import { type Actions, AnswerView, type MessageView, QuestionView } from "./message";
+import type { Message } from "./store/database";
+import { Tree } from "./store/tree";
 
 const FOLLOW_MARGIN_PX = 48; // a reader this near the end is following the answer
-const [THINK, END_THINK] = ["<think>", "</think>"];
+const PAGE = 30; // messages drawn at first, so that a long chat opens quickly
 
 const log = byId<HTMLElement>("transcript");
 const scroller = byId<HTMLElement>("scroller");
-
-interface Actions {
-  edit(index: number, text: string): void;
-  regenerate(index: number): void;
-}
+const earlier = byId("earlier");
 
 export class Transcript {
-  private last?: AnswerView;
+  private views = new Map<string, MessageView>();
+  private shown = { branch: [] as Message[], tree: new Tree([]) };
+  /** How many messages at the start are not drawn. It is set when a chat is first shown. */
+  private skipped?: number;
+  private writing?: string;
   private frame = 0;
 
-  constructor(private readonly actions: Actions) {}
+  constructor(private readonly actions: Actions) {
+    earlier.onclick = () => {
+      const fromEnd = scroller.scrollHeight - scroller.scrollTop;
+      this.skipped = Math.max(0, (this.skipped ?? 0) - PAGE);
+      this.draw();
+      scroller.scrollTop = scroller.scrollHeight - fromEnd;
+    };
+  }
 
-  show(turns: Turn[]): void {
-    this.last = undefined;
-    log.replaceChildren(
-      ...turns.map((turn, index) => {
-        if (turn.role === "user") return question(turn, (text) => this.actions.edit(index, text));
-        this.last = new AnswerView(turn, () => this.actions.regenerate(index));
-        return this.last.element;
-      }),
-    );
+  /** `awaited` says that a stored chat is about to be shown, so the welcome would only flash. */
+  clear(awaited: boolean): void {
+    this.show([], new Tree([]));
+    byId("welcome").hidden = awaited;
+  }
+
+  show(branch: Message[], tree: Tree): void {
+    const lastPage = Math.max(0, branch.length - PAGE);
+    this.shown = { branch, tree };
+    this.skipped = branch.length === 0 ? undefined : Math.min(this.skipped ?? lastPage, lastPage);
+    byId("welcome").hidden = branch.length > 0;
+    following(() => this.draw());
+  }
+
+  follow(): void {
     scroller.scrollTop = scroller.scrollHeight;
   }
 
-  /** The last answer has grown. Tokens can come faster than frames. */
+  /** The answer that is being written has grown. Tokens can come faster than frames. */
   refreshSoon(): void {
-    this.frame ||= requestAnimationFrame(() => this.refresh());
+    this.frame ||= requestAnimationFrame(() => {
+      this.frame = 0;
+      following(() => this.views.get(this.writing ?? "")?.refresh(true));
+    });
   }
 
   /** A screen reader waits for a busy log, and then reads the answer whole. */
-  setBusy(busy: boolean): void {
-    this.refresh();
-    log.ariaBusy = String(busy);
+  setWriting(id: string | undefined): void {
+    following(() => this.views.get(this.writing ?? "")?.refresh(this.writing === id));
+    this.writing = id;
+    log.ariaBusy = String(id !== undefined);
   }
 
-  private refresh(): void {
-    cancelAnimationFrame(this.frame);
-    this.frame = 0;
-    const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_MARGIN_PX;
-    this.last?.refresh();
-    if (following) scroller.scrollTop = scroller.scrollHeight;
-  }
-}
-
-function question(turn: Turn, save: (text: string) => void): HTMLElement {
-  const edit = button("Edit", () => {
-    const box = make("textarea", { value: turn.content, ariaLabel: "Edited text", rows: 3, required: true });
-    const cancel = button("Cancel", () => {
-      article.replaceChildren(...parts);
-      edit.focus();
-    });
-    const buttons = make("div", { className: "row end" }, cancel, make("button", { className: "primary" }, "Save"));
-    const form = make("form", {}, box, buttons);
-    form.onsubmit = (event) => {
-      event.preventDefault();
-      if (box.value.trim()) save(box.value.trim());
-    };
-    form.onkeydown = ({ key }) => void (key === "Escape" && cancel.click());
-    submitOnEnter(box);
-    article.replaceChildren(form);
-    box.focus();
-  });
-  const parts = [
-    make("div", { className: "text", dir: "auto" }, turn.content),
-    make(
-      "div",
-      { className: "actions" },
-      copyButton("Copy", () => turn.content),
-      edit,
-    ),
-  ];
-  const article = make("article", { className: "user", ariaLabel: "You" }, ...parts);
-  return article;
-}
-
-class AnswerView {
-  readonly element: HTMLElement;
-  private readonly thought = new MarkdownView(make("div", { className: "thought", dir: "auto" }));
-  private readonly fold = make("details", {}, make("summary", {}, "Thinking"), this.thought.element);
-  private readonly text = new MarkdownView(make("div", { className: "text", dir: "auto" }));
-  private readonly notice = make("p", { className: "notice" });
-
-  constructor(
-    private readonly turn: Turn,
-    regenerate: () => void,
-  ) {
-    const copy = copyButton("Copy", () => splitThought(turn.content).answer);
-    const actions = make("div", { className: "actions" }, copy, button("Regenerate", regenerate));
-    const parts = [this.fold, this.text.element, this.notice, actions];
-    this.element = make("article", { className: "assistant", ariaLabel: "The model" }, ...parts);
-    this.refresh();
+  private draw(): void {
+    const { branch, tree } = this.shown;
+    const focused = log.contains(document.activeElement) ? document.activeElement : null;
+    const views = new Map(branch.slice(this.skipped).map((message) => [message.id, this.viewOf(message)]));
+    for (const [id, { element }] of this.views) if (!views.has(id)) element.remove();
+    let next = log.firstElementChild;
+    let firstAdded: HTMLElement | undefined;
+    for (const [id, view] of views) {
+      view.showVersions(tree.versionsOf(view.message));
+      view.refresh(id === this.writing);
+      if (view.element === next) {
+        next = next.nextElementSibling;
+      } else {
+        log.insertBefore(view.element, next);
+        firstAdded ??= view.element;
+      }
+    }
+    this.views = views;
+    earlier.hidden = !this.skipped;
+    if (focused && !focused.isConnected) passFocus(focused, firstAdded);
   }
 
-  refresh(): void {
-    const { thought, answer } = splitThought(this.turn.content);
-    this.thought.show(thought);
-    this.text.show(answer);
-    this.fold.hidden = !thought;
-    this.notice.textContent = this.turn.notice ?? "";
-    this.notice.hidden = !this.turn.notice;
+  private viewOf(message: Message): MessageView {
+    const View = message.role === "user" ? QuestionView : AnswerView;
+    return Object.assign(this.views.get(message.id) ?? new View(message, this.actions), { message });
   }
 }
 
-function splitThought(content: string): { thought: string; answer: string } {
-  const text = content.trim();
-  const end = text.indexOf(END_THINK);
-  const opened = text.startsWith(THINK);
-  // Some templates open the thought themselves. Then only its end shows, at the start of a line.
-  if (!opened && (text[end - 1] !== "\n" || text.slice(0, end).includes(THINK))) return { thought: "", answer: text };
-  const thought = text.slice(opened ? THINK.length : 0, end < 0 ? undefined : end).trim();
-  return { thought, answer: end < 0 ? "" : text.slice(end + END_THINK.length).trim() };
+/** An arrow hands the focus to one of the version that it brought, and any other control to the box. */
+function passFocus({ ariaLabel }: Element, version: HTMLElement | undefined): void {
+  const arrows = [...(version?.querySelectorAll<HTMLElement>(".versions :enabled") ?? [])];
+  const arrow = ariaLabel?.endsWith("version") && (arrows.find((each) => each.ariaLabel === ariaLabel) ?? arrows[0]);
+  (arrow || byId("message")).focus();
+}
+
+function following(change: () => void): void {
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_MARGIN_PX;
+  change();
+  if (atEnd) scroller.scrollTop = scroller.scrollHeight;
 }

@@ -9,8 +9,11 @@ const CACHE_PREFIX = `webgguf-site ${SCOPE} `;
 const CACHE = CACHE_PREFIX + SITE.hash;
 const SETTINGS = `${SCOPE}settings.json`;
 const URLS = [...SITE.files.map((file) => SCOPE + file), SETTINGS];
+const PATIENCE_MS = 4000; // for a server to begin its answer, when there is a kept copy
 
 let keeping: Promise<void> | undefined;
+/** The server has kept a request waiting, so the rest of this page comes from the cache at once. */
+let silent = false;
 
 self.addEventListener("install", () => self.skipWaiting());
 self.addEventListener("activate", (event) => event.waitUntil(self.clients.claim()));
@@ -39,11 +42,23 @@ async function keepSite(): Promise<void> {
 }
 
 async function answer(request: Request, url: string): Promise<Response> {
-  // Revalidating keeps a host's max-age from mixing two versions.
-  const fresh = await fetch(new Request(request, { cache: "no-cache" })).catch(() => Response.error());
-  const response = fresh.ok || fresh.type === "opaqueredirect" ? fresh : ((await caches.match(url)) ?? fresh);
+  if (request.mode === "navigate") silent = false;
+  const response = (silent && (await caches.match(url))) || (await freshOrKept(request, url));
   // Only documents and workers take the headers. Other responses pass untouched, and keep their compiled code.
   return response.ok && ["document", "worker"].includes(request.destination) ? isolated(response) : response;
+}
+
+async function freshOrKept(request: Request, url: string): Promise<Response> {
+  const giveUp = new AbortController();
+  // Revalidating keeps a host's max-age from mixing two versions.
+  const asked = fetch(new Request(request, { cache: "no-cache", signal: giveUp.signal })).catch(() => Response.error());
+  const prompt = await Promise.race([asked, new Promise<undefined>((resolve) => setTimeout(resolve, PATIENCE_MS))]);
+  if (prompt?.ok || prompt?.type === "opaqueredirect") return prompt;
+  const kept = await caches.match(url);
+  if (!kept) return asked;
+  silent ||= !prompt;
+  giveUp.abort();
+  return kept;
 }
 
 function isolated(response: Response): Response {

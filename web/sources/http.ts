@@ -1,28 +1,43 @@
 import { messageOf, WebggufError } from "../errors";
-import { BlobSource, checkBounds, type Source, StreamCursor } from "./source";
+import { refusal, retrying, TransientError, unlessStalled } from "./retry";
+import { BlobSource, checkBounds, EndedEarly, type Source, StreamCursor } from "./source";
 
 const PARTIAL_CONTENT = 206;
 const RANGE_NOT_SATISFIABLE = 416;
+const FIRST_BYTE = { headers: { Range: "bytes=0-0" } };
+/** Larger than any file. */
+export const UNKNOWN_SIZE = 2 ** 42;
 
 /** Asks for the first byte, which tells the file's size and whether the server does range requests. */
-export async function openUrl(url: string): Promise<Source> {
-  const name = nameOf(url);
-  const response = await request(url, { headers: { Range: "bytes=0-0" } });
-  if (response.status === RANGE_NOT_SATISFIABLE) return new BlobSource(new Blob(), name);
-  if (response.status === PARTIAL_CONTENT) return new RangeSource(url, name, await sizeOf(url, response), response);
+export function openUrl(url: string): Promise<Source> {
+  // Only the whole body can tell the size. The browser keeps a Blob outside the page's memory.
+  return open(url, async (name, response) => new BlobSource(await downloading(name, () => blobOf(response)), name));
+}
 
-  const size = Number(response.headers.get("Content-Length"));
-  if (size > 0 && !response.headers.has("Content-Encoding")) return new SequentialSource(url, name, size, response);
-  // Only the whole body can tell the size now. The browser keeps a Blob outside the page's memory.
-  return new BlobSource(await downloading(name, () => response.blob()), name);
+/** For reading only the start of a file. Where the server does not tell the size, it is `UNKNOWN_SIZE`. */
+export function openStart(url: string): Promise<Source> {
+  return open(url, async (name, response) => new SequentialSource(url, name, UNKNOWN_SIZE, response));
+}
+
+function open(url: string, unsized: (name: string, response: Response) => Promise<Source>): Promise<Source> {
+  const name = nameOf(url);
+  return retrying(async () => {
+    const response = await request(url, FIRST_BYTE);
+    if (response.status === RANGE_NOT_SATISFIABLE) return new BlobSource(new Blob(), name);
+    if (response.status === PARTIAL_CONTENT) return new RangeSource(url, name, await sizeOf(url, response), response);
+    const size = Number(response.headers.get("Content-Length"));
+    const sized = size > 0 && !response.headers.has("Content-Encoding");
+    return sized ? new SequentialSource(url, name, size, response) : unsized(name, response);
+  });
 }
 
 /** The file's validator, a space, and its size. Either may be empty, where the server does not tell it. */
 export async function stampOf(url: string, signal?: AbortSignal): Promise<string> {
-  const { status, headers, body } = await request(url, { headers: { Range: "bytes=0-0" }, signal });
+  const response = await request(url, { ...FIRST_BYTE, signal });
+  const { status, headers, body } = response;
   body?.cancel().catch(() => {});
   const size = status === PARTIAL_CONTENT ? headers.get("Content-Range")?.split("/")[1] : headers.get("Content-Length");
-  return `${headers.get("ETag") ?? headers.get("Last-Modified") ?? ""} ${size ?? ""}`;
+  return `${validatorOf(response)} ${size ?? ""}`;
 }
 
 class RangeSource implements Source {
@@ -35,29 +50,31 @@ class RangeSource implements Source {
 
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     checkBounds(this, offset + into.length);
-    if (into.length === 0) return;
+    if (into.length > 0) await retrying(() => downloading(this.name, () => this.readRange(offset, into)));
+  }
+
+  private async readRange(offset: number, into: Uint8Array): Promise<void> {
     const range = `${offset}-${offset + into.length - 1}`;
-    await downloading(this.name, async () => {
-      const response = await request(this.url, { headers: { Range: `bytes=${range}` } });
-      const cursor = cursorOf(response, offset);
-      try {
-        checkUnchanged(this.first, response);
-        const sent = response.headers.get("Content-Range");
-        if (response.status !== PARTIAL_CONTENT || (sent && sent !== `bytes ${range}/${this.size}`)) {
-          throw new Error(`the server sent ${sent ?? "other bytes"} when asked for bytes ${range}/${this.size}`);
-        }
-        await cursor.readInto(offset, into);
-        await cursor.finish();
-      } finally {
-        cursor.close();
+    const response = await request(this.url, { headers: { Range: `bytes=${range}` } });
+    const cursor = cursorOf(response, offset);
+    try {
+      checkUnchanged(this.first, response);
+      const sent = response.headers.get("Content-Range");
+      if (response.status !== PARTIAL_CONTENT || (sent && sent !== `bytes ${range}/${this.size}`)) {
+        const cause = `the server sent ${sent ?? "other bytes"} when asked for bytes ${range}/${this.size}`;
+        throw new WebggufError("Error", cause);
       }
-    });
+      await cursor.readInto(offset, into);
+      await cursor.finish();
+    } finally {
+      cursor.close();
+    }
   }
 }
 
 /** For a server that ignores Range: one download serves reads in file order, and a step back starts another. */
 class SequentialSource implements Source {
-  private cursor: StreamCursor;
+  private cursor?: StreamCursor;
   private lastRead = Promise.resolve();
 
   constructor(
@@ -71,22 +88,30 @@ class SequentialSource implements Source {
 
   async readInto(offset: number, into: Uint8Array): Promise<void> {
     checkBounds(this, offset + into.length);
-    this.lastRead = this.lastRead.then(() => downloading(this.name, () => this.advance(offset, into)));
+    this.lastRead = this.lastRead.then(() => retrying(() => downloading(this.name, () => this.advance(offset, into))));
     await this.lastRead;
   }
 
   close(): void {
-    this.cursor.close();
+    this.cursor?.close();
+    this.cursor = undefined;
   }
 
   private async advance(offset: number, into: Uint8Array): Promise<void> {
-    if (offset < this.cursor.position) {
-      this.cursor.close();
-      const response = await request(this.url);
-      checkUnchanged(this.first, response);
-      this.cursor = cursorOf(response, 0);
+    try {
+      if (!this.cursor || offset < this.cursor.position) {
+        this.close();
+        const response = await request(this.url);
+        this.cursor = cursorOf(response, 0);
+        checkUnchanged(this.first, response);
+      }
+      await this.cursor.readInto(offset, into);
+    } catch (error) {
+      // A header's reader reads ahead, and cannot know where such a file ends.
+      if (error instanceof EndedEarly && this.size === UNKNOWN_SIZE) return;
+      this.close();
+      throw error;
     }
-    await this.cursor.readInto(offset, into);
   }
 }
 
@@ -97,14 +122,20 @@ export function nameOf(url: string): string {
 }
 
 async function request(url: string, options: RequestInit = {}): Promise<Response> {
+  const giveUp = new AbortController();
   // The HTTP cache would make requests for one URL wait for each other, and could keep half a file.
-  const response = await fetch(url, { ...options, cache: "no-store" }).catch((cause) => {
-    throw new WebggufError("Error", `cannot fetch ${url}: no connection, or CORS forbids it (${messageOf(cause)})`);
+  const asked = fetch(url, { ...options, signal: options.signal ?? giveUp.signal, cache: "no-store" }).catch(
+    (cause) => {
+      throw new Error(`no connection, or CORS forbids it (${messageOf(cause)})`);
+    },
+  );
+  const response = await unlessStalled(asked).catch((cause) => {
+    giveUp.abort();
+    throw new TransientError(`cannot fetch ${url}: ${messageOf(cause)}`);
   });
-  if (!response.ok && response.status !== RANGE_NOT_SATISFIABLE) {
-    throw new WebggufError("Error", `cannot fetch ${url}: HTTP ${response.status} ${response.statusText}`.trim());
-  }
-  return response;
+  const { ok, status, statusText } = response;
+  if (ok || status === RANGE_NOT_SATISFIABLE) return response;
+  throw refusal(response, `cannot fetch ${url}: HTTP ${status} ${statusText}`.trim());
 }
 
 async function sizeOf(url: string, partial: Response): Promise<number> {
@@ -116,18 +147,42 @@ async function sizeOf(url: string, partial: Response): Promise<number> {
   return Number(total);
 }
 
+function validatorOf({ headers }: Response): string {
+  return headers.get("ETag") ?? headers.get("Last-Modified") ?? "";
+}
+
 function checkUnchanged(first: Response, later: Response): void {
-  if (first.headers.get("ETag") !== later.headers.get("ETag")) throw new Error("the file changed on the server");
+  if (validatorOf(first) !== validatorOf(later)) throw new WebggufError("Error", "the file changed on the server");
 }
 
 function cursorOf(response: Response, position: number): StreamCursor {
-  return new StreamCursor(response.body ?? new Blob().stream(), position);
+  return new StreamCursor(response.body ?? new Blob().stream(), position, true, unlessStalled);
 }
 
+async function blobOf(response: Response): Promise<Blob> {
+  const reader = (response.body ?? new Blob().stream()).getReader();
+  let stall: unknown; // `blob` would report it as any failed fetch
+  const watched = new ReadableStream({
+    async pull(into) {
+      const { done, value } = await unlessStalled(reader.read()).catch((error) => {
+        stall = error;
+        reader.cancel().catch(() => {});
+        throw error;
+      });
+      if (done) into.close();
+      else into.enqueue(value);
+    },
+  });
+  return new Response(watched).blob().catch((error) => Promise.reject(stall ?? error));
+}
+
+/** What breaks a body off is transient. Our own errors say for themselves whether they are. */
 async function downloading<T>(name: string, transfer: () => Promise<T>): Promise<T> {
   try {
     return await transfer();
   } catch (cause) {
-    throw new WebggufError("Error", `the download of ${name} stopped part-way: ${messageOf(cause)}`);
+    const message = `the download of ${name} stopped part-way: ${messageOf(cause)}`;
+    if (cause instanceof TransientError) throw new TransientError(message, cause.retryAfterMs);
+    throw cause instanceof WebggufError ? new WebggufError("Error", message) : new TransientError(message);
   }
 }

@@ -2,6 +2,7 @@
 
 import { messageOf, WebggufError } from "../errors";
 import { partNames, unsplitName } from "./parts";
+import { refusal, retrying, unlessStalled } from "./retry";
 
 const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
@@ -21,7 +22,7 @@ export async function locate(text: string, base: string, hub = HUB): Promise<str
     const { href } = new URL(text, base);
     return href.startsWith(`${hub}/`) ? href.replace(/^(.+?\/\/[^/]+\/[^/]+\/[^/]+)\/blob\//, "$1/resolve/") : href;
   }
-  const files = modelsAmong(await listFiles(hub, repo));
+  const files = modelsAmong(await retrying(() => listFiles(hub, repo)));
   if (files.length === 0) {
     throw new WebggufError("Error", `${repo} has no GGUF files; \`webgguf convert\` makes one from safetensors`);
   }
@@ -36,12 +37,12 @@ export async function locate(text: string, base: string, hub = HUB): Promise<str
 }
 
 async function listFiles(hub: string, repo: string): Promise<string[]> {
-  const response = await fetch(`${hub}/api/models/${repo}`).catch((cause) => {
+  const response = await unlessStalled(fetch(`${hub}/api/models/${repo}`)).catch((cause) => {
     throw new WebggufError("Error", `cannot reach the Hub: ${messageOf(cause)}`);
   });
   // To someone who is not signed in, the Hub answers 401 for a repo that does not exist.
   if ([401, 404].includes(response.status)) throw new WebggufError("Error", `no such public Hub repo: ${repo}`);
-  if (!response.ok) throw new WebggufError("Error", `cannot list ${repo}: the Hub answered ${response.status}`);
+  if (!response.ok) throw refusal(response, `cannot list ${repo}: the Hub answered ${response.status}`);
   const { gated, siblings }: { gated?: string | false; siblings: { rfilename: string }[] } = await response.json();
   if (gated) throw new WebggufError("Error", `${repo} is gated: download it while signed in, then open the file`);
   return siblings.map(({ rfilename }) => rfilename);

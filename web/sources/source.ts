@@ -41,6 +41,8 @@ export function checkBounds({ name, size }: Source, end: number): void {
   }
 }
 
+export class EndedEarly extends Error {}
+
 /** Reads forwards through a stream whose first byte is at `position` in the file. */
 export class StreamCursor {
   private readonly reader: ReadableStreamDefaultReader<Uint8Array> | ReadableStreamBYOBReader;
@@ -50,6 +52,7 @@ export class StreamCursor {
     stream: ReadableStream<Uint8Array>,
     public position: number,
     reuseBuffers = true, // or each chunk is garbage, and 64 MiB of that piles up
+    private readonly watch = <T>(read: Promise<T>) => read,
   ) {
     try {
       this.reader = reuseBuffers ? stream.getReader({ mode: "byob" }) : stream.getReader();
@@ -68,7 +71,7 @@ export class StreamCursor {
           if (!skipping) into.set(part, this.position - offset);
           this.position += part.length;
         });
-        if (!more) throw new Error("the data ended early");
+        if (!more) throw new EndedEarly("the data ended early");
       }
     } finally {
       reading.delete(this);
@@ -88,7 +91,7 @@ export class StreamCursor {
   private async take(most: number, use: (part: Uint8Array) => void): Promise<boolean> {
     if (!(this.reader instanceof ReadableStreamDefaultReader)) {
       const spare = spares.pop() ?? new ArrayBuffer(SPARE_BYTES);
-      const { done, value } = await this.reader.read(new Uint8Array(spare, 0, Math.min(most, SPARE_BYTES)));
+      const { done, value } = await this.watch(this.reader.read(new Uint8Array(spare, 0, Math.min(most, SPARE_BYTES))));
       if (value) {
         use(value);
         spares.push(value.buffer); // the read took the buffer, and this is the same memory back
@@ -96,7 +99,7 @@ export class StreamCursor {
       return !done;
     }
     if (this.chunk.length === 0) {
-      const { done, value } = await this.reader.read();
+      const { done, value } = await this.watch(this.reader.read());
       if (done) return false;
       this.chunk = value;
     }

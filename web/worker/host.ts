@@ -4,7 +4,7 @@ import { CachedSource, type Reports, withCachedParts } from "../cache/source";
 import { type Executor, openExecutor } from "../executor/open";
 import type { Progress } from "../executor/program";
 import type { Masker } from "../grammar/xgrammar";
-import { openUrl } from "../sources/http";
+import { openStart, openUrl } from "../sources/http";
 import { locate } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
 import { BlobSource, type Source } from "../sources/source";
@@ -12,13 +12,14 @@ import { BlobSource, type Source } from "../sources/source";
 let early: { url: string; cache: boolean; source: Promise<JoinedSource> } | undefined;
 
 /** Asks the server and the cache about a model while Python starts. `openSource` takes the answer, or the error. */
-export function openEarly(url: string, cache: boolean): void {
-  early = { url, cache, source: openAddress(url, cache) };
+export function openEarly(url: string, cache: boolean, headerOnly: boolean): void {
+  early = { url, cache, source: openAddress(url, cache, undefined, headerOnly ? openStart : openUrl) };
   early.source.catch(() => {});
 }
 
-async function openAddress(address: string, cache: boolean, hub?: string): Promise<JoinedSource> {
-  return openParts<Source>(await locate(address, location.href, hub), cache ? CachedSource.open : openUrl);
+async function openAddress(address: string, cache: boolean, hub?: string, open = openUrl): Promise<JoinedSource> {
+  const url = await locate(address, location.href, hub);
+  return openParts<Source>(url, cache ? (part) => CachedSource.open(part, open) : open);
 }
 
 export const host = {

@@ -31,9 +31,9 @@ const receiver: Promise<Receive> = bootPython().then((python) => python.pyimport
 
 addEventListener("message", async ({ data: { call, method, json, data } }: MessageEvent<Request>) => {
   await watched; // from here on, the page hears of the worker's end
-  if (method === "load") {
+  if (method === "load" || method === "rehearse") {
     const { url, cache = true } = JSON.parse(json);
-    if (url) openEarly(url, cache);
+    if (url) openEarly(url, cache, method === "rehearse");
   }
   (await receiver)(call, method, json, data);
 });

@@ -12,8 +12,8 @@ interface Internals {
 }
 
 // Each file has a literal URL of its own, which a bundler can follow and rename.
-const LOADER = new URL("./pyodide/pyodide.mjs", import.meta.url).href;
-const RUNTIME = new URL("./pyodide/pyodide.asm.mjs", import.meta.url).href;
+const LOADER = new URL("./pyodide/pyodide.js", import.meta.url).href;
+const RUNTIME = new URL("./pyodide/pyodide.asm.js", import.meta.url).href;
 const WASM = new URL("./pyodide/pyodide.asm.wasm", import.meta.url).href;
 const STANDARD_LIBRARY = new URL("./pyodide/python_stdlib.zip", import.meta.url).href;
 const LOCK_FILE = new URL("./pyodide/pyodide-lock.json", import.meta.url).href;

@@ -11,6 +11,7 @@ from typing import Any
 from webgguf.api import runner
 from webgguf.api.display import notebook_progress
 from webgguf.api.model import Model
+from webgguf.api.recommended import recommended_sampling
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import EngineLike, start_engine
 from webgguf.engine.layout import trained_context
@@ -152,7 +153,7 @@ async def _load(location: Location, options: LoadOptions, progress: StageProgres
         engine = await _start(location, source, header, tokenizer, options, progress)
     finally:
         preparing.cancel()
-    return Model(header.name, engine, tokenizer, chat_format)
+    return Model(header.name, engine, tokenizer, chat_format, recommended_sampling(header))
 
 
 async def _start(

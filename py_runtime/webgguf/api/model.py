@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Messages = Sequence[Mapping[str, Any]]
+OnPrompt = Callable[[int, str | None], None]
 ANSWER_SHARE = 4  # truncation keeps a quarter of the context for the answer
 PROMPT_END = 32  # tokens, enough to show whether the template has opened the thinking
 
@@ -60,10 +61,18 @@ Start = Callable[[int], AsyncGenerator[Piece, None]]  # of an answer to a prepar
 class Model:
     """Made by `load`. To cancel an answer, stop iterating."""
 
-    def __init__(self, name: str, engine: EngineLike, tokenizer: Tokenizer, chat_format: ChatFormat) -> None:
+    def __init__(
+        self,
+        name: str,
+        engine: EngineLike,
+        tokenizer: Tokenizer,
+        chat_format: ChatFormat,
+        recommended: Mapping[str, float] | None = None,
+    ) -> None:
         self._name = name
         self._engine = engine
         self._chat_format = chat_format
+        self._recommended = recommended or {}
         self._closed = False
         self._process = runner.claim(self)
         self.tokenizer = tokenizer
@@ -80,15 +89,19 @@ class Model:
         parallel_tool_calls: bool = True,
         split_thinking: bool = False,
         continue_final_message: bool = False,
+        on_prompt: OnPrompt | None = None,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Piece, None]:
         """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
 
         The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
         `continue_final_message` goes on from the last message's text, where a new turn would otherwise begin.
+        `on_prompt` hears the prompt's length in tokens, and any notice that turns were left out, at the start.
         """
         offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
-        return self._chat(messages, truncate, variables or {}, options, offer, continue_final_message)(0)
+        return self._chat(
+            messages, truncate, variables or {}, options, offer, continue_final_message, on_prompt=on_prompt
+        )(0)
 
     def _start_completion(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
@@ -150,6 +163,7 @@ class Model:
         tools: Tools | None,
         continues: bool,
         most: int = sys.maxsize,
+        on_prompt: OnPrompt | None = None,
     ) -> Start:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
         request, notice = make_request(options, form=""), None  # a grammar is not worth making before the prompt fits
@@ -167,6 +181,8 @@ class Model:
             prompt, dropped = from_turn(kept), kept - turns[0]
             notice = f"The oldest {dropped} messages were left out to fit the context of {self.info.context:,} tokens."
         prompt = self._fitting(prompt, most)
+        if on_prompt:
+            on_prompt(len(prompt), notice)
         prompt_end = self.tokenizer.decode(prompt[-PROMPT_END:], special=True)
         begun = content_of(messages[-1], len(messages) - 1) if continues else ""
         new_parser = partial(ReplyParser, tools, prompt_end, begun) if tools else lambda: None

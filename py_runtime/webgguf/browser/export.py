@@ -11,7 +11,7 @@ from webgguf.browser.site import SETTINGS_FILE, SITE_FORMAT, built_assets, model
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_paths
 
-NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks")
+NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks", "*.mjs")
 
 
 def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any]) -> None:

@@ -119,7 +119,7 @@ def _check_fit(planner: Planner, options: LoadOptions, layout: Layout) -> None:
     for judge in Planner(planner.header, planner.machine, None), planner:
         if not judge.holds(needs := judge.needs_of(layout)):
             if judge.memory is None:
-                raise DeviceError(judge.explain(options, needs))
+                raise OutOfMemoryError(judge.explain(options, needs))
             warnings.warn(judge.explain(options, needs), stacklevel=1)
 
 
