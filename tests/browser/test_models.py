@@ -313,6 +313,21 @@ def test_a_working_model_outlives_each_successor_that_fails(page: Page, site: Si
     assert_says(page, "Small model")
 
 
+@pytest.mark.heavy
+def test_a_successor_that_the_device_refuses_may_be_given_the_room(page: Page, site: Site) -> None:
+    page.add_init_script("delete Navigator.prototype.serviceWorker")  # which could supply a good worker
+    page.goto(site.origin)
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.set_input_files("#model-file", site.folder / "small.gguf")
+    assert_says(page, "Small model")
+    site.worker_prefix = "throw new Error('no room');"
+    page.set_input_files("#model-file", site.folder / "large.gguf")
+    expect(page.get_by_role("alert")).to_contain_text("large did not load")
+    site.worker_prefix = ""
+    button(page, "Unload the current model and retry").click()
+    assert_says(page, "Large model")
+
+
 def test_a_cancelled_model_is_not_loaded_again_unasked(page: Page, large: Path, tmp_path: Path) -> None:
     page.add_init_script("window.Worker = class { postMessage() {} terminate() {} }")
     with serving(large, tmp_path) as site:

@@ -6,7 +6,10 @@ export function spawnWorker(onReply: (reply: Reply) => void, onDeath: (cause: st
   const worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module", name });
   const die = (cause: string) => onDeath(`the worker died: ${cause}`);
 
-  worker.onerror = (event) => die(event.message || "its script did not load");
+  worker.onerror = (event) => {
+    event.preventDefault(); // or the page would get it a second time, as an uncaught error
+    die(event.message || "its script did not load");
+  };
   worker.onmessage = ({ data: reply }: MessageEvent<Reply>) => {
     if (reply.kind === "fatal") die(JSON.parse(reply.json));
     else if (reply.kind === "alive")
