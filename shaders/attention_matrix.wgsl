@@ -1,11 +1,12 @@
-// Attention for a run of consecutive tokens, on matrix units. A subgroup owns `side` queries of one head, and a
-// workgroup's subgroups share a KV head, whose keys they walk 32 at a time.
+// Attention for a run of consecutive tokens, or for packed `texts`, on matrix units. A subgroup owns `side` queries of
+// one head, and a workgroup's subgroups share a KV head, whose keys they walk 32 at a time.
 // A matrix's elements cannot be named, so scores and weights pass through shared memory, where a thread owns a part of
 // one query's. For the same reason the sums are slow to rescale. So a query keeps the peak that it has until a score
 // passes it by HEADROOM, which f16 weights can hold, and which seldom happens after the first keys.
 
 # include "step.wgsl"
-# include "seen.wgsl"
+# include "seen_packed.wgsl" if texts else "seen.wgsl"
+# set place = "(sequence + %%s * %d)" % (heads // group) if texts else "(sequence + cell_at(start, %s))"
 # if dtype == "f16"
 #   for name in ("keys", "values")
 var<storage, read> {{ name }}: array<vec4u>;
@@ -15,11 +16,14 @@ fn {{ name }}_word(word: u32) -> vec4u { return {{ name }}[word]; }
 #   set caches = ["keys", "values"]
 #   include "cache.wgsl"
 #   for name in caches
-fn {{ name }}_word(word: u32) -> vec4u { return packed(from_cache({{ name }}_quad(2 * word)), from_cache({{ name }}_quad(2 * word + 1))); }
+#     set widened = "finite" if dtype == "f32" else "from_cache"
+fn {{ name }}_word(word: u32) -> vec4u { return packed({{ widened }}({{ name }}_quad(2 * word)), {{ widened }}({{ name }}_quad(2 * word + 1))); }
 #   endfor
 # endif
 var<storage, read> q: array<vec4f>;
+# if not texts
 var<storage, read> batch: array<Row>;
+# endif
 var<storage, read_write> y: array<vec4f>;
 
 # set threads, words, parts = teams * subgroup, head // 8, subgroup // side
@@ -78,20 +82,31 @@ fn main(
   @builtin(local_invocation_index) thread: u32,
 ) {
   let first_token = (groups.z - 1 - id.z) * {{ tokens }};  // the last queries see the most keys, so they start first
+  # if texts
+  let sequence = id.x * {{ together }} / {{ group }};
+  let last = last_row_seen(first_token + {{ tokens - 1 }});
+  # else
   let start = batch[first_token];
   let sequence = id.x * {{ together }} / {{ group }} * {{ cells }};
   let last = {{ "start.position + %d" % (tokens - 1) if ring else "min(start.position + %d, %d - cell_at(start, 0))" % (tokens - 1, cells - 1) }};
+  # endif
   let team = thread / {{ subgroup }} % {{ teams }};
   let part = thread % {{ subgroup }} / {{ side }};
   let query = team * {{ side }} + thread % {{ side }};
   let own = query % {{ tokens }};
   let at = (min(first_token + own, {{ capacity - 1 }}) * {{ heads }} + {{ first * group }} + id.x * {{ together }} + query / {{ tokens }}) * WORDS * 2;
   let own_scores = query * 9 + part * {{ own_quads | length }};
+  # if texts
+  let first_seen = first_row_seen(first_token);
+  let newest = last_row_seen(first_token + own);
+  let reach = newest + 1 - first_row_seen(first_token + own);
+  # else
   let first_seen = oldest(start.position);
+  # endif
 
   # macro fetch(declare, name, first_key)
   #   for i in loads
-  {{ declare }}{{ name }}{{ i }} = {{ name }}_word((sequence + cell_at(start, min({{ first_key }} + (thread + {{ i * threads }}) / WORDS % 32, last))) * WORDS + (thread + {{ i * threads }}) % WORDS);
+  {{ declare }}{{ name }}{{ i }} = {{ name }}_word({{ place % ("min(%s + (thread + %d) / WORDS %% 32, last)" % (first_key, i * threads)) }} * WORDS + (thread + {{ i * threads }}) % WORDS);
   #   endfor
   # endmacro
   # macro stage(name, first_row)
@@ -133,10 +148,10 @@ fn main(
     {{ stage("values", 32) }}
     {{ fetch("", "keys", "first_key + 64") }}
     {{ fetch("", "values", "first_key + 32") }}
-    let age = start.position + own - first_key - part * {{ 32 // parts }};  // a later key's wraps around
+    let age = {{ "newest" if texts else "start.position + own" }} - first_key - part * {{ 32 // parts }};  // a later key's wraps around
     var tops = vec4f(LOWEST);
     # for i in own_quads
-    let seen{{ i }} = age - vec4u({{ range(4 * i, 4 * i + 4) | join(", ") }}) < vec4u({{ window or cells }});
+    let seen{{ i }} = age - vec4u({{ range(4 * i, 4 * i + 4) | join(", ") }}) < vec4u({{ "reach" if texts else window or cells }});
     let scores{{ i }} = select(vec4f(LOWEST), bitcast<vec4f>(scores[own_scores + {{ i }}]) * {{ scale * 1.4426950408889634 }}, seen{{ i }});
     tops = max(tops, scores{{ i }});
     # endfor

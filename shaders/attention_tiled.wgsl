@@ -1,13 +1,16 @@
-// Attention for a run of consecutive tokens. A workgroup owns 32 queries of one head and walks the keys 64 at a time,
-// with an online softmax. A thread owns 4 queries: their scores for 4 keys, and every 16th quad of their output.
-// One shared tile holds a chunk of the keys, and then the softmax weights.
+// Attention for a run of consecutive tokens, or for packed `texts`. A workgroup owns 32 queries of one head and walks
+// the keys 64 at a time, with an online softmax. A thread owns 4 queries: their scores for 4 keys, and every 16th quad
+// of their output. One shared tile holds a chunk of the keys, and then the softmax weights.
 
 # include "step.wgsl"
 # set caches = ["keys", "values"]
 # include "cache.wgsl"
-# include "seen.wgsl"
+# include "seen_packed.wgsl" if texts else "seen.wgsl"
+# set place = "(sequence + %%s * %d)" % (heads // group) if texts else "(sequence + cell_at(start, %s))"
 var<storage, read> q: array<vec4f>;
+# if not texts
 var<storage, read> batch: array<Row>;
+# endif
 var<storage, read_write> y: array<vec4f>;
 
 # set own_quads = range(0, head // 4, 16)
@@ -23,13 +26,22 @@ fn main(
   @builtin(local_invocation_index) thread: u32,
 ) {
   let block = groups.z - 1 - id.z;  // the last queries see the most keys, so they start first
+  # if texts
+  let sequence = id.x / {{ group }};
+  let last = last_row_seen(block * 32 + 31);
+  # else
   let start = batch[block * 32];
   let sequence = id.x / {{ group }} * {{ cells }};
   let last = {{ "start.position + 31" if ring else "min(start.position + 31, %d - cell_at(start, 0))" % (cells - 1) }};
+  # endif
   let lane = thread % 16;
   let band = thread / 16;
   let own = band * 4 + vec4u(0, 1, 2, 3);
   let at = (min(block * 32 + own, vec4u({{ capacity - 1 }})) * {{ heads }} + {{ first * group }} + id.x) * QUADS;
+  # if texts
+  let newest = vec4u({% for i in "xyzw" %}last_row_seen(block * 32 + own.{{ i }}), {% endfor %});
+  let reach = newest + 1 - vec4u({% for i in "xyzw" %}first_row_seen(block * 32 + own.{{ i }}), {% endfor %});
+  # endif
 
   // In these, each vec4f has one element for each of the thread's queries.
   var peak = vec4f(LOWEST);
@@ -38,14 +50,14 @@ fn main(
   var sums{{ quad }} = mat4x4f();
   # endfor
 
-  for (var first_key = oldest(start.position); first_key <= last; first_key += 64) {
+  for (var first_key = {{ "first_row_seen(block * 32)" if texts else "oldest(start.position)" }}; first_key <= last; first_key += 64) {
     # for j in range(4)
     var scores{{ j }} = vec4f();
     # endfor
     for (var chunk = 0u; chunk < QUADS; chunk += 8) {
       let quad = chunk + thread % 8;
       # for j in range(4)
-      let k{{ j }} = keys_quad((sequence + cell_at(start, min(first_key + thread / 8 + {{ 16 * j }}, last))) * QUADS + min(quad, QUADS - 1));
+      let k{{ j }} = keys_quad({{ place % ("min(first_key + thread / 8 + %d, last)" % (16 * j)) }} * QUADS + min(quad, QUADS - 1));
       # endfor
       workgroupBarrier();
       # for j in range(4)
@@ -65,8 +77,8 @@ fn main(
     }
 
     # for j in range(4)
-    let ages{{ j }} = start.position + own - (first_key + lane + {{ 16 * j }});  // a later key's wraps around
-    scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * {{ scale }}, ages{{ j }} < vec4u({{ window or cells }}));
+    let ages{{ j }} = {{ "newest" if texts else "start.position + own" }} - (first_key + lane + {{ 16 * j }});  // a later key's wraps around
+    scores{{ j }} = select(vec4f(LOWEST), scores{{ j }} * {{ scale }}, ages{{ j }} < {{ "reach" if texts else "vec4u(%d)" % (window or cells) }});
     # endfor
     lanes[thread] = max(max(scores0, scores1), max(scores2, scores3));
     workgroupBarrier();
@@ -92,7 +104,7 @@ fn main(
       # for j in range(8)
       {
         let weights = tile[(key + {{ j }}) * 9 + band];
-        let value = (sequence + cell_at(start, min(first_key + key + {{ j }}, last))) * QUADS;
+        let value = {{ place % ("min(first_key + key + %d, last)" % j) }} * QUADS;
         # for quad in own_quads
         let v{{ quad }} = from_cache(values_quad(value + min(lane + {{ quad }}, QUADS - 1)));
         #   for i in range(4)

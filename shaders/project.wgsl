@@ -107,7 +107,7 @@ fn residual_at(token: u32, row: u32) -> {{ element }} {
   # endif
 }
 
-// `sums[1]` is the up matrix's when the node has a function. With `in_quads`, each value is for four rows.
+// `sums[1]` is the up matrix's, if a part has one. With `in_quads`, each value is for four rows.
 fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "vec2f" }}, addend: {{ element }}) {
   if row >= work.rows || result_row(token) > LAST_TOKEN { return; }
   # for part in parts
@@ -119,6 +119,7 @@ fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "
     biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ "quad(at / 4)" if in_quads else "at(at)" }};
     #   endif
     # endfor
+    {{ "biased[1] = %s(1);" % element if function is defined and part.matrices | length == 1 }}
     # if function is not defined
     let result = biased[0];
     # elif in_quads

@@ -78,3 +78,13 @@ INLINE float steered(Steering row, uint32_t id) {
 INLINE uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 INLINE uint32_t most(uint32_t a, uint32_t b) { return a > b ? a : b; }
 INLINE uint32_t groups_of(uint32_t size, uint32_t count) { return (count + size - 1) / size; }
+
+// Rows of an encoder's batch.
+typedef struct { uint32_t first, end; } Bounds;
+
+INLINE Bounds rows_seen(const Worker *worker, const PackedAttention *op, uint32_t row) {
+  Bounds text = *(const Bounds *)row_of(worker, &op->bounds, row);
+  uint32_t far = op->window ? op->window - 1 : text.end;
+  Bounds seen = {most(text.first, row - least(row, far)), least(text.end, row + 1 + (op->causal ? 0 : far))};
+  return seen;
+}

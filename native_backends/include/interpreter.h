@@ -3,6 +3,7 @@
 
 #include "ops/attention.h"
 #include "ops/blocks.h"
+#include "ops/encoder.h"
 #include "ops/experts.h"
 #include "ops/hyper.h"
 #include "ops/project.h"

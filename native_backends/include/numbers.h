@@ -70,6 +70,16 @@ INLINE Floats exponential(Floats x) {
 INLINE Floats at_most(Floats x, float limit) { return choose(x > limit, splat(limit), x); }
 INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(at_most(-x, 80))); }
 
+// The normal distribution, to within 1e-7: formula 26.2.17 of Abramowitz and Stegun.
+INLINE Floats normal_cdf(Floats x) {
+  Floats t = 1.0f / multiply_add((Floats)((Words)x & 0x7fffffff), splat(0.2316419f), splat(1));
+  Floats series = splat(1.330274429f);
+  const float terms[] = {-1.821255978f, 1.781477937f, -0.356563782f, 0.31938153f};
+  UNROLLED for (int i = 0; i < 4; i++) series = multiply_add(series, t, splat(terms[i]));
+  Floats tail = 0.3989422804f * exponential(-0.5f * x * x) * series * t;
+  return choose(x < 0.0f, tail, 1.0f - tail);
+}
+
 INLINE Floats combine(uint32_t function, float limit, Floats a, Floats b) {
   if (limit > 0) a = at_most(a, limit), b = -at_most(-at_most(b, limit), limit);
   switch (function) {
@@ -80,6 +90,7 @@ INLINE Floats combine(uint32_t function, float limit, Floats a, Floats b) {
     case EXP_MUL: return exponential(at_most(a, 80)) * b;
     case SILU_MUL: return a * sigmoid(a) * b;
     case GELU_MUL: return a * sigmoid(1.5957691216f * (a + 0.044715f * a * a * a)) * b;
+    case GELU_ERF_MUL: return a * normal_cdf(a) * b;
     default: return sigmoid(a) * b;
   }
 }

@@ -1,6 +1,7 @@
 // Every kernel. The SYCL runtime compiles this file for the device; launches.h has the grid of each.
 #include "kernels/attention.h"
 #include "kernels/choices.h"
+#include "kernels/encoder.h"
 #include "kernels/hyper.h"
 #include "kernels/project.h"
 #include "kernels/recurrent.h"

@@ -55,6 +55,10 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
     case OP_locate: return {each_element("locate", 1, rows)};
     case OP_attention:
       return {{"attention", rows, width_of(&OP(Attention)->q) / width_of(&OP(Attention)->keys), WORK_GROUP}};
+    case OP_layer_norm: return {{"layer_norm", rows, 1, WORK_GROUP}};
+    case OP_packed_attention:
+      return {{"packed_attention", rows, width_of(&OP(PackedAttention)->q) / OP(PackedAttention)->head_dim, SUB_GROUP}};
+    case OP_pool: return {each_element("pool", rows, width_of(&OP(Pool)->y))};
     case OP_route: return {{"route", rows, 1, SUB_GROUP}};
     case OP_mix: return {each_element("mix", rows, width_of(&OP(Mix)->y))};
     case OP_causal_conv: return {each_element("causal_conv", 1, width_of(&OP(CausalConv)->y))};

@@ -74,51 +74,85 @@ INLINE void multiply_queries(PerQuery *restrict out, uint32_t count, const Float
   }
 }
 
-// A KV head's queries are numbered through the rows, and within a row through the heads that share it.
+// A tile of one KV head's queries, which are numbered through the rows, and within a row through the heads that share it.
+typedef struct {
+  uint32_t head, group, kv, first, count;
+  PerQuery *queries, *mixed, tops, totals;
+  float *chunk;                        // of keys, and then of values
+  Words newest[ACROSS], reach[ACROSS];  // each query sees `reach` keys, of which `newest` is the last
+} Queries;
+
+INLINE uint32_t row_of_lane(const Queries *tile, uint32_t lane) {
+  return (tile->first + least(lane, tile->count - 1)) / tile->group;
+}
+
+INLINE float *head_of_lane(const Worker *worker, const Queries *tile, const View *view, uint32_t lane) {
+  uint32_t head = tile->kv * tile->group + (tile->first + least(lane, tile->count - 1)) % tile->group;
+  return (float *)row_of(worker, view, row_of_lane(tile, lane)) + head * tile->head;
+}
+
+// Given the tile's `head`, `group`, `kv` and `first`.
+static void load_queries(const Worker *worker, Queries *tile, const View *q, float scale) {
+  tile->count = least(QUERIES, worker->rows * tile->group - tile->first);
+  tile->queries = own_space(worker);
+  tile->mixed = tile->queries + tile->head;
+  tile->chunk = (float *)(tile->mixed + tile->head);
+  for (uint32_t lane = 0; lane < QUERIES; lane++) {
+    const float *query = head_of_lane(worker, tile, q, lane);
+    for (uint32_t i = 0, head = tile->head; i < head; i++) ((float *)tile->queries[i])[lane] = query[i] * scale;
+  }
+  __builtin_memset(tile->mixed, 0, tile->head * sizeof(PerQuery));
+  // Finite, since a query may see none of the first chunk.
+  for (uint32_t v = 0; v < ACROSS; v++) tile->tops[v] = splat(-__FLT_MAX__), tile->totals[v] = splat(0);
+}
+
+// The weights of the keys in `chunk`, which start at `first`, and the share of the earlier values' sum that stays.
+static void weigh_keys(Queries *tile, PerQuery *restrict weights, Floats *restrict keep, uint32_t first, uint32_t cells) {
+  multiply_queries(weights, cells, NULL, tile->chunk, padded(tile->head), 1, tile->queries, tile->head);
+  for (uint32_t v = 0; v < ACROSS; v++) {
+    Floats top = tile->tops[v], total = splat(0);
+    for (uint32_t i = 0; i < cells; i++) {
+      Words ages = tile->newest[v] - (first + i);  // a later key's wraps around
+      weights[i][v] = choose(ages < tile->reach[v], weights[i][v], splat(-INFINITE));
+      top = larger(top, weights[i][v]);
+    }
+    for (uint32_t i = 0; i < cells; i++) total += weights[i][v] = exponential(weights[i][v] - top);
+    keep[v] = exponential(tile->tops[v] - top);
+    tile->totals[v] = multiply_add(tile->totals[v], keep[v], total);
+    tile->tops[v] = top;
+  }
+}
+
+static void mix_values(Queries *tile, PerQuery *weights, const Floats *keep, uint32_t cells) {
+  multiply_queries(tile->mixed, tile->head, keep, tile->chunk, 1, padded(tile->head), weights, cells);
+}
+
+static void store_results(const Worker *worker, const Queries *tile, const View *view) {
+  for (uint32_t lane = 0; lane < tile->count; lane++) {
+    float *y = head_of_lane(worker, tile, view, lane), share = 1 / tile->totals[lane / LANES][lane % LANES];
+    TOUCH(worker, false, y, tile->head * sizeof *y);
+    for (uint32_t i = 0, head = tile->head; i < head; i++) y[i] = ((float *)tile->mixed[i])[lane] * share;
+  }
+}
+
 static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, uint32_t first_query) {
   uint32_t head = width_of(&op->keys), group = width_of(&op->q) / head / op->keys.shape[1];
-  uint32_t count = least(QUERIES, worker->rows * group - first_query);
-  PerQuery *queries = own_space(worker), *mixed = queries + head, scores[CHUNK], tops, totals, keep;
-  float *chunk = (float *)(mixed + head);
-  Ints positions[ACROSS];
-  const Row *row = NULL;
+  Queries tile = {.head = head, .group = group, .kv = kv, .first = first_query};
+  load_queries(worker, &tile, &op->q, op->scale);
   for (uint32_t lane = 0; lane < QUERIES; lane++) {
-    uint32_t query = first_query + least(lane, count - 1);
-    const float *q = (float *)row_of(worker, &op->q, query / group) + (kv * group + query % group) * head;
-    for (uint32_t i = 0; i < head; i++) ((float *)queries[i])[lane] = q[i] * op->scale;
-    row = row_of(worker, &op->batch, query / group);
-    positions[lane / LANES][lane % LANES] = (int32_t)row->position;
+    tile.newest[lane / LANES][lane % LANES] = ((Row *)row_of(worker, &op->batch, row_of_lane(&tile, lane)))->position;
+    tile.reach[lane / LANES][lane % LANES] = op->window ? op->window : INT32_MAX;
   }
-  __builtin_memset(mixed, 0, head * sizeof *mixed);
-  for (uint32_t v = 0; v < ACROSS; v++) tops[v] = splat(-INFINITE), totals[v] = splat(0);
-
-  uint32_t last_row = (first_query + count - 1) / group, reach = op->window ? op->window : INT32_MAX;
-  for (uint32_t first = oldest(op, (uint32_t)positions[0][0]); first <= row->position; first += CHUNK) {
-    uint32_t cells = least(CHUNK, row->position + 1 - first);
-    gather(worker, op, chunk, &op->keys, last_row, kv, first, cells);
-    multiply_queries(scores, cells, NULL, chunk, padded(head), 1, queries, head);  // scores past `cells` are not used
-    for (uint32_t v = 0; v < ACROSS; v++) {
-      Floats top = tops[v], total = splat(0);
-      for (uint32_t i = 0; i < cells; i++) {
-        Words ages = (Words)positions[v] - (first + i);  // a later key's wraps around
-        scores[i][v] = choose(ages < reach, scores[i][v], splat(-INFINITE));
-        top = larger(top, scores[i][v]);
-      }
-      for (uint32_t i = 0; i < cells; i++) total += scores[i][v] = exponential(scores[i][v] - top);
-      keep[v] = exponential(tops[v] - top);
-      totals[v] = multiply_add(totals[v], keep[v], total);
-      tops[v] = top;
-    }
-    gather(worker, op, chunk, &op->values, last_row, kv, first, cells);
-    multiply_queries(mixed, head, keep, chunk, 1, padded(head), scores, cells);
+  uint32_t last_row = row_of_lane(&tile, QUERIES - 1), end = tile.newest[ACROSS - 1][LANES - 1] + 1;
+  for (uint32_t first = oldest(op, tile.newest[0][0]); first < end; first += CHUNK) {
+    uint32_t cells = least(CHUNK, end - first);
+    PerQuery weights[CHUNK], keep;
+    gather(worker, op, tile.chunk, &op->keys, last_row, kv, first, cells);
+    weigh_keys(&tile, weights, keep, first, cells);
+    gather(worker, op, tile.chunk, &op->values, last_row, kv, first, cells);
+    mix_values(&tile, weights, keep, cells);
   }
-
-  for (uint32_t lane = 0, query = first_query; lane < count; lane++, query++) {
-    float *y = (float *)row_of(worker, &op->y, query / group) + (kv * group + query % group) * head;
-    TOUCH(worker, false, y, head * sizeof *y);
-    float share = 1 / totals[lane / LANES][lane % LANES];
-    for (uint32_t i = 0; i < head; i++) y[i] = ((float *)mixed[i])[lane] * share;
-  }
+  store_results(worker, &tile, &op->y);
 }
 
 // Decode. Lanes run along the head, and threads take spans of the context, whose partial results are then merged.

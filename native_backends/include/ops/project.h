@@ -72,14 +72,15 @@ static void project_panel(const Worker *worker, const Project *op, uint32_t expe
   Sums sums[TILE], ups[TILE];
   uint32_t outputs = part->weight.shape[2], in_stack = expert * panels_of(part) + panel;
   multiply_part(worker, sums, part, in_stack, x);
-  if (op->function) multiply_part(worker, ups, part + 1, in_stack, x);
+  bool gated = op->function && present(&part[1].weight);
+  if (gated) multiply_part(worker, ups, part + 1, in_stack, x);
 
   for (uint32_t row = 0; row < x.rows; row++) {
     float *y = element(worker, &part->y, (size_t)results[row] * outputs);
     const float *residual = present(&op->residual) ? row_of(worker, &op->residual, results[row]) : NULL;
     for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS && at < outputs; column++, at += LANES) {
       Floats result = sums[row][column];
-      if (op->function) result = combine(op->function, op->limit, result, ups[row][column]);
+      if (op->function) result = combine(op->function, op->limit, result, gated ? ups[row][column] : splat(1));
       store_some(y + at, residual ? result + load_at(F32, residual, at, outputs) : result, outputs - at);
     }
   }

@@ -84,13 +84,14 @@ static void locate(const Worker *worker, const Locate *op) {
 }
 
 static void map(const Worker *worker, const Map *op) {
-  uint32_t width = width_of(&op->a), run = width / width_of(&op->b), end = run == 1 ? width : run;
+  bool has_b = present(&op->b);
+  uint32_t width = width_of(&op->a), run = has_b ? width / width_of(&op->b) : width, end = run == 1 ? width : run;
   FOR_SHARE(row, worker->rows, worker) {
     for (uint32_t first = 0; first < width; first += end) {
       float *a = (float *)row_of(worker, &op->a, row) + first, *y = (float *)row_of(worker, &op->y, row) + first;
-      Floats b = splat(number_at(worker, &op->b, row * op->b.strides[2] + first / run));
+      Floats b = splat(has_b ? number_at(worker, &op->b, row * op->b.strides[2] + first / run) : 1);
       for (uint32_t i = 0; i < end; i += LANES) {
-        if (run == 1) b = load_at(op->b.type, row_of(worker, &op->b, row), i, width);
+        if (has_b && run == 1) b = load_at(op->b.type, row_of(worker, &op->b, row), i, width);
         store_some(y + i, combine(op->function, op->limit, load_at(F32, a, i, end), b), end - i);
       }
     }

@@ -24,7 +24,32 @@ struct Softmax {
   float top, total;
 };
 
-// This sub-group's chunks. `mixed` gets their values, weighted relative to the top score.
+// A sub-group takes in a chunk of `count` keys. `mixed` gains their values, weighted relative to the top score.
+template <uint32_t TYPE, class Keys, class Values>
+INLINE Softmax attend_chunk(Softmax softmax, float *mixed, const float *q, size_t head, float scale, uint32_t count,
+                            Keys key_at, Values value_at) {
+  float score = -INFINITE;
+  for (uint32_t key = 0; key < count; key++) {
+    const void *k = key_at(key);
+    float product = 0;
+    for (size_t at = 0; at < head; at += SUB_GROUP)
+      if (at + lane() < head) product += q[at + lane()] * load_cached(TYPE, k, at + lane());
+    product = sum_over(sub_group(), product);
+    if (lane() == key) score = product * scale;
+  }
+  float top = sycl::fmax(softmax.top, most_over(sub_group(), score));
+  float keep = sycl::exp(softmax.top - top), weight = sycl::exp(score - top);
+  softmax = {top, softmax.total * keep + sum_over(sub_group(), weight)};
+  for (uint32_t key = 0; key < count; key++, keep = 1) {
+    const void *v = value_at(key);
+    float share = sycl::group_broadcast(sub_group(), weight, key);
+    for (size_t at = 0; at < head; at += SUB_GROUP)
+      if (at + lane() < head) mixed[at + lane()] = mixed[at + lane()] * keep + share * load_cached(TYPE, v, at + lane());
+  }
+  return softmax;
+}
+
+// This sub-group's chunks.
 template <uint32_t TYPE> INLINE Softmax attend(const Worker *worker, const Attention *op, float *mixed) {
   size_t head = width_of(&op->keys), kv = worker->index / (width_of(&op->q) / head / op->keys.shape[1]);
   const float *q = line(worker, op->q) + worker->index * head;
@@ -35,30 +60,13 @@ template <uint32_t TYPE> INLINE Softmax attend(const Worker *worker, const Atten
   for (size_t i = lane(); i < head; i += SUB_GROUP) mixed[i] = 0;
 
   for (uint32_t first = sub_group().get_group_linear_id() * SUB_GROUP; first < seen.count; first += WORK_GROUP) {
-    uint32_t count = least(SUB_GROUP, seen.count - first);
     auto vector_of = [&](const void *cache, uint32_t key) {
       const void *start = first + key < seen.own ? cache : entries;
       return (const uint8_t *)start + seen.cell(first + key) * bytes_of(TYPE, head);
     };
-    float score = -INFINITE;
-    for (uint32_t key = 0; key < count; key++) {
-      const void *k = vector_of(keys, key);
-      float product = 0;
-      for (size_t at = 0; at < head; at += SUB_GROUP)
-        if (at + lane() < head) product += q[at + lane()] * load_cached(TYPE, k, at + lane());
-      product = sum_over(sub_group(), product);
-      if (lane() == key) score = product * op->scale;
-    }
-    float top = sycl::fmax(softmax.top, most_over(sub_group(), score));
-    float keep = sycl::exp(softmax.top - top), weight = sycl::exp(score - top);
-    softmax = {top, softmax.total * keep + sum_over(sub_group(), weight)};
-    for (uint32_t key = 0; key < count; key++, keep = 1) {
-      const void *v = vector_of(values, key);
-      float share = sycl::group_broadcast(sub_group(), weight, key);
-      for (size_t at = 0; at < head; at += SUB_GROUP)
-        if (at + lane() < head)
-          mixed[at + lane()] = mixed[at + lane()] * keep + share * load_cached(TYPE, v, at + lane());
-    }
+    softmax = attend_chunk<TYPE>(
+        softmax, mixed, q, head, op->scale, least(SUB_GROUP, seen.count - first),
+        [&](uint32_t key) { return vector_of(keys, key); }, [&](uint32_t key) { return vector_of(values, key); });
   }
   return softmax;
 }

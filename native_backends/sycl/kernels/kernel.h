@@ -101,6 +101,7 @@ INLINE float combine(uint32_t function, float limit, float a, float b) {
     case EXP_MUL: return sycl::exp(at_most(a, 80)) * b;
     case SILU_MUL: return a * sigmoid(a) * b;
     case GELU_MUL: return a * sigmoid(1.5957691216f * (a + 0.044715f * a * a * a)) * b;
+    case GELU_ERF_MUL: return a / 2 * sycl::erfc(a * -0.70710678f) * b;
     default: return sigmoid(a) * b;
   }
 }

@@ -102,7 +102,7 @@ INLINE void project(const Worker *worker, const Project *op, float *partial, uin
   UNROLLED for (uint32_t token = 0; token < TOKENS; token++)
     x[token] = staged(worker, op, least(first + token, products - 1) / sharing);
 
-  uint32_t factors = op->function ? 2 : 1, shares = sub_group().get_group_linear_range();
+  uint32_t factors = op->function && present(&part[1].weight) ? 2 : 1, shares = sub_group().get_group_linear_range();
   size_t own = sub_group().get_group_linear_id();
   _Pragma("nounroll") for (uint32_t factor = 0; factor < factors; factor++) {
     float totals[TOKENS] = {};
@@ -121,7 +121,7 @@ INLINE void project(const Worker *worker, const Project *op, float *partial, uin
         sum += partial[((factor * TOKENS + token) * SUB_GROUPS + share) * PANEL + lane()];
       return sum;
     };
-    float result = op->function ? combine(op->function, op->limit, total(0), total(1)) : total(0);
+    float result = op->function ? combine(op->function, op->limit, total(0), factors == 2 ? total(1) : 1) : total(0);
     if (present(&op->residual)) result += line(worker, op->residual, first + token)[output];
     ((float *)element(worker, &part->y, (first + token) * outputs))[output] = result;
   }

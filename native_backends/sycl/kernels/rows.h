@@ -60,7 +60,7 @@ KERNEL(columns, Columns) {
 KERNEL(map, Map) {
   uint32_t i = grid_column(), width = width_of(&op->a);
   if (i >= width) return;
-  float b = load_as(op->b.type, line(worker, op->b), i / (width / width_of(&op->b)));
+  float b = present(&op->b) ? load_as(op->b.type, line(worker, op->b), i / (width / width_of(&op->b))) : 1;
   line(worker, op->y)[i] = combine(op->function, op->limit, line(worker, op->a)[i], b);
 }
 

@@ -90,15 +90,24 @@ def space_for(call: Call) -> Space:
         return Space(pairs * _staged_bytes(width), 4 * (experts + 1 + pairs) + 12 * pairs)
     if call.op == "attention":
         (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
-        chunk_bytes = 4 * CHUNK * rounded_up(head, WIDEST)
         if call.attrs["consecutive"]:
-            return Space(own=2 * 4 * QUERIES * head + chunk_bytes)
+            return Space(own=_tile_bytes(head))
         partial_results = rows * width // head * call.attrs["spans"]
-        return Space(partial_results * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * chunk_bytes)
+        return Space(partial_results * 4 * (WIDEST + rounded_up(head, WIDEST)), 2 * _chunk_bytes(head))
+    if call.op == "packed_attention":
+        return Space(own=_tile_bytes(call.attrs["head_dim"]))
     if call.op == "sample":
         rows, vocabulary = call.operands["logits"].shape
         return Space(shared=rows * vocabulary * CANDIDATE_BYTES)
     return Space()
+
+
+def _chunk_bytes(head: int) -> int:
+    return 4 * CHUNK * rounded_up(head, WIDEST)
+
+
+def _tile_bytes(head: int) -> int:
+    return 2 * 4 * QUERIES * head + _chunk_bytes(head)
 
 
 def _staged_bytes(width: int) -> int:

@@ -1,7 +1,7 @@
 """Rewrites a graph's nodes into fewer, larger ones, and drops those that nothing needs.
 
 `project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to four parts, each with
-`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, two parts make one result, as `map` would.
+`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, one or two parts make one result, as `map` would.
 With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights are
 stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream + branch_norm(x)`, which it also
 writes to `summed`.
@@ -76,7 +76,7 @@ def is_stacked(node: Node) -> bool:
 
 def fuse_add(graph: Rewriter, node: Node) -> None:
     """A bias or the residual stream joins the result that it is added to."""
-    if node.op != "map" or node.attrs != {"function": "add", "limit": 0}:
+    if node.op != "map" or node.attrs != {"function": "add", "limit": 0} or "b" not in node.inputs:
         return
     a, b = node.inputs["a"], node.inputs["b"]
     if b.tensor.role == "weights":
@@ -104,11 +104,12 @@ def fuse_siblings(graph: Rewriter, node: Node) -> None:
 
 
 def fuse_gate(graph: Rewriter, node: Node) -> None:
-    if node.op != "map" or node.inputs["a"].width != node.inputs["b"].width:
+    """An activation joins the product that it takes, or the two that are its gate and its up."""
+    if node.op != "map" or len({value.width for value in node.inputs.values()}) > 1:
         return
-    gate, up = node.inputs["a"], node.inputs["b"]
-    source = graph.private_source(gate, "project")
-    if source and source is graph.private_source(up, "project") and source.outputs == {"y0": gate, "y1": up}:
+    parts = {f"y{part}": value for part, value in enumerate(node.inputs.values())}
+    source, *others = (graph.private_source(value, "project") for value in parts.values())
+    if source and others in ([], [source]) and source.outputs == parts and "function" not in source.attrs:
         graph.absorb(source)
         node.op, node.inputs, node.outputs = "project", source.inputs, {"y0": node.outputs["y"]}
 

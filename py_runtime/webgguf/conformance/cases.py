@@ -14,6 +14,7 @@ from typing import Any, get_args
 import numpy as np
 
 from webgguf.conformance import scenes
+from webgguf.conformance.encoder_cases import ENCODER_CASES
 from webgguf.conformance.harness import Case
 from webgguf.conformance.layer_cases import LAYER_CASES
 from webgguf.conformance.prompt_cases import PROMPT_CASES
@@ -208,4 +209,5 @@ CASES = [
     *sampling_cases(),
     *LAYER_CASES,
     *PROMPT_CASES,
+    *ENCODER_CASES,
 ]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from webgguf.compiler import compile_program
 from webgguf.compiler.cut import Handover, cut_at
-from webgguf.compiler.wgsl.attention import RUN_ALIGNMENT
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import Speed, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError
@@ -13,6 +12,7 @@ from webgguf.gguf.header import Header
 from webgguf.models import layer_count
 from webgguf.models.entries import Decoder, build_decoder
 from webgguf.program import Caps, Program, Variant
+from webgguf.step import TILE_ROWS
 
 DEFAULT_CONTEXT = 4096
 SCORE_ROWS = 32
@@ -92,5 +92,5 @@ def lay_out(
         for each in [*prompts, *program.variants["prefill"]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
-    alignment = RUN_ALIGNMENT if caps.gpu and not front else 0
+    alignment = TILE_ROWS if caps.gpu and not front else 0
     return Layout(program, front, handovers, False, context, cache, rows, alignment, rewind, state)

@@ -43,10 +43,10 @@ class Graph:
         """`count` columns from `start` on, `times` over."""
         return self._compute("columns", count * times, {"x": x}, start=start, count=count)
 
-    def map(self, function: Function, a: Value, b: Value, limit: float = 0.0) -> Value:
+    def map(self, function: Function, a: Value, b: Value | None = None, limit: float = 0.0) -> Value:
         """Element-wise. `b` may be one vector of weights for all rows; if it is narrower, each element serves a run.
 
-        A `limit` first bounds `a` from above, and `b` on both sides.
+        Without `b`, it is 1. A `limit` first bounds `a` from above, and `b` on both sides.
         """
         return self._compute("map", a.width, {"a": a, "b": b}, function=function, limit=limit)
 
@@ -119,6 +119,26 @@ class Graph:
         extras = {"sinks": sinks, "entries": entries, "chosen": chosen}
         reach = {"window": window, "ring": ring}
         return self._compute("attention", q.width, inputs | extras, scale=scale, consecutive=consecutive, **reach)
+
+    # Encoders. A batch is whole texts end to end, and a row of `bounds` is a first row and the one after the last.
+
+    def layer_norm(self, x: Value, weight: Value, bias: Value | None, epsilon: float) -> Value:
+        return self._compute("layer_norm", x.width, {"x": x, "weight": weight, "bias": bias}, epsilon=epsilon)
+
+    def packed_attention(
+        self, q: Value, k: Value, v: Value, bounds: Value, head_dim: int, scale: float, causal: bool, window: int = 0
+    ) -> Value:
+        """Each row attends to the rows within its `bounds`, and with a `window`, to those less than that far away.
+
+        Tiles reach past the live rows, so the last row's bounds must be repeated up to a multiple of `TILE_ROWS`.
+        """
+        inputs = {"q": q, "keys": k, "values": v, "bounds": bounds}
+        attrs = {"scale": scale, "head_dim": head_dim, "causal": causal, "window": window}
+        return self._compute("packed_attention", q.width, inputs, **attrs)
+
+    def pool(self, x: Value, bounds: Value) -> Value:
+        """For each of `bounds`, the mean of those rows of `x`."""
+        return self._compute("pool", x.width, {"x": x, "bounds": bounds})
 
     # Experts.
 

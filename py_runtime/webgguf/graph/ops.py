@@ -11,7 +11,8 @@ from collections.abc import Set
 from typing import Literal, NamedTuple, get_args
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
-Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "sigmoid_mul"]
+# `gelu` is the approximation by tanh, and `gelu_erf` the exact one.
+Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "gelu_erf_mul", "sigmoid_mul"]
 Scoring = Literal["softmax", "sqrt_softplus"]  # of `route`
 FUNCTIONS: tuple[str, ...] = ("no_function", *get_args(Function), *get_args(Scoring))
 
@@ -82,12 +83,15 @@ MODEL_OPS = {
     "fill": Op("", "target", "value:float"),
     "copy": Op("source? batch", "target", "context"),
     "columns": Op("x", "y", "start count"),
-    "map": Op("a b", "y", "function:function limit:float"),
+    "map": Op("a b?", "y", "function:function limit:float"),
     "norm": Op("x weight residual+", "y", "epsilon:float"),
     "matmul": Op("x weight", "y"),
     "rope": Op("x x_norm+ batch turns factors?", "y", _ROPE),
     "locate": Op("batch", "y", "context ring ratio"),
     "attention": Op("q keys values batch sinks? entries? chosen?", "y", "scale:float consecutive window ring spans+"),
+    "layer_norm": Op("x weight bias?", "y", "epsilon:float"),
+    "packed_attention": Op("q keys values bounds", "y", "scale:float head_dim causal window"),
+    "pool": Op("x bounds", "y"),
     "route": Op("logits bias? scales? table? batch?", "ids y", "scale:float function:function"),
     "matmul_id": Op("x weight ids?", "y"),
     "mix": Op("x weights residual+", "y"),

@@ -1,5 +1,6 @@
 """The ops that every model is made of."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,7 @@ FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "exp_mul": lambda a, b: np.exp(np.minimum(a, 80)) * b,
     "silu_mul": lambda a, b: a * sigmoid(a) * b,
     "gelu_mul": lambda a, b: a / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (a + 0.044715 * a**3))) * b,
+    "gelu_erf_mul": lambda a, b: a / 2 * np.vectorize(math.erfc, otypes=[float])(-a / 2**0.5) * b,
     "sigmoid_mul": lambda a, b: sigmoid(a) * b,
 }
 
@@ -63,7 +65,8 @@ def columns(x: Array, y: Array, start: int, count: int) -> None:
     y[:] = np.tile(x[:, start : start + count], y.shape[1] // count)
 
 
-def map_(a: Array, b: Array, y: Array, function: str, limit: float) -> None:
+def map_(a: Array, y: Array, function: str, limit: float, b: Array | None = None) -> None:
+    b = np.ones(1, np.float32) if b is None else b
     if limit:
         a, b = np.minimum(a, limit), np.clip(b, -limit, limit)
     y[:] = FUNCTIONS[function](a, np.repeat(b, a.shape[-1] // b.shape[-1], axis=-1))

@@ -7,12 +7,11 @@ from typing import Any
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.tiling import next_power_of_two
 from webgguf.compiler.wgsl.target import Target
-from webgguf.graph.ir import Node, Value
+from webgguf.graph.ir import Node
 from webgguf.program import Caps, Dispatch
 
 QUERIES = 32  # in a tile of the prefill kernel
 MATRIX_TEAMS = 4  # subgroups in a workgroup of the matrix kernel
-RUN_ALIGNMENT = 64  # rows; no tile of queries crosses a multiple of this, so another sequence may start there
 SPLITS = 32  # 8 KV heads then make two workgroups for each of an H100's multiprocessors
 MAX_SHARED_QUERIES = 1024  # elements; more would pass the default limit of shared memory
 
@@ -51,16 +50,8 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
     for run, caches in _cache_shards(target, node):
         params = {"dtype": keys.dtype, "cells": cells, "group": group, "first": run.first, **common}
         params |= {"scale": node.attrs["scale"]}
-        if tiled and on_matrix_units(target.caps, keys):
-            side, together = target.caps.matrix_side, math.gcd(group, MATRIX_TEAMS)
-            params |= {"side": side, "subgroup": target.caps.matrix_subgroup, "teams": MATRIX_TEAMS}
-            grid = run.length * group // together, 1, MATRIX_TEAMS // together * side
-            yield target.kernel(
-                "attention_matrix", buffers | caches, grid, capacity=target.rows, together=together, **params
-            )
-        elif tiled:
-            grid = run.length * group, 1, QUERIES
-            yield target.kernel("attention_tiled", buffers | caches, grid, capacity=target.rows, **params)
+        if tiled:
+            yield _tiled(target, buffers | caches, run.length, params, may_round=keys.dtype != "f32")
         else:
             # Heads share a workgroup, and so their reads of the cache, only when there are enough to fill the device.
             sharing = (1, 2, 3, 4) if splits > 1 or (target.rows >= QUERIES and not target.use.short) else (1,)
@@ -72,10 +63,28 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
         yield target.kernel("attention_merge", buffers, (heads, 1, 1), splits=splits, **common)
 
 
-def on_matrix_units(caps: Caps, keys: Value) -> bool:
-    shared_bytes = 16 * (64 * (keys.width // 8 + 1) + 14 * MATRIX_TEAMS * caps.matrix_side + 1)
-    fits = keys.width % 32 == 0 and shared_bytes <= caps.max_shared_bytes
-    return bool(caps.matrix_side) and keys.dtype != "f32" and fits
+def packed_attention(target: Target, node: Node) -> Iterator[Dispatch]:
+    buffers, _ = target.bind(node)
+    head = node.attrs["head_dim"]
+    heads, kv_heads = (node.inputs[name].width // head for name in ("q", "keys"))
+    params = {"dtype": "f32", "head": head, "heads": heads, "group": heads // kv_heads, "first": 0, **node.attrs}
+    yield _tiled(target, buffers, kv_heads, params, may_round=True)
+
+
+def _tiled(target: Target, buffers: dict[str, int], kv_heads: int, params: dict[str, Any], may_round: bool) -> Dispatch:
+    caps, group = target.caps, params["group"]
+    params = params | {"capacity": target.rows, "texts": "bounds" in buffers}
+    if not (may_round and _on_matrix_units(caps, params["head"])):
+        return target.kernel("attention_tiled", buffers, (kv_heads * group, 1, QUERIES), **params)
+    side, together = caps.matrix_side, math.gcd(group, MATRIX_TEAMS)
+    params |= {"side": side, "subgroup": caps.matrix_subgroup, "teams": MATRIX_TEAMS, "together": together}
+    grid = kv_heads * group // together, 1, MATRIX_TEAMS // together * side
+    return target.kernel("attention_matrix", buffers, grid, **params)
+
+
+def _on_matrix_units(caps: Caps, head: int) -> bool:
+    shared_bytes = 16 * (64 * (head // 8 + 1) + 14 * MATRIX_TEAMS * caps.matrix_side + 1)
+    return bool(caps.matrix_side) and head % 32 == 0 and shared_bytes <= caps.max_shared_bytes
 
 
 def _rope(target: Target, node: Node, caches: dict[str, int], heads: int, first_head: int, cache: Any) -> Dispatch:
