@@ -13,6 +13,7 @@ from typing import Any, cast
 from js import Blob
 from pyodide.ffi import to_js
 
+from webgguf.api.embedding import listed
 from webgguf.api.loading import aload, read_model, start_in_browser
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
@@ -20,7 +21,7 @@ from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.chat.prompt import ChatFormat
-from webgguf.engine import EngineLike, Info, LoadOptions, Sampling, Steering, start_engine
+from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -74,7 +75,7 @@ class Methods:
     """What a request may name. A method that is not `async` takes effect at once, in the order of the requests."""
 
     _model: Model
-    _engine: EngineLike
+    _engine: Any  # an engine or an encoder; the other side asks only for what it can do
     _executor: BrowserExecutor
 
     # For web/client: text in, text out.
@@ -110,6 +111,24 @@ class Methods:
 
     async def chat_completion(self, request: WorkerRequest, body: Any) -> None:
         await self._stream(request, chat_completion(self._model, body).documents())
+
+    async def embed(
+        self,
+        request: WorkerRequest,
+        texts: Any,
+        kind: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool = False,
+    ) -> None:
+        """The client cuts and normalises the vectors, which without NumPy would be slow here."""
+        embedder = self._model._embedder_for("embed")
+        embedder.width(dimensions)
+        await self._stream(
+            request, embedder.encoder.encode(embedder.format.texts(listed(texts, "texts"), kind, truncate))
+        )
+
+    async def rerank(self, request: WorkerRequest, **arguments: Any) -> None:
+        request.reply("item", await self._model.arerank(**arguments))
 
     # For browser/headless.py: the executor, and an engine on top of it.
 
@@ -156,6 +175,9 @@ class Methods:
 
     async def logits(self, request: WorkerRequest, ids: list[int], stepwise: bool, skip: int) -> None:
         await self._stream(request, self._engine.logits(ids, stepwise, skip))
+
+    async def encode(self, request: WorkerRequest, texts: list[Any]) -> None:
+        await self._stream(request, self._engine.encode(Text(*text) for text in texts))
 
     async def measure(self, request: WorkerRequest, **arguments: int) -> None:
         request.reply("item", await self._engine.measure(**arguments))

@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from webgguf.api import runner
 from webgguf.api.display import notebook_progress
+from webgguf.api.embedding import Embedder
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
+from webgguf.api.text_format import TextFormat
 from webgguf.chat.prompt import ChatFormat
-from webgguf.engine import EngineLike, start_engine
+from webgguf.engine import EncoderLike, EngineLike, start_engine
 from webgguf.engine.layout import trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory
@@ -94,7 +96,7 @@ async def start_in_browser(
     open_executor: Callable[[str, int | None], Awaitable[Executor]],
     progress: StageProgress | None = None,
     check_gpu: bool = True,
-) -> EngineLike:
+) -> EngineLike | EncoderLike:
     executor = await open_executor(options.backend, options.threads)
     open_host = partial(open_executor, "wasm", options.threads)
     return await start_engine(
@@ -153,7 +155,10 @@ async def _load(location: Location, options: LoadOptions, progress: StageProgres
         engine = await _start(location, source, header, tokenizer, options, progress)
     finally:
         preparing.cancel()
-    return Model(header.name, engine, tokenizer, chat_format, recommended_sampling(header))
+    embedder = None
+    if engine.info.task != "generate":
+        embedder = Embedder(cast(EncoderLike, engine), TextFormat(header, tokenizer, engine.info.context))
+    return Model(header.name, engine, tokenizer, chat_format, recommended_sampling(header), embedder)
 
 
 async def _start(
@@ -163,7 +168,7 @@ async def _start(
     tokenizer: Tokenizer,
     options: LoadOptions,
     progress: StageProgress | None,
-) -> EngineLike:
+) -> EngineLike | EncoderLike:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor
 

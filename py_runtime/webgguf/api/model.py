@@ -1,4 +1,4 @@
-"""A loaded model: text in, pieces of text out."""
+"""A loaded model: text in, and pieces of text, vectors or scores out."""
 
 import os
 import sys
@@ -8,17 +8,18 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequenc
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from webgguf.api import runner
 from webgguf.api.display import card
+from webgguf.api.embedding import Embedder
 from webgguf.api.options import Options, Request, answer_form, make_request
 from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
-from webgguf.engine import EngineLike, Logprob
-from webgguf.errors import ContextError, Error
+from webgguf.engine import EncoderLike, EngineLike, Logprob
+from webgguf.errors import ContextError, Error, UnsupportedError
 from webgguf.tokenizer.stream import TextStream
 from webgguf.tokenizer.tokenizer import Tokenizer
 
@@ -30,6 +31,11 @@ Messages = Sequence[Mapping[str, Any]]
 OnPrompt = Callable[[int, str | None], None]
 ANSWER_SHARE = 4  # truncation keeps a quarter of the context for the answer
 PROMPT_END = 32  # tokens, enough to show whether the template has opened the thinking
+TASKS = {
+    "generate": ("a chat model", "generate text"),
+    "embed": ("an embedding model", "embed"),
+    "rerank": ("a reranker", "rerank"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,15 +70,17 @@ class Model:
     def __init__(
         self,
         name: str,
-        engine: EngineLike,
+        engine: EngineLike | EncoderLike,
         tokenizer: Tokenizer,
         chat_format: ChatFormat,
         recommended: Mapping[str, float] | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
         self._name = name
         self._engine = engine
         self._chat_format = chat_format
         self._recommended = recommended or {}
+        self._embedder = embedder
         self._closed = False
         self._process = runner.claim(self)
         self.tokenizer = tokenizer
@@ -118,6 +126,41 @@ class Model:
     async def alogits(self, ids: Iterable[int]) -> "NDArray[np.float32]":
         return await runner.await_(self._logits(ids))
 
+    def embed(
+        self,
+        texts: Iterable[str],
+        kind: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> "NDArray[np.float32]":
+        """A row for each text, or one vector for a lone string. `dimensions` keeps only the first of each.
+
+        `kind` is "query" or "document", and adds the prefix that the model was trained with, if it has one.
+        """
+        return runner.wait(self._embedder_for("embed").embed(texts, kind, dimensions, normalize, truncate))
+
+    async def aembed(
+        self,
+        texts: Iterable[str],
+        kind: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> "NDArray[np.float32]":
+        return await runner.await_(self._embedder_for("embed").embed(texts, kind, dimensions, normalize, truncate))
+
+    def rerank(
+        self, query: str, documents: Iterable[str], top_n: int | None = None, truncate: bool = False
+    ) -> list[tuple[int, float]]:
+        """Each document's index and score, best first. A score is the model's raw logit."""
+        return runner.wait(self._embedder_for("rerank").rerank(query, documents, top_n, truncate))
+
+    async def arerank(
+        self, query: str, documents: Iterable[str], top_n: int | None = None, truncate: bool = False
+    ) -> list[tuple[int, float]]:
+        return await runner.await_(self._embedder_for("rerank").rerank(query, documents, top_n, truncate))
+
     def close(self) -> None:
         if not self._closed and self._process == os.getpid():
             self._closed = True
@@ -133,7 +176,7 @@ class Model:
         info = self.info
         rows = {
             "back end": f"{info.backend} on {info.adapter}",
-            "cache precision": info.precision,
+            **({"dimensions": f"{info.dimensions:,}"} if self._embedder else {"cache precision": info.precision}),
             "context": f"{info.context:,} tokens",
             "vocabulary": f"{info.vocabulary:,} tokens",
             "memory": "none: the model is closed" if self._closed else f"{info.device_bytes / 1e6:,.0f} MB",
@@ -142,13 +185,28 @@ class Model:
 
     @property
     def _open_engine(self) -> EngineLike:
+        self._require("generate")
+        self._require_open()
+        return cast(EngineLike, self._engine)
+
+    def _embedder_for(self, task: str) -> Embedder:
+        self._require(task)
+        self._require_open()
+        return cast(Embedder, self._embedder)
+
+    def _require(self, task: str) -> None:
+        if self.info.task != task:
+            (is_a, _), (needs, action) = TASKS[self.info.task], TASKS[task]
+            raise UnsupportedError(f"{self._name} is {is_a}, so it cannot {action}; that takes {needs}")
+
+    def _require_open(self) -> None:
         runner.check_process(self._process)
         if self._closed:
             raise Error("the model is closed")
-        return self._engine
 
     def _offer(self, tools: object, choice: object, several: bool, split_thinking: bool) -> Tools | None:
         """None if the answer is to be left as the model writes it."""
+        self._require("generate")
         if tools is None and choice is None and not split_thinking:
             return None
         template = self._chat_format.template_for(with_tools=bool(tools) and choice != "none")
@@ -194,6 +252,7 @@ class Model:
         return self._fitting(self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos), most)
 
     def _fitting(self, prompt: list[int], most: int) -> list[int]:
+        self._require("generate")
         if not prompt:
             raise Error("the prompt is empty")
         if len(prompt) >= self.info.context:

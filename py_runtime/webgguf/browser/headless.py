@@ -4,15 +4,16 @@
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable
 from contextlib import aclosing, asynccontextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from webgguf.backends.wire import program_json
 from webgguf.browser.channel import Channel
 from webgguf.browser.site import model_url
-from webgguf.engine import EngineLike, Info, LoadOptions, Logprob, Sampling, Steering, Step
+from webgguf.engine import Info, LoadOptions, Logprob, Sampling, Steering, Step, Text
 from webgguf.engine.layout import Machine
 from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
@@ -21,11 +22,12 @@ from webgguf.program import Caps, Executor, Program, Progress
 from webgguf.progress import StageProgress
 
 START_SECONDS = 120
+TEXTS_A_REQUEST = 512
 
 
 async def start_remote_engine(
     path: Path, options: LoadOptions, progress: StageProgress | None, *, default_limits: bool = False
-) -> EngineLike:
+) -> "RemoteEngine":
     async with _starting(path, options.backend, options.threads, default_limits) as (channel, _):
         started = channel.request("start_engine", url=model_url(path), options=options)
         return RemoteEngine(channel, Info(**await started.result(progress)))
@@ -46,6 +48,8 @@ async def remote_machine(backend: str, threads: int | None) -> Machine:
 
 
 class RemoteEngine:
+    """It stands for an engine or an encoder, as `info.task` says."""
+
     def __init__(self, channel: Channel, info: Info) -> None:
         self._channel = channel
         self.info = info
@@ -63,6 +67,13 @@ class RemoteEngine:
         async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise, skip=skip).items()) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    async def encode(self, texts: Iterable[Text]) -> AsyncGenerator[bytes, None]:
+        remaining = iter(texts)
+        while some := list(islice(remaining, TEXTS_A_REQUEST)):
+            async with aclosing(self._channel.request("encode", texts=some).items()) as batches:
+                async for vectors in batches:
+                    yield vectors
 
     async def measure(
         self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0

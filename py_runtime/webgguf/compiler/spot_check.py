@@ -21,7 +21,7 @@ from webgguf.program import Caps, Program, Upload
 ROWS = 32
 TOKENS = 128  # that the operands have room for, which is the most that one tile writes
 SPACING = 1 << 40  # between weights' offsets until they are placed, so that an upload tells whose it is
-STEP_STATE = frozenset(("batch", "history", "settings"))
+STEP_STATE = frozenset(("batch", "history", "settings", "bounds", "segments", "pooled_rows"))
 
 # A number's top byte has its sign and most of its exponent, so fixing that bounds what random bytes can mean.
 SMALL_TOP = {"f32": 0x3D, "bf16": 0x3D, "f16": 0x2C}  # about 0.07

@@ -11,9 +11,11 @@ from typing import NamedTuple, cast
 
 from webgguf.compiler import DEEP_POSITION
 from webgguf.compiler.spot_check import ROWS, Operand, SpotCheck, random_rows
+from webgguf.engine.encoder import pack
 from webgguf.engine.kept import keep, recall
-from webgguf.engine.layout import Machine, context_of, decoder_for
+from webgguf.engine.layout import Machine, context_of, graphs_for
 from webgguf.engine.options import LoadOptions
+from webgguf.engine.protocol import Text
 from webgguf.engine.tuning import tuned
 from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from webgguf.gguf.header import Header
@@ -22,8 +24,9 @@ from webgguf.graph.entry import Entry
 from webgguf.program import Caps, Executor, GpuExecutor, Program
 from webgguf.step import Row, Sampling
 
-CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many")
+CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many", "encode", "pool")
 PROMPT_ROWS = 70  # more than one tile of queries
+TEXT_ROWS, POOLED_TEXTS = ROWS - 3, 5
 TOLERANCE = 0.05  # of a result's length. Each side may round activations to bytes, which costs up to 0.01
 
 
@@ -35,7 +38,8 @@ class Fallback(NamedTuple):
 class Submit(NamedTuple):
     entry: str
     variant: str  # of it, on the GPU
-    rows: list[Row]
+    rows: int
+    ports: dict[str, bytes]
 
 
 async def trusted_caps(
@@ -97,9 +101,9 @@ def _verdict_name(header: Header, gpu: Executor, caps: Caps, options: LoadOption
 async def _passes(
     header: Header, gpu: Executor, host: Executor, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]
 ) -> bool:
-    decoder = decoder_for(header, machine, options, end_ids)
-    entries = {name: entry for name, entry in decoder.entries.items() if name in CHECKED_ENTRIES}
-    check = SpotCheck(entries, decoder.state)
+    graphs = graphs_for(header, machine, options, end_ids)
+    entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
+    check = SpotCheck(entries, graphs.state)
     on_gpu, on_host, source = (
         check.gpu_program(machine.device),
         check.core_program(host.caps),
@@ -126,25 +130,42 @@ def _submits(program: Program, entries: dict[str, Entry], context: int) -> Itera
     for entry, declared in entries.items():
         variants = {each.name: (each.max_rows, each.min_position) for each in program.variants[entry]}
         for name, (rows, min_position) in (variants | {entry: (declared.rows, 0)}).items():
-            if declared.kind == "prompt":
-                yield Submit(entry, name, [Row(i % ROWS, i, i) for i in range(min(rows, prompt))])
+            if entry == "encode":
+                texts = _texts(min(rows, PROMPT_ROWS))
+                yield Submit(entry, name, min(rows, PROMPT_ROWS), pack(texts, "mean"))
+            elif entry == "pool":  # its input has only as many rows as it has
+                spans = array("i", [row for end in range(POOLED_TEXTS) for row in (0, end + 1)])
+                yield Submit(entry, name, POOLED_TEXTS, {"pooled_rows": spans.tobytes()})
+            elif declared.kind == "prompt":
+                yield _of_rows(entry, name, [Row(i % ROWS, i, i) for i in range(min(rows, prompt))])
             else:
                 position = min(DEEP_POSITION if min_position else prompt, context - 1)
-                yield Submit(entry, name, [Row(i % ROWS, position, i * context + position) for i in range(rows)])
+                yield _of_rows(entry, name, [Row(i % ROWS, position, i * context + position) for i in range(rows)])
+
+
+def _of_rows(entry: str, variant: str, rows: list[Row]) -> Submit:
+    batch = array("i", [field for row in rows for field in row]).tobytes()
+    return Submit(entry, variant, len(rows), {"batch": batch, "settings": Sampling().pack()})
+
+
+def _texts(rows: int) -> list[Text]:
+    """Their ids and positions are among the rows of a table that the check fills."""
+    lengths = [min(TEXT_ROWS, rows - first) for first in range(0, rows, TEXT_ROWS)]
+    return [Text([*range(length)], length // 2) for length in lengths]
 
 
 async def _run(
     check: SpotCheck, executor: Executor, program: Program, submits: list[Submit], narrow: bool
 ) -> list["array[float]"]:
-    executor.write(program.ports["settings"], 0, Sampling().pack())
     reads = []
-    for entry, variant, rows in submits:
-        executor.write(program.ports["batch"], 0, array("i", [field for row in rows for field in row]).tobytes())
+    for entry, variant, rows, ports in submits:
+        for port in ports.keys() & program.ports.keys():
+            executor.write(program.ports[port], 0, ports[port])
         for operand in check.inputs[entry]:
-            executor.write(program.ports[operand.port], 0, random_rows(operand, len(rows), narrow))
-        executor.submit(entry if narrow else variant, len(rows))
+            executor.write(program.ports[operand.port], 0, random_rows(operand, rows, narrow))
+        executor.submit(entry if narrow else variant, rows)
         for operand in check.outputs[entry]:
-            size = 4 * len(rows) * operand.row_width(narrow)
+            size = 4 * rows * operand.row_width(narrow)
             reads.append((operand, executor.read(program.ports[operand.port], 0, size)))
     return [_kept_columns(operand, await read, narrow) for operand, read in reads]
 

@@ -6,15 +6,17 @@ from typing import NamedTuple
 from webgguf.compiler import compile_program
 from webgguf.compiler.cut import Handover, cut_at
 from webgguf.engine.options import LoadOptions
-from webgguf.engine.tuning import Speed, prefill_rows, tokens_per_submit, tuned
-from webgguf.errors import DeviceError
+from webgguf.engine.tuning import Speed, encoder_rows, prefill_rows, tokens_per_submit, tuned
+from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
-from webgguf.models.entries import Decoder, build_decoder
+from webgguf.models.encoders import build_encoder, is_encoder
+from webgguf.models.entries import Graphs, build_decoder
 from webgguf.program import Caps, Program, Variant
 from webgguf.step import TILE_ROWS
 
 DEFAULT_CONTEXT = 4096
+MAX_ENCODER_CONTEXT = 32768  # a text is one batch, and a dispatch has at most 65,535 rows
 SCORE_ROWS = 32
 PREFILL_DISPATCHES = 64  # in one submit at most, so that the device starts while the host records the rest
 
@@ -32,7 +34,7 @@ class Layout(NamedTuple):
     on_host: bool  # `program` is the host's, and the GPU has nothing
     context: int
     cache: str  # as `Info.precision` names it
-    prefill_rows: int
+    prefill_rows: int  # or an encoder's largest batch
     run_alignment: int  # as in `Limits`
     rewind: int
     state: frozenset[str]  # the names of the model's caches and rings
@@ -44,7 +46,10 @@ def trained_context(header: Header) -> int | None:
 
 
 def context_of(header: Header, options: LoadOptions) -> int:
-    return options.context or min(DEFAULT_CONTEXT, trained_context(header) or DEFAULT_CONTEXT)
+    """sentence-transformers may hold an encoder to fewer tokens than its positions allow."""
+    usual = header.get(f"{header.architecture}.webgguf.max_tokens", int, 0)
+    limits = DEFAULT_CONTEXT, trained_context(header) or 0, usual
+    return options.context or min(limit for limit in limits if limit > 0)
 
 
 def cache_form(caps: Caps, options: LoadOptions) -> str:
@@ -54,13 +59,25 @@ def cache_form(caps: Caps, options: LoadOptions) -> str:
     return "packed-f16" if wanted == "f16" and not caps.f16 else wanted
 
 
-def decoder_for(header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]) -> Decoder:
+def graphs_for(header: Header, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]) -> Graphs:
     """With a host, its chunks of prefill suit both devices."""
+    if is_encoder(header):
+        return _encoder_for(header, machine, context_of(header, options))
     context, cache = context_of(header, options), cache_form(machine.device, options).removeprefix("packed-")
     cells = context * options.parallel
     rows = min(prefill_rows(caps, machine.speed, cells) for caps in (machine.device, machine.host) if caps)
     short_prompts = machine.device.gpu and not machine.device.software and not machine.host
     return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel, short_prompts)
+
+
+def _encoder_for(header: Header, machine: Machine, context: int) -> Graphs:
+    if machine.host:
+        raise UnsupportedError(f"{header.name} is an encoder, so its layers go all on the GPU or all on the CPU")
+    learned = "position_embd.weight" in header.tensors and trained_context(header)
+    if context > (longest := min(learned or MAX_ENCODER_CONTEXT, MAX_ENCODER_CONTEXT)):
+        raise UnsupportedError(f"{header.name} takes texts of up to {longest:,} tokens, not a context of {context:,}")
+    rows = max(context + -context % TILE_ROWS, encoder_rows(machine.device, machine.speed))
+    return Graphs(build_encoder(header, rows), 0, frozenset())
 
 
 def lay_out(
@@ -76,8 +93,9 @@ def lay_out(
             return alone._replace(on_host=True)
 
     cache, context = cache_form(caps, options), context_of(header, options)
-    entries, rewind, state = decoder_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
-    rows = entries["prefill"].rows
+    entries, rewind, state = graphs_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
+    prompts = [Variant(name, entry.rows) for name, entry in entries.items() if entry.kind == "prompt"]
+    rows = prompts[0].max_rows
     front: Program | None = None
     handovers: dict[str, Handover] = {}
     if front_layers and host:
@@ -88,8 +106,7 @@ def lay_out(
         handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
     if caps.gpu:
         tokens = tokens_per_submit(header, speed, context)
-        prompts = [Variant(name, entry.rows) for name, entry in entries.items() if entry.kind == "prompt"]
-        for each in [*prompts, *program.variants["prefill"]]:
+        for each in [*prompts, *program.variants[prompts[0].name]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
     alignment = TILE_ROWS if caps.gpu and not front else 0

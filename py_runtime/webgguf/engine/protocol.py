@@ -1,8 +1,8 @@
 """An engine as `Model` sees it: token ids in, token ids out. It may live in this process or in a browser."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from webgguf.step import Sampling, Steering
 
@@ -19,6 +19,8 @@ class Info:
     reason: str = ""  # why `auto` chose this back end
     gpu_layers: int = 0
     parallel: int = 1  # how many answers share a step
+    task: str = "generate"  # or, for an encoder, "embed" or "rerank"
+    dimensions: int = 0  # of an encoder's vectors; a reranker's score is 1
 
 
 @dataclass(frozen=True)
@@ -56,5 +58,21 @@ class EngineLike(Protocol):
     ) -> dict[str, Any]: ...
 
     async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]: ...
+
+    def close(self) -> None: ...
+
+
+class Text(NamedTuple):
+    """An encoder's input, of no more tokens than the context."""
+
+    ids: list[int]
+    second: int  # where the second of a pair starts, if the model tells them apart; or else the length
+
+
+class EncoderLike(Protocol):
+    info: Info
+
+    def encode(self, texts: Iterable[Text]) -> AsyncGenerator[bytes, None]:
+        """Rows of f32, one a text, some at a time. It takes texts only as it needs them."""
 
     def close(self) -> None: ...

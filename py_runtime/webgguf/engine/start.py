@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from webgguf.engine import layout as layouts
+from webgguf.engine.encoder import Encoder
 from webgguf.engine.gpu_check import trusted_caps
 from webgguf.engine.kept_layout import layout_for
 from webgguf.engine.layout import Layout, Machine
@@ -16,12 +17,13 @@ from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.protocol import Info
 from webgguf.engine.scheduler import Engine
 from webgguf.engine.slots import Limits, Slots
-from webgguf.engine.tuning import gpu_speed
+from webgguf.engine.tuning import encoder_rows, gpu_speed
 from webgguf.errors import DeviceError, Error, FormatError, OutOfMemoryError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
 from webgguf.grammar import Grammars
 from webgguf.models import layer_count
+from webgguf.models.encoders import ROWS_A_TEXT, head_of, is_encoder, output_width
 from webgguf.program import Caps, Executor
 from webgguf.progress import StageProgress
 from webgguf.tokenizer.tokenizer import Tokenizer
@@ -39,7 +41,7 @@ async def start_engine(
     memory: Memory | None = None,
     tokenizer: Tokenizer | None = None,
     check_gpu: bool = True,
-) -> Engine:
+) -> Engine | Encoder:
     """Takes over the executor, and closes it if the model cannot start.
 
     `open_host` opens the C core, for offload and to check a GPU against.
@@ -86,10 +88,14 @@ async def start_engine(
         for each in opened:
             each.close()
         raise
-    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment)
     on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
-    slots = Slots(executor, layout.program, _info(executor.caps, layout, options, vocabulary, on_gpu), limits)
-    return Engine(slots, _grammars(header, tokenizer).matcher)
+    info = _info(executor.caps, layout, options, vocabulary, on_gpu)
+    if is_encoder(header):
+        (task, pooling), rows = head_of(header), encoder_rows(executor.caps, machine.speed)
+        info = replace(info, precision="f32", task=task, dimensions=output_width(header))
+        return Encoder(executor, layout.program, info, pooling, rows, rows // ROWS_A_TEXT)
+    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment)
+    return Engine(Slots(executor, layout.program, info, limits), _grammars(header, tokenizer).matcher)
 
 
 def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:
@@ -124,6 +130,7 @@ def _check_fit(planner: Planner, options: LoadOptions, layout: Layout) -> None:
 
 
 def _info(caps: Caps, layout: Layout, options: LoadOptions, vocabulary: int, gpu_layers: int) -> Info:
-    size, dispatches = sum(buffer.size for buffer in layout.program.buffers), len(layout.program.entries["decode"])
+    size = sum(buffer.size for buffer in layout.program.buffers)
+    dispatches = len(layout.program.entries.get("decode", ()))
     sizes = layout.context, vocabulary, size, dispatches
     return Info(caps.backend, caps.adapter, layout.cache, *sizes, caps.reason, gpu_layers, options.parallel)

@@ -111,6 +111,11 @@ def prefill_rows(caps: Caps, speed: Speed, cells: int) -> int:
     return 512
 
 
+def encoder_rows(caps: Caps, speed: Speed) -> int:
+    """An encoder is narrow, so a GPU needs more of its rows to be full. On a processor they stay in cache."""
+    return prefill_rows(caps, speed, cells=1 << 20) * (4 if caps.gpu else 2)
+
+
 def tokens_per_submit(header: Header, speed: Speed, context: int) -> float:
     """How many tokens a GPU can prefill in one short submit, even at the context's end. It may be less than one."""
     width, layers = (header.get(f"{header.architecture}.{key}", int) for key in ("embedding_length", "block_count"))

@@ -1,4 +1,4 @@
-"""The architectures. entries.py builds a Program's entries around any of them."""
+"""The architectures that generate text. entries.py builds a Program's entries around any of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.graph.ir import Value
 from webgguf.models import deepseek4, gemma3, gemma4, lfm2, llama, phi3, qwen2, qwen3, qwen3moe, qwen35, smollm3
+from webgguf.models.encoders import ENCODERS
 from webgguf.models.file import ModelFile
 from webgguf.models.layers import Layers
 
@@ -38,9 +39,8 @@ ARCHITECTURES = {
 
 def architecture_of(header: Header) -> Architecture:
     if header.architecture not in ARCHITECTURES:
-        raise UnsupportedError(
-            f"{header.name} has architecture {header.architecture!r}; supported are {', '.join(ARCHITECTURES)}"
-        )
+        known = ", ".join(sorted(ARCHITECTURES | ENCODERS))
+        raise UnsupportedError(f"{header.name} has architecture {header.architecture!r}; supported are {known}")
     return ARCHITECTURES[header.architecture]
 
 

@@ -7,6 +7,7 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Tensor, Value
 from webgguf.models import architecture_of
+from webgguf.models.encoders import build_encoder, is_encoder
 from webgguf.models.file import ModelFile
 from webgguf.models.layers import Layers
 from webgguf.models.sampler import Sampler
@@ -16,7 +17,7 @@ from webgguf.step import Row
 SHORTER_PROMPTS = (32, 128, 512)
 
 
-class Decoder(NamedTuple):
+class Graphs(NamedTuple):
     entries: dict[str, Entry]
     rewind: int  # how many tokens the state can be taken back without `restore`
     state: frozenset[str]  # the names of the caches and rings
@@ -24,6 +25,9 @@ class Decoder(NamedTuple):
 
 def check_model(header: Header) -> None:
     """Raises the error, if any, that the model's keys and tensors would give at load."""
+    if is_encoder(header):
+        build_encoder(header, rows=1)
+        return
     architecture, file = architecture_of(header), ModelFile(header)
     file.refuse_ollamas_layout()
     architecture.forward(Layers(Graph(1), file, State(1, "f32", 1), _batch(1).first_rows(1), consecutive=False))
@@ -39,7 +43,7 @@ def build_decoder(
     end_ids: tuple[int, ...] = (),
     sequences: int = 1,
     short_prompts: bool = False,
-) -> Decoder:
+) -> Graphs:
     """ARCHITECTURE.md says what each entry does. `short_prompts` adds those that answer one in a single pass."""
     architecture, file = architecture_of(header), ModelFile(header)
     state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
@@ -74,7 +78,7 @@ def build_decoder(
     entries["steer"] = Entry("other", (sampler.steer(),), deferred=sequences == 1)
     entries["logprobs"] = Entry("other", (sampler.logprobs(),), deferred=True)
     entries |= {graph.name: Entry("other", (graph,)) for graph in state.copies(batch.first_rows(1))}
-    return Decoder(entries, state.rewind, state.names)
+    return Graphs(entries, state.rewind, state.names)
 
 
 def _batch(rows: int) -> Value:

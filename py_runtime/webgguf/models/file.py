@@ -87,6 +87,13 @@ class ModelFile:
     def optional(self, name: str, *shape: int) -> Value | None:
         return self.weight(name, *shape) if self.has(name) else None
 
+    def matrix(self, name: str, width: int) -> Value:
+        """Of however many rows. A file may have left out the leading axis of a single one."""
+        shape = self.shape(name)
+        rows = shape[0] if len(shape) > 1 else 1
+        tensor = self.weight(name, *(rows, width)[-len(shape) :], types=WEIGHT_FORMATS).tensor
+        return self._taken.setdefault(f"{name}.matrix", replace(tensor, shape=(rows, width)).whole())
+
     def flat(self, name: str, *shape: int, types: tuple[Format, ...] = FLOATS) -> Value:
         """A table that is read an element at a time, as one vector."""
         tensor = self.weight(name, *shape, types=types).tensor
@@ -134,7 +141,7 @@ class ModelFile:
         return self._taken[name]
 
     def ignore(self, *prefixes: str) -> None:
-        """Lets the file hold tensors that generation has no use for."""
+        """Lets the file hold tensors that this use of the model does not need."""
         self._ignored.update(prefixes)
 
     def refuse_ollamas_layout(self) -> None:

@@ -18,7 +18,7 @@ def body(net: Layers, x: Value) -> Value:
     # No key records the 27B model's scale.
     scale = (net.width / file.count("attention.head_count")) ** -0.5 if net.count == LAYERS_OF_27B else 0.0
     for layer in range(net.count):
-        block, window = f"blk.{layer}", window_of(net, layer)
+        block, window = f"blk.{layer}", net.window_of(layer)
         h = net.norm(x, f"{block}.attn_norm")
         h = net.attention(h, layer, window_rope if window else wide_rope, normed=True, window=window, scale=scale)
         x = net.add(x, net.norm(h, f"{block}.post_attention_norm"))
@@ -29,12 +29,3 @@ def body(net: Layers, x: Value) -> Value:
 
 def head(net: Layers, x: Value) -> Value:
     return net.logits(x, net.file.positive("final_logit_softcapping", 0.0, or_zero=True))
-
-
-def window_of(net: Layers, layer: int) -> int:
-    """The pattern is a period, whose last layer is global, or else a flag for each layer."""
-    key = "attention.sliding_window_pattern"
-    pattern = net.file.count(key, 6, layer, least=0)
-    listed = isinstance(net.file.header.metadata.get(f"{net.file.header.architecture}.{key}"), list)
-    slides = pattern if listed else not pattern or (layer + 1) % pattern
-    return net.window if slides else 0

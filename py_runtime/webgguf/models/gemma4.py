@@ -2,7 +2,6 @@
 
 from webgguf.graph.ir import Value
 from webgguf.models.experts import experts, router
-from webgguf.models.gemma3 import window_of
 from webgguf.models.layers import Layers
 from webgguf.models.rope import Rope, read_rope
 
@@ -19,7 +18,7 @@ def body(net: Layers, x: Value) -> Value:
     side = file.count("embedding_length_per_layer_input", 0, least=0)
     side_inputs = per_layer_inputs(net, x, side) if side else None
     for layer in range(net.count):
-        block, window = f"blk.{layer}", window_of(net, layer)
+        block, window = f"blk.{layer}", net.window_of(layer)
         rope = window_rope if window else wide_rope
         h = net.norm(x, f"{block}.attn_norm")
         if layer < owners:

@@ -13,7 +13,9 @@ from webgguf.step import TOKEN
 
 
 class Layers:
-    def __init__(self, graph: Graph, file: ModelFile, state: State, batch: Value, consecutive: bool) -> None:
+    def __init__(
+        self, graph: Graph, file: ModelFile, state: State, batch: Value, consecutive: bool, norm: str = "layer_norm_rms"
+    ) -> None:
         self.graph = graph
         self.file = file
         self.state = state
@@ -22,7 +24,7 @@ class Layers:
         self.count = file.layer_count()
         self.width = file.count("embedding_length")
         self.vocabulary = file.shape("token_embd.weight")[0]
-        self.epsilon = file.positive("attention.layer_norm_rms_epsilon")
+        self.epsilon = file.positive(f"attention.{norm}_epsilon")
         self.head_dim = self.read_head_dim()
         self.window = file.count("attention.sliding_window", 0, least=0)
         self._located = {(0, 0): batch}
@@ -47,6 +49,14 @@ class Layers:
         if heads % kv_heads:
             raise FormatError(f"attention.head_count_kv ({kv_heads}) does not divide attention.head_count ({heads})")
         return heads, kv_heads
+
+    def window_of(self, layer: int, period: int = 6, global_at: int = -1) -> int:
+        """The pattern is a period, of which the layer `global_at` has no window, or else a flag for each layer."""
+        key = "attention.sliding_window_pattern"
+        pattern = self.file.count(key, period, layer, least=0)
+        listed = isinstance(self.file.header.metadata.get(f"{self.file.header.architecture}.{key}"), list)
+        slides = pattern if listed else not pattern or (layer - global_at) % pattern
+        return self.window if slides else 0
 
     def located(self, ring: int = 0, ratio: int = 0) -> Value:
         if (ring, ratio) not in self._located:
