@@ -23,6 +23,7 @@ CONVERTER = (
     "convert/writer",
     "convert/architectures/*",
     "convert/checkpoint",
+    "convert/stages",
     "convert/weights",
     "convert/vocabulary",
     "tokenizer/patterns",

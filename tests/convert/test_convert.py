@@ -114,7 +114,7 @@ def test_every_end_token_of_the_generation_config_is_kept(folder):
         ("config.json", {"head_dim": 24}, "not whole heads"),
         ("config.json", {"hidden_size": None}, "lacks the setting 'hidden_size'"),
         ("config.json", {"vocab_size": 100}, "vocabulary has only 100"),
-        ("tokenizer.json", {"model": {"type": "Unigram"}}, "Unigram tokenizer"),
+        ("tokenizer.json", {"model": {"type": "WordLevel"}}, "WordLevel tokenizer"),
         ("tokenizer.json", {"pre_tokenizer": None}, "neither byte-level nor has byte fallback"),
         ("tokenizer.json", {"normalizer": {"type": "Lowercase"}}, "normalizer Lowercase"),
         ("tokenizer.json", {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True}}, "pre-tokenizer"),

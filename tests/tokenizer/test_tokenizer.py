@@ -120,7 +120,7 @@ def test_odd_input(tokenizer):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"model": "bert"}, "tokenizer model 'bert'"),
+        ({"model": "rwkv"}, "tokenizer model 'rwkv'"),
         ({"model": "llama", "scores": [0.0]}, "1 scores"),
         ({"pre": "novel"}, "pre-tokenizer 'novel'"),
         ({"token_type": [1]}, "1 token types"),

@@ -18,6 +18,7 @@ from tests.support.gguf_bytes import header_of
 from tests.support.texts import FRAGMENTS, TEXTS, seeded_texts
 from webgguf.chat.prompt import ChatFormat
 from webgguf.convert.vocabulary import vocabulary_keys
+from webgguf.convert.writer import add_keys
 from webgguf.errors import UnsupportedError
 from webgguf.evaluate.windows import stream_tokens
 from webgguf.tokenizer.patterns import PRETOKENIZERS
@@ -28,7 +29,7 @@ SPECIAL = ["<unk>", "<s>", "</s>", "<|endoftext|>", "<|im_end|>"]
 CHARACTER_KINDS = ["llama2", "phi3", "gemma3", "gemma4"]
 # One name for each row of the table. LFM2's, say, is Llama 3's.
 ROWS = list({row: name for name, row in reversed(PRETOKENIZERS.items())}.values())
-ALIASES = ["starcoder", "refact", "falcon3", "megrez", "llama4", "mellum", "phi-2"]
+ALIASES = ["starcoder", "refact", "falcon3", "megrez", "llama4", "mellum", "phi-2", "modern-bert"]
 SPARE_ROWS = 5
 
 
@@ -91,9 +92,7 @@ def converted(theirs: tokenizers.Tokenizer, folder: Path, kind: str, **changes) 
     keys = vocabulary_keys(folder, {"model_type": kind, "vocab_size": size, "bos_token_id": 1, "eos_token_id": 2})
     writer = gguf.GGUFWriter(path := folder / "vocabulary.gguf", "llama")
     writer.add_name(kind)
-    for key, value in (keys | {f"tokenizer.ggml.{key}": value for key, value in changes.items()}).items():
-        value_type = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, value_type)
+    add_keys(writer, keys | {f"tokenizer.ggml.{key}": value for key, value in changes.items()})
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()

@@ -1,6 +1,7 @@
 """Reads a transformers checkpoint: its JSON files, and its safetensors one tensor at a time."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
@@ -19,7 +20,8 @@ Json = dict[str, Any]
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
-# All that conversion reads, apart from the weights.
+MODULES = "modules.json"
+# All that conversion reads, apart from the weights and the folders of modules.
 SMALL_FILES = (
     CONFIG,
     INDEX,
@@ -28,7 +30,11 @@ SMALL_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    MODULES,
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 )
+_WEIGHTS = "model.safetensors"
 _PIECE_VALUES = 1 << 22
 _DTYPES = {
     "F32": np.float32,
@@ -68,18 +74,37 @@ def read_json(path: Path, required: bool = True) -> Json:
         if required:
             raise FormatError(f"{path.parent} has no {path.name}, which conversion needs")
         return {}
-    try:
-        value = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise FormatError(f"{path} is not valid JSON ({error}): it is {_describe(path)}") from error
+    value = _parsed(path)
     if not isinstance(value, dict):
         raise FormatError(f"{path} does not hold a JSON object")
     return value
 
 
+def module_list(folder: Path) -> list[tuple[str, str]]:
+    """The class and the folder of each module of sentence-transformers, in order."""
+    path = folder / MODULES
+    listed = _parsed(path) if path.is_file() else []
+    try:
+        modules = [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
+        outside = [name for _, name in modules if not re.fullmatch(r"(\w[\w.-]*)?", name)]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise FormatError(f"{path} does not list modules, each with a type and a path") from error
+    if outside:
+        raise FormatError(f"{path} names the path {outside[0]!r}, which is no folder beside it")
+    return modules
+
+
+def module_configs(folder: Path) -> list[str]:
+    return [f"{name}/{CONFIG}" for kind, name in module_list(folder) if kind in ("Pooling", "Dense")]
+
+
+def module_weights(folder: Path) -> list[str]:
+    return [f"{name}/{_WEIGHTS}" for kind, name in module_list(folder) if kind == "Dense"]
+
+
 def weight_files(folder: Path) -> list[str]:
     shards = read_json(folder / INDEX, required=False).get("weight_map", {})
-    return sorted(set(shards.values())) or ["model.safetensors"]
+    return sorted(set(shards.values())) or [_WEIGHTS]
 
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
@@ -95,6 +120,13 @@ def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
         for name, row in table.items():
             tensors[name] = StoredTensor(path, name, tuple(row["shape"]), row["dtype"], start + row["data_offsets"][0])
     return tensors
+
+
+def _parsed(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise FormatError(f"{path} is not valid JSON ({error}): it is {_describe(path)}") from error
 
 
 def _check_whole(path: Path) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from gguf import TokenType
 
 from webgguf.convert.checkpoint import Json, read_json
+from webgguf.convert.encoder_vocabulary import framing_keys, unigram_keys, wordpiece_keys
+from webgguf.convert.stages import steps_of
 from webgguf.errors import FormatError, UnsupportedError
 from webgguf.tokenizer.patterns import GPT2_PATTERN, PRETOKENIZERS
 from webgguf.tokenizer.sentencepiece import BYTE_TOKENS, SPACE
@@ -19,25 +21,34 @@ _CONTROL_SHAPE = re.compile(r"<\|.+\|>|<｜.+｜>")
 _SHOWN = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>')
 
 
-def vocabulary_keys(folder: Path, config: Json) -> dict[str, Any]:
+def vocabulary_keys(folder: Path, config: Json, embeds: bool = False) -> dict[str, Any]:
+    """`embeds` is for a model that gives vectors or scores, whose texts are framed by tokens at both ends."""
     tokenizer = read_json(folder / "tokenizer.json")
     settings = read_json(folder / "special_tokens_map.json", required=False)
     settings |= read_json(folder / "tokenizer_config.json", required=False)
-    if (kind := tokenizer["model"].get("type", "BPE")) != "BPE":
-        raise UnsupportedError(f"cannot convert a {kind} tokenizer; only BPE is supported")
+    if (kind := _kind(tokenizer)) not in ("BPE", "WordPiece", "Unigram"):
+        raise UnsupportedError(f"cannot convert a {kind} tokenizer; supported: BPE, WordPiece, Unigram")
     added = _added_tokens(tokenizer, settings)
     tokens, types = _tokens(tokenizer, added, config["vocab_size"])
     special_ids = _special_ids(tokens, settings, config, read_json(folder / "generation_config.json", required=False))
-    if _is_byte_level(tokenizer):
-        keys = _byte_level_keys(tokenizer)
-    else:
-        keys = _sentencepiece_keys(tokenizer, tokens, gemma4=config.get("model_type", "").startswith("gemma4"))
-    keys |= {
+    keys: dict[str, Any] = {
         "tokens": tokens,
         "token_type": types,
         "add_bos_token": "bos" in special_ids and _adds_bos(tokenizer, settings),
         **{f"{role}_token_id": token for role, token in special_ids.items()},
     }
+    if kind == "WordPiece":
+        keys |= wordpiece_keys(tokenizer, tokens, types)
+    elif kind == "Unigram":
+        keys |= unigram_keys(tokenizer, len(tokens))
+    elif _is_byte_level(tokenizer):
+        keys |= _byte_level_keys(tokenizer)
+    else:
+        keys |= _sentencepiece_keys(tokenizer, tokens, gemma4=config.get("model_type", "").startswith("gemma4"))
+    if embeds or kind != "BPE":
+        keys |= framing_keys(tokenizer)
+    if embeds and "type_vocab_size" in config:
+        keys["token_type_count"] = int(config["type_vocab_size"])
     optional = {
         "tokenizer.chat_template": _chat_template(folder, settings),
         STRIPPING_KEY: [token for token, entry in added.items() if entry.get("rstrip") and token < len(tokens)],
@@ -47,15 +58,15 @@ def vocabulary_keys(folder: Path, config: Json) -> dict[str, Any]:
     }
 
 
-def _steps(stage: Json | None, members: str) -> list[Json]:
-    """A stage of tokenizer.json as a flat list, whether it is absent, one step or a sequence."""
-    if stage is None:
-        return []
-    return [step for member in stage[members] for step in _steps(member, members)] if members in stage else [stage]
+def _kind(tokenizer: Json) -> str:
+    """Old files do not name it."""
+    model = tokenizer["model"]
+    implied = "Unigram" if "unk_id" in model else "WordPiece" if "max_input_chars_per_word" in model else "BPE"
+    return str(model.get("type", implied))
 
 
 def _is_byte_level(tokenizer: Json) -> bool:
-    return any(step["type"] == "ByteLevel" for step in _steps(tokenizer.get("pre_tokenizer"), "pretokenizers"))
+    return any(step["type"] == "ByteLevel" for step in steps_of(tokenizer, "pre_tokenizer"))
 
 
 def _merges(tokenizer: Json) -> list[str]:
@@ -86,8 +97,7 @@ def _sentencepiece_keys(tokenizer: Json, tokens: list[str], gemma4: bool) -> dic
 def _adds_space_prefix(tokenizer: Json) -> bool:
     """Also checks that nothing is done to the text but to mark its spaces."""
     prefixed = marked = False
-    normalizers = _steps(tokenizer.get("normalizer"), "normalizers")
-    for step in [*normalizers, *_steps(tokenizer.get("pre_tokenizer"), "pretokenizers")]:
+    for step in steps_of(tokenizer, "normalizer", "pre_tokenizer"):
         match step:
             case {"type": "Prepend", "prepend": "\u2581"}:
                 prefixed = True
@@ -106,7 +116,7 @@ def _adds_space_prefix(tokenizer: Json) -> bool:
 
 
 def _pretokenizer_name(tokenizer: Json) -> str:
-    steps = _steps(tokenizer["pre_tokenizer"], "pretokenizers")
+    steps = steps_of(tokenizer, "pre_tokenizer")
     patterns = tuple(pattern for step in steps for pattern in _patterns(step))
     # llama.cpp keeps DeepSeek LLM's digits in runs. A vocabulary that was trained on single digits never joins them.
     if patterns == (*PRETOKENIZERS["deepseek-llm"].patterns[:-1], r"\p{N}"):
@@ -134,7 +144,7 @@ def _patterns(step: Json) -> list[str]:
 
 
 def _normalizes_to_nfc(tokenizer: Json) -> bool:
-    kinds = {step["type"] for step in _steps(tokenizer.get("normalizer"), "normalizers")}
+    kinds = {step["type"] for step in steps_of(tokenizer, "normalizer")}
     if others := sorted(kinds - {"NFC"}):
         raise UnsupportedError(f"cannot convert the normalizer {', '.join(others)}; only NFC is supported")
     return bool(kinds)
@@ -148,10 +158,15 @@ def _added_tokens(tokenizer: Json, settings: Json) -> dict[int, Json]:
 
 def _tokens(tokenizer: Json, added: dict[int, Json], size: int) -> tuple[list[str], list[int]]:
     """Spellings and types by id. An embedding table often has rows to spare, which become unused tokens."""
-    model, by_characters = tokenizer["model"], not _is_byte_level(tokenizer)
+    model, kind = tokenizer["model"], _kind(tokenizer)
+    by_characters = kind == "BPE" and not _is_byte_level(tokenizer)
+    if kind == "Unigram":
+        spellings = {token: text for token, (text, _) in enumerate(model["vocab"])}
+    else:
+        spellings = {token: text for text, token in model["vocab"].items()}
     known = {
         token: (text, TokenType.BYTE if by_characters and text in BYTE_TOKENS else TokenType.NORMAL)
-        for text, token in model["vocab"].items()
+        for token, text in spellings.items()
     }
     if max(known) >= size:
         raise FormatError(f"the tokenizer has ids up to {max(known)}, but the model's vocabulary has only {size}")
@@ -163,8 +178,9 @@ def _tokens(tokenizer: Json, added: dict[int, Json], size: int) -> tuple[list[st
             known[token] = text, TokenType.CONTROL
         elif not (by_characters and SPACE in text and token in known):  # Gemma's runs of spaces come by merging
             known[token] = text, TokenType.USER_DEFINED
-    if (unknown := model["vocab"].get(model.get("unk_token"))) is not None and by_characters:
-        known[unknown] = model["unk_token"], TokenType.UNKNOWN
+    unknown = model["vocab"].get(model.get("unk_token")) if by_characters else model.get("unk_id")
+    if unknown is not None:
+        known[unknown] = known[unknown][0], TokenType.UNKNOWN
     rows = [known.get(token, (f"[PAD{token}]", TokenType.UNUSED)) for token in range(size)]
     return [text for text, _ in rows], [int(kind) for _, kind in rows]
 
@@ -187,7 +203,7 @@ def _special_ids(tokens: list[str], settings: Json, config: Json, generation: Js
 
 
 def _adds_bos(tokenizer: Json, settings: Json) -> bool:
-    for step in _steps(tokenizer.get("post_processor"), "processors"):
+    for step in steps_of(tokenizer, "post_processor"):
         if step["type"] == "TemplateProcessing":
             return "SpecialToken" in step["single"][0]
     return bool(settings.get("add_bos_token"))

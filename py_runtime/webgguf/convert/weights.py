@@ -41,6 +41,12 @@ class Tensor:
             raise FormatError(f"tensor {self.source} has shape {self.shape}, where the config implies {len(order)}")
         return replace(self, pieces=lambda: [np.concatenate(list(self.pieces())).take(order, axis)])
 
+    def from_row(self, first: int) -> Self:
+        if self.shape[0] <= first:
+            raise FormatError(f"tensor {self.source} has shape {self.shape}, with no row {first}")
+        shape = (self.shape[0] - first, *self.shape[1:])
+        return replace(self, shape=shape, pieces=lambda: [np.concatenate(list(self.pieces()))[first:]])
+
     def as_taps(self) -> Self:
         """A depthwise convolution's weight, less its axis of one input channel."""
         if len(self.shape) != 3 or self.shape[1] != 1:

@@ -13,8 +13,10 @@ from gguf import GGMLQuantizationType as Stored
 from numpy.typing import NDArray
 
 from webgguf.atomic import replacing
-from webgguf.convert.architectures import Decoder, decoder_of
+from webgguf.convert.architectures import Family, family_of
+from webgguf.convert.architectures.settings import require
 from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
+from webgguf.convert.sentence_transformers import SentenceModules
 from webgguf.convert.vocabulary import vocabulary_keys
 from webgguf.convert.weights import Tensor
 from webgguf.errors import FormatError, UnsupportedError
@@ -28,6 +30,8 @@ FILE_TYPES = {
     "Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
     "Q4_0": gguf.LlamaFileType.MOSTLY_Q4_0,
 }
+# llama.cpp wants its counts unsigned, and bytes as an array.
+_KEY_TYPES = {int: gguf.GGUFValueType.UINT32, bytes: gguf.GGUFValueType.ARRAY}
 # Small matrices that steer the rest, which llama.cpp's converter also leaves exact.
 _ALWAYS_F32 = (
     "ffn_gate_inp.weight",
@@ -36,6 +40,8 @@ _ALWAYS_F32 = (
     "indexer.proj.weight",
     "_fn.weight",
     "_ape.weight",
+    "position_embd.weight",
+    "token_types.weight",
 )
 
 
@@ -44,8 +50,8 @@ def convert(
 ) -> None:
     """Writes the checkpoint in `folder` to `out`, which appears whole or not at all. `name` is `general.name`."""
     type_name = checked_type(type_name)
-    decoder, keys = read_settings(folder)
-    tensors = decoder.tensors(stored_tensors(folder))
+    family, modules, keys = read_settings(folder)
+    tensors = family.tensors(stored_tensors(folder)) | modules.tensors()
     keeps_fp4 = any(tensor.encoded_as == Stored.MXFP4 for tensor in tensors.values())
     keys |= {
         "general.name": name or folder.resolve().name,
@@ -53,7 +59,7 @@ def convert(
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
     report = partial(progress or no_progress, f"Converting to {type_name}")
-    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, decoder.name)) as writer:
+    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, family.name)) as writer:
         _write(writer, keys, tensors, Stored[type_name], report)
 
 
@@ -63,16 +69,26 @@ def checked_type(type_name: str) -> str:
     return type_name.upper()
 
 
-def read_settings(folder: Path) -> tuple[Decoder, dict[str, Any]]:
+def read_settings(folder: Path) -> tuple[Family, SentenceModules, dict[str, Any]]:
     """The config and GGUF's keys. It needs no weights, so a model can be refused before they are fetched."""
     try:
-        decoder = decoder_of(read_json(folder / CONFIG))
-        keys = {f"{decoder.name}.{key}": value for key, value in decoder.keys.items()}
-        return decoder, keys | vocabulary_keys(folder, decoder.settings)
+        family = family_of(read_json(folder / CONFIG))
+        modules = SentenceModules(folder, family.keys["embedding_length"])
+        keys = {f"{family.name}.{key}": value for key, value in (modules.keys | family.keys).items()}
+        keys |= vocabulary_keys(folder, family.settings, embeds=family.embeds or bool(modules.keys))
+        if modules.lowercase:
+            require("do_lower_case with the tokenizer model", keys["tokenizer.ggml.model"], "bert")
+            keys["tokenizer.ggml.normalizer.lowercase"] = True
+        return family, modules, keys
     except KeyError as error:
         raise FormatError(f"the config or tokenizer in {folder} lacks the setting {error}") from error
-    except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:
         raise FormatError(f"the config or tokenizer in {folder} has a malformed setting: {error}") from error
+
+
+def add_keys(writer: gguf.GGUFWriter, keys: dict[str, Any]) -> None:
+    for key, value in keys.items():
+        writer.add_key_value(key, value, _KEY_TYPES.get(type(value)) or gguf.GGUFValueType.get_type(value))
 
 
 def _stored_as(name: str, tensor: Tensor, wanted: Stored) -> Stored:
@@ -99,10 +115,7 @@ def _write(
     wanted: Stored,
     report: Callable[[int, int], None],
 ) -> None:
-    for key, value in keys.items():
-        # llama.cpp wants its counts unsigned.
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, kind)
+    add_keys(writer, keys)
     types = {name: _stored_as(name, tensor, wanted) for name, tensor in tensors.items()}
     sizes = {name: prod(gguf.quant_shape_to_byte_shape(tensor.shape, types[name])) for name, tensor in tensors.items()}
     for name, tensor in tensors.items():

@@ -91,12 +91,13 @@ def _path(text: str) -> Path:
 
 
 def _converted_folder(folder: Path, tag: str | None, progress: StageProgress) -> Path:
-    from webgguf.convert.checkpoint import SMALL_FILES, weight_files
+    from webgguf.convert.checkpoint import SMALL_FILES, module_configs, module_weights, weight_files
     from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert
 
     type_name = checked_type(tag or DEFAULT_TYPE)
     folder = folder.resolve()
-    files = [folder / name for name in (*SMALL_FILES, *weight_files(folder))]
+    names = (*SMALL_FILES, *module_configs(folder), *module_weights(folder), *weight_files(folder))
+    files = [folder / name for name in names]
     # Hashing the weights would take as long as converting them.
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
     out = cache.entry("converted", f"{folder}@{stamps}", f"{folder.name}-{type_name}.gguf")

@@ -23,7 +23,7 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationE
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
-from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, weight_files
+from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, module_configs, module_weights, weight_files
 from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_settings
 from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
@@ -133,8 +133,11 @@ class _Repo:
         for file in SMALL_FILES:
             if file in files:
                 self._fetch(file, no_progress)
+        for file in module_configs(folder):
+            if file in files:
+                self._fetch(file, no_progress)
         read_settings(folder)  # Whatever cannot be converted is refused here, before the weights are fetched.
-        for file in weight_files(folder):
+        for file in [*module_weights(folder), *weight_files(folder)]:
             self._fetch(file, self._progress)
         return folder
 

@@ -61,7 +61,7 @@ _DEEPSEEK3 = (
 
 # Conversion writes the first name of a row.
 _ROWS = {
-    ("gpt-2", "phi-2", "mellum"): Pretokenizer((GPT2_PATTERN,)),
+    ("gpt-2", "phi-2", "mellum", "modern-bert"): Pretokenizer((GPT2_PATTERN,)),
     ("llama-bpe", "llama3", "llama-v3", "lfm2", "falcon3"): Pretokenizer((_LLAMA3,), whole_pieces=True, add_bos=True),
     ("smaug-bpe", "dbrx"): Pretokenizer((_LLAMA3,)),
     ("qwen2", "deepseek-r1-qwen", "megrez"): Pretokenizer((_QWEN2,)),

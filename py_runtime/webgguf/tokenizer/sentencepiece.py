@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import filterfalse, pairwise
 from typing import Any
 
-from webgguf.errors import FormatError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.merging import PieceEncoder, Ranks, merge, ranks_of_merges
 from webgguf.tokenizer.spellings import Spellings
@@ -87,10 +86,7 @@ class SentencePiece(_CharacterBpe):
         super().__init__(vocabulary)
         self.add_bos = header.get("tokenizer.ggml.add_bos_token", bool, True)
         self.space_prefix = header.get("tokenizer.ggml.add_space_prefix", bool, True)
-        count = len(vocabulary.tokens)
-        self._scores: list[float] = array_of(header, "tokenizer.ggml.scores", float, [0.0] * count)
-        if len(self._scores) != count:
-            raise FormatError(f"{header.name} has {count:,} tokens but {len(self._scores):,} scores")
+        self._scores = vocabulary.scores()
 
     @cached_property
     def _ranks(self) -> Ranks:

@@ -6,9 +6,15 @@ from typing import Any, Protocol, Self
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.bpe import ByteLevelBpe
+from webgguf.tokenizer.framing import Framing
 from webgguf.tokenizer.sentencepiece import Gemma4, SentencePiece
 from webgguf.tokenizer.table import Table
+from webgguf.tokenizer.unigram import Unigram
 from webgguf.tokenizer.vocabulary import Kind, Vocabulary
+from webgguf.tokenizer.wordpiece import WordPiece
+
+# Cutting a text changes the tokens of its last word, so this many more are read. No word of WordPiece has as many.
+_UNSETTLED_TOKENS = 128
 
 
 class _Model(Protocol):
@@ -27,15 +33,18 @@ _MODELS: dict[str, Callable[[Header, Vocabulary], _Model]] = {
     "gpt2": ByteLevelBpe,
     "llama": SentencePiece,
     "gemma4": Gemma4,
+    "bert": WordPiece,
+    "t5": Unigram,
 }
 
 
 class Tokenizer:
     """`add_bos` says whether the model expects a prompt to begin with `bos_id`. Any of `end_ids` ends an answer."""
 
-    def __init__(self, vocabulary: Vocabulary, model: _Model) -> None:
+    def __init__(self, vocabulary: Vocabulary, model: _Model, framing: Framing) -> None:
         self._vocabulary = vocabulary
         self._model = model
+        self._framing = framing
         self.bos_id = vocabulary.bos_id
         self.eos_id = vocabulary.eos_id
         self.end_ids = vocabulary.end_ids
@@ -47,7 +56,8 @@ class Tokenizer:
         if name not in _MODELS:
             raise UnsupportedError(f"{header.name} needs the tokenizer model {name!r}; supported: {', '.join(_MODELS)}")
         vocabulary = Vocabulary(header)
-        return cls(vocabulary, _MODELS[name](header, vocabulary))
+        model = _MODELS[name](header, vocabulary)
+        return cls(vocabulary, model, Framing.from_header(header, vocabulary, model.add_bos))
 
     def __len__(self) -> int:
         return len(self._vocabulary.tokens)
@@ -87,6 +97,21 @@ class Tokenizer:
                 return ids
             size *= 2
         return self.encode(text, special, bos)
+
+    def _encode_text(self, text: str, most: int) -> tuple[list[int], bool]:
+        """At most `most` ids, framed as an encoder takes them, and whether the text was cut to fit."""
+        return self._framing.text(self._settled_start(text, most), most)
+
+    def _encode_pair(self, first: str, second: str, most: int) -> tuple[list[int], int, bool]:
+        """A reranker's ids, where token type 1 starts among them, and whether the texts were cut, longest first.
+
+        Only WordPiece has a second type. With any other model it starts past the last id.
+        """
+        return self._framing.pair(self._settled_start(first, most), self._settled_start(second, most), most)
+
+    def _settled_start(self, text: str, most: int) -> list[int]:
+        """The ids of the text, or more than `most` of its first."""
+        return self._encode_up_to(text, most + _UNSETTLED_TOKENS)[: most + _UNSETTLED_TOKENS]
 
     @property
     def _prefix(self) -> str:

@@ -29,6 +29,9 @@ _END_SPELLINGS = {
 }
 # GGUF has no key for the special tokens that swallow the whitespace after them. This one is our converter's.
 STRIPPING_KEY = "tokenizer.webgguf.rstrip_token_ids"
+SEPARATOR = "seperator"  # as GGUF spells it
+# What llama.cpp assumes where a file names no token for a role.
+_DEFAULT_IDS = {"bert": {"bos": 101, "unknown": 100, SEPARATOR: 102}, "t5": {"eos": 1, "unknown": 2}}
 _PHI3_NOT_STRIPPING = ("<unk>", "<s>", "<|endoftext|>")
 
 
@@ -44,20 +47,23 @@ class Kind(IntEnum):
 class Vocabulary:
     def __init__(self, header: Header) -> None:
         self._header = header
+        model = header.get("tokenizer.ggml.model", str, "")
+        self._default_ids = _DEFAULT_IDS.get(model, {})
+        if model == "bert" and (cls := header.get("tokenizer.ggml.cls_token_id", int, None)) is not None:
+            self._default_ids = self._default_ids | {"bos": cls}  # as older files call it
         self.tokens: list[str] = array_of(header, "tokenizer.ggml.tokens", str)
         self.kinds: list[int] = array_of(header, "tokenizer.ggml.token_type", int, [Kind.NORMAL] * len(self.tokens))
         if len(self.kinds) != len(self.tokens):
             raise FormatError(f"{header.name} has {len(self.tokens):,} tokens but {len(self.kinds):,} token types")
         normal = Kind.NORMAL.value
         self._unusual = [token for token, kind in enumerate(self.kinds) if kind != normal]
-        self.bos_id = self._id_of("bos")
-        self.eos_id = self._id_of("eos")
-        self.unknown_id = self._id_of("unknown")
-        model = header.get("tokenizer.ggml.model", str, "")
+        self.bos_id = self.id_of("bos")
+        self.eos_id = self.id_of("eos")
+        self.unknown_id = self.id_of("unknown")
         endings = _END_SPELLINGS - {"</s>"} if model == "gemma4" else _END_SPELLINGS  # there it is an HTML tag
         spelled_ends = list(compress(count(), map(endings.__contains__, self.tokens)))
         self.end_ids = frozenset(spelled_ends).union(
-            token for role in _END_KEYS if (token := self._id_of(role)) is not None
+            token for role in _END_KEYS if (token := self.id_of(role)) is not None
         )
 
         # Some files mark an end token as user-defined, which would let a message end its own turn. So would a normal
@@ -89,6 +95,24 @@ class Vocabulary:
             shown[token] = False
         return Table(compress(zip(self.tokens, count()), shown))
 
+    def scores(self) -> list[float]:
+        scores = array_of(self._header, "tokenizer.ggml.scores", float, [0.0] * len(self.tokens))
+        if len(scores) != len(self.tokens):
+            raise FormatError(f"{self._header.name} has {len(self.tokens):,} tokens but {len(scores):,} scores")
+        return scores
+
+    def id_of(self, role: str) -> int | None:
+        key = f"tokenizer.ggml.{role}_token_id"
+        token = self._header.get(key, int, self._default_ids.get(role))
+        if token is not None and not 0 <= token < len(self.tokens):
+            raise FormatError(f"{self._header.name}: {key} is {token}, but there are {len(self.tokens):,} tokens")
+        return token
+
+    def required_id(self, role: str) -> int:
+        if (token := self.id_of(role)) is None:
+            raise FormatError(f"{self._header.name} lacks the key tokenizer.ggml.{role}_token_id")
+        return token
+
     def _stripping_by_name(self) -> list[int]:
         if not re.search("(?i)phi-?3", self._header.get("general.name", str, "")):
             return []
@@ -96,13 +120,6 @@ class Vocabulary:
 
     def _of_kind(self, *kinds: Kind) -> list[int]:
         return [token for token in self._unusual if self.kinds[token] in kinds]
-
-    def _id_of(self, role: str) -> int | None:
-        key = f"tokenizer.ggml.{role}_token_id"
-        token = self._header.get(key, int, None)
-        if token is not None and not 0 <= token < len(self.tokens):
-            raise FormatError(f"{self._header.name}: {key} is {token}, but there are {len(self.tokens):,} tokens")
-        return token
 
 
 def array_of(header: Header, key: str, kind: type, default: list[Any] | None = None) -> list[Any]:

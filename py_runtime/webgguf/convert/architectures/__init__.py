@@ -1,7 +1,8 @@
 """What each transformers architecture is called in GGUF: its name, its keys and its tensors."""
 
-from webgguf.convert.architectures.decoder import Decoder
+from webgguf.convert.architectures.bert import Bert, XlmRoberta
 from webgguf.convert.architectures.deepseek4 import DeepSeek4
+from webgguf.convert.architectures.family import Family
 from webgguf.convert.architectures.gemma3 import Gemma3
 from webgguf.convert.architectures.gemma4 import Gemma4
 from webgguf.convert.architectures.lfm2 import Lfm2
@@ -12,9 +13,12 @@ from webgguf.convert.architectures.qwen35 import Qwen35
 from webgguf.convert.architectures.settings import require
 from webgguf.convert.checkpoint import Json
 
-__all__ = ["ARCHITECTURES", "Decoder", "decoder_of"]
+__all__ = ["ARCHITECTURES", "Family", "family_of"]
 
-ARCHITECTURES: dict[str, type[Decoder]] = {
+ARCHITECTURES: dict[str, type[Family]] = {
+    "BertForMaskedLM": Bert,
+    "BertForSequenceClassification": Bert,
+    "BertModel": Bert,
     "DeepseekV4ForCausalLM": DeepSeek4,
     "Gemma3ForCausalLM": Gemma3,
     "Gemma3ForConditionalGeneration": Gemma3,
@@ -30,10 +34,13 @@ ARCHITECTURES: dict[str, type[Decoder]] = {
     "Qwen3_5ForCausalLM": Qwen35,
     "Qwen3_5ForConditionalGeneration": Qwen35,
     "SmolLM3ForCausalLM": SmolLM3,
+    "XLMRobertaForMaskedLM": XlmRoberta,
+    "XLMRobertaForSequenceClassification": XlmRoberta,
+    "XLMRobertaModel": XlmRoberta,
 }
 
 
-def decoder_of(config: Json) -> Decoder:
+def family_of(config: Json) -> Family:
     name = (config.get("architectures") or [config.get("model_type")])[0]
     require("architecture", name, *ARCHITECTURES)
     return ARCHITECTURES[name](config)

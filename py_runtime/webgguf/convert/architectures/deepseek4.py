@@ -2,7 +2,8 @@
 
 import re
 
-from webgguf.convert.architectures.decoder import NORMS, Decoder, Keys, Tensors
+from webgguf.convert.architectures.decoder import NORMS, Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.rope import Rope
 from webgguf.convert.architectures.settings import SLIDING, require
 from webgguf.convert.checkpoint import Json

@@ -1,6 +1,7 @@
 """Gemma 3."""
 
-from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder, Keys
+from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder
+from webgguf.convert.architectures.family import Keys
 from webgguf.convert.architectures.rope import Rope
 from webgguf.convert.architectures.settings import FULL, SLIDING, period_of, require
 from webgguf.convert.checkpoint import Json

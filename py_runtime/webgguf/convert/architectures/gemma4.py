@@ -1,6 +1,7 @@
 """Gemma 4, with its per-layer inputs, shared caches and experts."""
 
-from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder, Keys, Tensors
+from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.gemma3 import PERIOD, SANDWICH_NORMS, Gemma3, sliding_rope_base
 from webgguf.convert.architectures.rope import Rope
 from webgguf.convert.architectures.settings import FULL, SLIDING, require

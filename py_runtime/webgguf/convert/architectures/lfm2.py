@@ -1,6 +1,7 @@
 """LFM2, in which most layers are short convolutions."""
 
-from webgguf.convert.architectures.decoder import Decoder, Keys, Tensors
+from webgguf.convert.architectures.decoder import Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.settings import FULL
 from webgguf.convert.checkpoint import Json
 from webgguf.convert.weights import Weights

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from webgguf.convert.architectures.decoder import Decoder, Keys
+from webgguf.convert.architectures.decoder import Decoder
+from webgguf.convert.architectures.family import Keys
 from webgguf.convert.architectures.settings import require
 from webgguf.convert.weights import Tensor
 from webgguf.errors import FormatError

@@ -1,6 +1,7 @@
 """Phi-3 and Phi-4, whose projections are stored fused."""
 
-from webgguf.convert.architectures.decoder import NORMS, Decoder, Keys
+from webgguf.convert.architectures.decoder import NORMS, Decoder
+from webgguf.convert.architectures.family import Keys
 from webgguf.convert.architectures.rope import Rope
 
 

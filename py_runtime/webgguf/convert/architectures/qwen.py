@@ -1,6 +1,7 @@
 """Qwen2 and Qwen3, dense and with experts."""
 
-from webgguf.convert.architectures.decoder import ATTENTION, FFN, NORMS, QK_NORMS, Decoder, Keys, Tensors
+from webgguf.convert.architectures.decoder import ATTENTION, FFN, NORMS, QK_NORMS, Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.settings import require
 from webgguf.convert.weights import Weights
 

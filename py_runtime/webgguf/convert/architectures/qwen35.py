@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder, Keys, Tensors
+from webgguf.convert.architectures.decoder import ATTENTION, FFN, QK_NORMS, Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.settings import FULL, period_of, require
 from webgguf.convert.weights import Tensor, Weights
 
