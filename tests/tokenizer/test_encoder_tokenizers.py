@@ -98,8 +98,8 @@ def test_agrees_with_tokenizers(of_kind, kind):
     made = of_kind(kind)
 
     def check(text):
-        # `tokenizers` lets a Unigram model find this control token in plain text. We must not, as a test below has it.
-        text = text.replace("</s>", "</s >")
+        # `tokenizers` lets a Unigram model find </s> in plain text. We must not, as a test below has it.
+        text = text.replace("</", "< /")
         assert made.ours._encode_text(text, 100_000) == (made.theirs.encode(text).ids, False)
 
     settings(max_examples=200)(given(TEXTS)(check))()
