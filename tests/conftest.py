@@ -24,6 +24,7 @@ CONVERTER = (
     "convert/architectures/*",
     "convert/checkpoint",
     "convert/stages",
+    "convert/sentence_transformers",
     "convert/weights",
     "convert/vocabulary",
     "tokenizer/patterns",

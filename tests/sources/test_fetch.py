@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.encoder_checkpoints import encoder_checkpoint
 from tests.support.gguf_bytes import STRING, gguf_file, header_of, key, string, tensor
 from tests.support.tiny import tiny_checkpoint
 from webgguf.cli.progress import terminal_progress
@@ -203,3 +204,17 @@ def test_progress_is_bars_in_a_terminal_and_a_line_a_stage_elsewhere(capsys, mon
     out, err = capsys.readouterr()
     assert out == ""
     assert "9/9 bytes" in err if terminal else err == "Get [a]\nConvert\n"
+
+
+def test_an_encoder_comes_with_its_modules_and_no_other_copy(server, tmp_path):
+    folder = encoder_checkpoint(tmp_path / "encoder", "BertModel", "cls", dense=((32, "Tanh"),))
+    needed = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+    copies = dict.fromkeys(["onnx/model.onnx", "onnx/config.json", "openvino/model.bin", "pytorch_model.bin"], b"copy")
+    server.publish("org/encoder", needed | copies)
+    header = header_of(resolve("org/encoder"))
+    assert (header.get("bert.pooling_type", int), header.tensors["dense_2.weight"].shape) == (2, (32, 64))
+    assert {path.split("/", 5)[5] for path, _ in server.gets if "/resolve/" in path} == needed.keys()
+
+    assert header_of(resolve(folder)).get("bert.pooling_type", int) == 2
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "mean"}')
+    assert header_of(resolve(folder)).get("bert.pooling_type", int) == 1

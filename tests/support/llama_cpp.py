@@ -20,9 +20,9 @@ CASES = VARIANTS | {
 }
 
 
-def build_reader(headers: list[Path], libraries: Path, folder: Path) -> Path:
-    """Compiles `llama_logits.c` against one build of llama.cpp."""
-    source, program = Path(__file__).with_name("llama_logits.c"), folder / "llama_logits"
+def build_reader(headers: list[Path], libraries: Path, folder: Path, name: str = "llama_logits") -> Path:
+    """Compiles `llama_logits.c` or `llama_vectors.c` against one build of llama.cpp."""
+    source, program = Path(__file__).with_name(f"{name}.c"), folder / name
     flags = [*(f"-I{path}" for path in headers), f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
     subprocess.run(
         [sys.executable, "-m", "ziglang", "cc", "-O2", "-s", "-w", source, "-o", program, *flags], check=True
@@ -35,6 +35,12 @@ def llama_cpp_logits(reader: Path, file: Path, ids: list[int]) -> np.ndarray:
     result = subprocess.run([reader, file, out, *map(str, ids)], capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stderr[-2000:]
     return np.fromfile(out, np.float32).reshape(len(ids), -1)
+
+
+def llama_cpp_vectors(reader: Path, file: Path, texts: list[str]) -> np.ndarray:
+    result = subprocess.run([reader, file, *texts], capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[-2000:]
+    return np.loadtxt(result.stdout.splitlines(), ndmin=2)
 
 
 def assert_llama_cpp_agrees(reader: Path, folder: Path, arch: str, overrides: dict[str, Any]) -> None:

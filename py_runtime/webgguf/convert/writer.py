@@ -74,8 +74,9 @@ def read_settings(folder: Path) -> tuple[Family, SentenceModules, dict[str, Any]
     try:
         family = family_of(read_json(folder / CONFIG))
         modules = SentenceModules(folder, family.keys["embedding_length"])
+        family.embeds |= bool(modules.keys)
         keys = {f"{family.name}.{key}": value for key, value in (modules.keys | family.keys).items()}
-        keys |= vocabulary_keys(folder, family.settings, embeds=family.embeds or bool(modules.keys))
+        keys |= vocabulary_keys(folder, family.settings, family.embeds)
         if modules.lowercase:
             require("do_lower_case with the tokenizer model", keys["tokenizer.ggml.model"], "bert")
             keys["tokenizer.ggml.normalizer.lowercase"] = True

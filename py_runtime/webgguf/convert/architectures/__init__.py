@@ -3,10 +3,12 @@
 from webgguf.convert.architectures.bert import Bert, XlmRoberta
 from webgguf.convert.architectures.deepseek4 import DeepSeek4
 from webgguf.convert.architectures.family import Family
-from webgguf.convert.architectures.gemma3 import Gemma3
+from webgguf.convert.architectures.gemma3 import EmbeddingGemma, Gemma3
 from webgguf.convert.architectures.gemma4 import Gemma4
 from webgguf.convert.architectures.lfm2 import Lfm2
 from webgguf.convert.architectures.llama import Llama, Mistral, SmolLM3
+from webgguf.convert.architectures.modern_bert import ModernBert
+from webgguf.convert.architectures.nomic_bert import NomicBert
 from webgguf.convert.architectures.phi3 import Phi3
 from webgguf.convert.architectures.qwen import Qwen2, Qwen3, Qwen3Moe
 from webgguf.convert.architectures.qwen35 import Qwen35
@@ -22,14 +24,20 @@ ARCHITECTURES: dict[str, type[Family]] = {
     "DeepseekV4ForCausalLM": DeepSeek4,
     "Gemma3ForCausalLM": Gemma3,
     "Gemma3ForConditionalGeneration": Gemma3,
+    "Gemma3TextModel": EmbeddingGemma,
     "Gemma4ForCausalLM": Gemma4,
     "Gemma4ForConditionalGeneration": Gemma4,
     "Lfm2ForCausalLM": Lfm2,
     "LlamaForCausalLM": Llama,
     "MistralForCausalLM": Mistral,
+    "ModernBertForMaskedLM": ModernBert,
+    "ModernBertForSequenceClassification": ModernBert,
+    "ModernBertModel": ModernBert,
+    "NomicBertModel": NomicBert,
     "Phi3ForCausalLM": Phi3,
     "Qwen2ForCausalLM": Qwen2,
     "Qwen3ForCausalLM": Qwen3,
+    "Qwen3Model": Qwen3,
     "Qwen3MoeForCausalLM": Qwen3Moe,
     "Qwen3_5ForCausalLM": Qwen35,
     "Qwen3_5ForConditionalGeneration": Qwen35,

@@ -2,31 +2,11 @@
 
 import re
 
-from gguf import PoolingType
-
-from webgguf.convert.architectures.family import Family, Keys, Tensors
+from webgguf.convert.architectures.encoder import Encoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.weights import Tensor, Weights
 
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
-
-
-class Encoder(Family):
-    """Every token sees the whole text."""
-
-    embeds = True
-    activation = "gelu"
-
-    @property
-    def classifies(self) -> bool:
-        return any(name.endswith("ForSequenceClassification") for name in self.settings["architectures"])
-
-    def own_keys(self) -> Keys:
-        keys = super().own_keys() | {"attention.causal": False}
-        if self.classifies:
-            labels = self.settings.get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
-            keys["pooling_type"] = int(PoolingType.RANK)
-            keys["classifier.output_labels"] = [str(labels[index]) for index in sorted(labels, key=int)]
-        return keys
 
 
 class Bert(Encoder):

@@ -22,6 +22,7 @@ FFN = {f"mlp.{part}_proj": f"ffn_{part}" for part in ("gate", "up", "down")}
 _UNUSED = re.compile(
     r"(model\.)?(visual|vision_tower|audio_tower|multi_modal_projector|embed_vision|embed_audio|mtp)\.|.*\.inv_freq$"
 )
+_BARE = re.compile(r"^(?=(embed_tokens|layers|norm)\.)")  # as a model with no head saves them
 _WRAPPED = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
 
 
@@ -61,10 +62,10 @@ class Decoder(Family):
 
     def renamed(self, name: str) -> str:
         """A stored tensor's name in the bare language model of transformers."""
-        return _WRAPPED.sub("", name)
+        return _BARE.sub("model.", _WRAPPED.sub("", name))
 
     def outer_tensors(self, weights: Weights) -> Tensors:
-        tied = self.settings.get("tie_word_embeddings") and "lm_head.weight" not in weights.left
+        tied = (self.embeds or self.settings.get("tie_word_embeddings")) and "lm_head.weight" not in weights.left
         return weights.modules("", {**self.outer_modules, **({} if tied else {"lm_head": "output"})})
 
     def layer_types(self, usual: str, other: str, period: int) -> list[str]:

@@ -27,8 +27,8 @@ class Family:
     # Settings of which GGUF can express one value only.
     fixed: ClassVar[Mapping[str, Any]] = {}
     activation: ClassVar[str]
-    # Whether it gives vectors or scores, and no text, even with no modules of sentence-transformers.
-    embeds: ClassVar[bool] = False
+    # Whether it gives vectors or scores, and no text. A decoder does when sentence-transformers pools it.
+    embeds = False
     # The stored tensors that are left out.
     unused: ClassVar[re.Pattern[str]]
     layer_prefix: ClassVar[str]

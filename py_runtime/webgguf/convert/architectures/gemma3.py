@@ -67,6 +67,20 @@ class Gemma3(Decoder):
         return tensor.mapped(lambda weight: weight + 1) if name.endswith("norm.weight") else tensor
 
 
+class EmbeddingGemma(Gemma3):
+    """Its window is centred on a token, and config.json and GGUF both give the whole width."""
+
+    name = "gemma-embedding"
+    embeds = True
+    defaults = {**Gemma3.defaults, "use_bidirectional_attention": False}
+    fixed = {**Gemma3.fixed, "use_bidirectional_attention": True}
+
+    def own_keys(self) -> Keys:
+        require("query_pre_attn_scalar", self.settings["query_pre_attn_scalar"], self.head_width)
+        window = self.settings["sliding_window"]
+        return super().own_keys() | {"attention.causal": False, "attention.sliding_window": window}
+
+
 def sliding_rope_base(settings: Json) -> float:
     parameters = settings.get("rope_parameters", {}).get(SLIDING) or {}
     rope = Rope(settings | {"rope_theta": settings["rope_local_base_freq"]}, parameters)
