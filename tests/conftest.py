@@ -23,6 +23,8 @@ CONVERTER = (
     "convert/writer",
     "convert/architectures/*",
     "convert/checkpoint",
+    "convert/stages",
+    "convert/sentence_transformers",
     "convert/weights",
     "convert/vocabulary",
     "tokenizer/patterns",
