@@ -31,7 +31,7 @@ export class Connection {
         const { value: reply } = await replies.read();
         signal?.throwIfAborted();
         if (!reply || reply.kind === "done") return;
-        const value = JSON.parse(reply.json);
+        const value = reply.data ?? JSON.parse(reply.json);
         if (reply.kind === "error") throw new WebggufError(value.name, value.message);
         yield [reply.kind, value];
       }

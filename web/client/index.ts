@@ -6,7 +6,20 @@ import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
 import { startOrFallBack } from "./start";
-import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece, Prompt } from "./types";
+import type {
+  ChatOptions,
+  EmbedOptions,
+  GenerateOptions,
+  Info,
+  LoadOptions,
+  Message,
+  ModelSource,
+  Piece,
+  Prompt,
+  Ranked,
+  RerankOptions,
+} from "./types";
+import { vectorsOf } from "./vectors";
 
 export { type CachedModel, cachedModels, deleteCachedModel } from "../cache/entries";
 export type * from "./openai";
@@ -38,6 +51,30 @@ class Model {
 
   complete(prompt: string, options: GenerateOptions = {}): AsyncGenerator<Piece> {
     return this.generate("complete", { prompt }, options);
+  }
+
+  /** A vector for each text, or one for a lone string. */
+  embed(text: string, options?: EmbedOptions): Promise<Float32Array>;
+  embed(texts: readonly string[], options?: EmbedOptions): Promise<Float32Array[]>;
+  async embed(input: string | readonly string[], options: EmbedOptions = {}): Promise<unknown> {
+    const { signal, onProgress, normalize = true, ...settings } = options;
+    const texts = typeof input === "string" ? [input] : input;
+    const args = { texts, ...snakeCased(settings) };
+    const width = this.info.dimensions;
+    const vectors: Float32Array[] = [];
+    for await (const [, rows] of this.connection.call<Uint8Array>("embed", args, undefined, signal)) {
+      vectors.push(...vectorsOf(rows, width, settings.dimensions ?? width, normalize));
+      onProgress?.(vectors.length, texts.length);
+    }
+    return typeof input === "string" ? vectors[0] : vectors;
+  }
+
+  /** Each document's index and score, best first. A score is the model's raw logit. */
+  async rerank(query: string, documents: readonly string[], options: RerankOptions = {}): Promise<Ranked[]> {
+    const { signal, ...settings } = options;
+    const args = { query, documents, ...snakeCased(settings) };
+    for await (const [, ranked] of this.connection.call<Ranked[]>("rerank", args, undefined, signal)) return ranked;
+    throw new WebggufError("Error", "the worker gave no ranking");
   }
 
   /** Ends the worker, which frees the model's memory on the host and on the device. */

@@ -70,6 +70,27 @@ export interface ChatOptions extends GenerateOptions {
   onPrompt?: (prompt: Prompt) => void;
 }
 
+export interface EmbedOptions {
+  /** Adds the prefix that the model was trained with, if it has one. */
+  kind?: "query" | "document";
+  /** Keep only the first of each vector. */
+  dimensions?: number;
+  /** Give each vector a length of 1. The default is true. */
+  normalize?: boolean;
+  /** Cut a text that is longer than the context. Without it, that is a ContextError. */
+  truncate?: boolean;
+  onProgress?: (done: number, total: number) => void;
+  signal?: AbortSignal;
+}
+
+export interface RerankOptions {
+  topN?: number;
+  truncate?: boolean;
+  signal?: AbortSignal;
+}
+
+export type Ranked = [index: number, score: number];
+
 export interface Prompt {
   tokens: number;
   notice: string | null;
@@ -139,6 +160,10 @@ export interface Info {
   reason: string;
   gpuLayers: number;
   parallel: number;
+  /** Which calls the model takes: `chat` and `complete`, or `embed`, or `rerank`. */
+  task: "generate" | "embed" | "rerank";
+  /** Of an embedding model's vectors. */
+  dimensions: number;
   /** Without one, only `complete` works. */
   hasChatTemplate: boolean;
   /** What the file recommends in `general.sampling.*`. It applies only if it is passed as options. */

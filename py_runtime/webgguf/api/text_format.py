@@ -10,7 +10,7 @@ from webgguf.gguf.header import Header
 from webgguf.tokenizer.tokenizer import Tokenizer
 
 KINDS = ("query", "document")
-# GGUF has no key for these, so a model is known by its name, unless our converter wrote them down. The first match wins.
+# GGUF has no key for these, so unless our converter wrote them down, the first match of a model's name gives them.
 PREFIXES = {
     "e5.*(instruct|mistral)": ("", ""),
     "(?<![a-z0-9])e5(?![a-z0-9])": ("query: ", "passage: "),

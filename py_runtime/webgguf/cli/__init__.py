@@ -9,7 +9,7 @@ from typing import TextIO
 
 import typer
 
-from webgguf.cli import bench, compare, conform, evaluate, files, plan, serve, sites, talk
+from webgguf.cli import bench, compare, conform, embed, evaluate, files, plan, serve, sites, talk
 from webgguf.cli.flags import expand_groups
 from webgguf.cli.streams import use_utf8
 from webgguf.errors import Error
@@ -17,7 +17,7 @@ from webgguf.errors import Error
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(sites.web, sites.notebook, sites.export),
-    *(talk.chat, talk.run, serve.serve),
+    *(talk.chat, talk.run, embed.embed, serve.serve),
     *(files.convert, files.inspect, plan.plan),
     conform.conform,
     *(bench.devices, bench.bench),

@@ -10,6 +10,8 @@ from webgguf.cli.flags import Json, LoadFlags, ModelName
 from webgguf.cli.progress import terminal_progress
 from webgguf.sources.fetch import check_runnable, resolve
 
+spread = "{median:,.1f} {unit} ({min:,.1f} to {max:,.1f})".format
+
 
 def devices(as_json: Json = False) -> None:
     """List the native adapters, fastest first, and the CPU. --device takes an adapter's index."""
@@ -45,7 +47,9 @@ def devices(as_json: Json = False) -> None:
 
 def bench(
     model: ModelName,
-    prompt_tokens: Annotated[int, typer.Option("-p", min=1, help="Tokens to prefill.")] = 512,
+    prompt_tokens: Annotated[
+        int, typer.Option("-p", min=1, help="Tokens to prefill, or in each text of an encoder.")
+    ] = 512,
     steps: Annotated[int, typer.Option("-n", min=1, help="Tokens to decode.")] = 128,
     depth: Annotated[
         list[int] | None, typer.Option(min=0, help="Tokens already in the cache. Repeat it for several. Default: 0.")
@@ -57,7 +61,7 @@ def bench(
     options: LoadFlags,
     as_json: Json = False,
 ) -> None:
-    """Measure prefill, decode and the time to the first token."""
+    """Measure prefill, decode and the time to the first token; or an encoder's texts a second."""
     from webgguf.evaluate.speed import Workload, benchmark
 
     with terminal_progress() as progress:
@@ -68,8 +72,16 @@ def bench(
         print_json(report)
         return
     print(f"{printable(path.name)}: {describe(info)}")
+    if info.task != "generate":
+        print(f"texts of {report['prompt_tokens']:,} tokens; median (least to most) of {runs} runs\n")
+        for key, unit in ("texts_per_s", "texts/s"), ("encode_tps", "tokens/s"), ("one_text_ms", "ms for one text"):
+            print(spread(unit=unit, **report[key]))
+        print_costs(report)
+        return
     print(f"-p {prompt_tokens} -n {steps} at temperature {temperature:g}; median (least to most) of {runs} runs")
     print_speeds(report)
+    print_costs(report)
+    print(f"dispatches   {report['dispatches_per_token']} a token")
     if profile:
         print_kernels(f"prefill of {report['profile']['prefill_rows']:,} tokens", report["profile"]["prefill"])
         print_kernels("decode", report["profile"]["decode"])
@@ -79,7 +91,6 @@ def print_speeds(report: dict[str, Any]) -> None:
     parallel = report["parallel"]
     if parallel > 1:
         print(f"{parallel} requests at once; prefill and decode are their totals")
-    spread = "{median:,.1f} {unit} ({min:,.1f} to {max:,.1f})".format
     for speed in report["depths"]:
         print(f"\ndepth        {speed['depth']:,}")
         for phase in ("prefill", "decode"):
@@ -88,11 +99,13 @@ def print_speeds(report: dict[str, Any]) -> None:
             print("each request", spread(unit="tokens/s", **speed["request_decode_tps"]))
         tail = f"; 95th percentile {speed['first_token_p95_ms']:,.1f}" if parallel > 1 else ""
         print("first token ", spread(unit="ms", **speed["first_token_spread_ms"]) + tail)
+
+
+def print_costs(report: dict[str, Any]) -> None:
     print(f"\nload         {report['load_s']:.1f} s")
     on_device, on_host = report["device_bytes"] >> 20, report["peak_host_bytes"] >> 20
     print(f"peak memory  {on_device:,} MiB on the device, {on_host:,} MiB on the host")
     print("versions    ", "; ".join(f"{name} {version}" for name, version in report["versions"].items()))
-    print(f"dispatches   {report['dispatches_per_token']} a token")
 
 
 def print_kernels(title: str, phase: dict[str, Any]) -> None:

@@ -27,7 +27,8 @@ def runnable_file(name: str) -> Path:
 
 def describe(info: Info) -> str:
     why = f"; chosen because {info.reason}" if info.reason else ""
-    return f"{info.backend} on {info.adapter}, {info.precision} cache, context of {info.context:,}{why}"
+    cache = f" {info.precision} cache," if info.task == "generate" else ""
+    return f"{info.backend} on {info.adapter},{cache} context of {info.context:,}{why}"
 
 
 def printable(text: str) -> str:

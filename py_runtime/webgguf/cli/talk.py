@@ -36,6 +36,7 @@ def chat(
     make_request(options)
     messages = system_message(system)
     loaded = open_model(model, load_options)
+    loaded._require("generate")
     print(f"{describe(loaded.info)}. /new starts again, and /exit ends.", file=sys.stderr)
     with suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":

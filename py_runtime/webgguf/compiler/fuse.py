@@ -1,9 +1,9 @@
 """Rewrites a graph's nodes into fewer, larger ones, and drops those that nothing needs.
 
 `project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to four parts, each with
-`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, one or two parts make one result, as `map` would.
-With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights are
-stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream + branch_norm(x)`, which it also
+`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, one or two parts make one result, as `map`
+would. With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights
+are stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream + branch_norm(x)`, which it also
 writes to `summed`.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows

@@ -9,7 +9,7 @@ from webgguf.backends.oracle import NumpyExecutor, decode_state
 from webgguf.backends.reference import Array
 from webgguf.compiler import compile_program
 from webgguf.compiler.fuse import fuse
-from webgguf.engine import LoadOptions, start_engine
+from webgguf.engine import Engine, LoadOptions, start_engine
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
 from webgguf.graph.ir import Node, Tensor
@@ -118,6 +118,7 @@ async def cost(subject: Subject, executor: Executor, precision: str, logits: Arr
     engine = await start_engine(
         subject.header, subject.source, executor, LoadOptions(context=CONTEXT, precision=precision)
     )
+    assert isinstance(engine, Engine)  # `build_decoder` has refused any encoder
     rows = [np.frombuffer(row, np.float32) async for row in engine.logits(subject.ids[:DECODE_STEPS], True)]
     rates = await engine.measure(TOKENS, DECODE_STEPS, depth=0, runs=3)
     return {

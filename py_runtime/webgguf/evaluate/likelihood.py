@@ -40,7 +40,7 @@ def score_text(
 
 
 def _log_probabilities(model: Model, ids: list[int], skip: int) -> Iterator[NDArray[np.float64]]:
-    for chunk in runner.iterate(model._engine.logits(ids, skip=skip)):
+    for chunk in runner.iterate(model._open_engine.logits(ids, skip=skip)):
         for logits in np.frombuffer(chunk, np.float32).reshape(-1, model.info.vocabulary):
             if not np.isfinite(logits).all():
                 raise Error(f"the logits of {model._name} are NaN or infinite; its weights may be damaged")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
 from webgguf.errors import Error, FormatError
@@ -31,3 +32,17 @@ def read_blocks(path: Path) -> Iterator[str]:
                 yield block
         except UnicodeDecodeError as error:
             raise FormatError(f"{path.name} is damaged {text.encoding} text ({error.reason})") from error
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Without their endings, and without the blank ones that close a file."""
+    parts: list[str] = []
+    blanks = 0
+    for block in chain(read_blocks(path), ["\n"]):
+        *ended, rest = block.split("\n")
+        for part in ended:
+            if (line := "".join([*parts, part])).strip():
+                yield from repeat("", blanks)
+                yield line
+            blanks, parts = 0 if line.strip() else blanks + 1, []
+        parts.append(rest)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
@@ -45,6 +46,8 @@ def build_decoder(
     short_prompts: bool = False,
 ) -> Graphs:
     """ARCHITECTURE.md says what each entry does. `short_prompts` adds those that answer one in a single pass."""
+    if is_encoder(header):
+        raise UnsupportedError(f"{header.name} is an encoder; this takes a model that generates text")
     architecture, file = architecture_of(header), ModelFile(header)
     state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
     batch = _batch(max(state.rows, sequences))

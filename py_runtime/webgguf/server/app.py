@@ -24,6 +24,7 @@ from webgguf.chores import aside
 from webgguf.errors import ContextError, DeviceError, Error, FormatError
 from webgguf.server.bodies import SMALL_BODY_BYTES, Bodies
 from webgguf.server.chat import Completion, chat_completion, error_document, text_completion, too_deep
+from webgguf.server.embeddings import Encoding, embeddings, rerank
 
 STALL_SECONDS = 60  # that a client may go without reading, before what is kept for it is dropped
 HEALTH = ("/health", "/v1/health")
@@ -33,7 +34,7 @@ STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),  # or nginx holds the chunks back
 ]
 
-Prepare = Callable[[Model, object], Completion]
+Prepare = Callable[[Model, object], Completion | Encoding]
 
 
 class _Outbox(asyncio.Queue[dict[str, Any] | Exception | None]):
@@ -67,6 +68,8 @@ def create_app(model: Model, api_key: str | None, queue: int, loopback: bool) ->
             Route("/v1/models/{name:path}", models),
             Route("/v1/chat/completions", _Endpoint(service, chat_completion), methods=["POST"]),
             Route("/v1/completions", _Endpoint(service, text_completion), methods=["POST"]),
+            Route("/v1/embeddings", _Endpoint(service, embeddings), methods=["POST"]),
+            Route("/v1/rerank", _Endpoint(service, rerank), methods=["POST"]),
         ],
         middleware=[open_to_pages, guard] if api_key else [guard],
         exception_handlers={HTTPException: failed, Exception: failed},
@@ -87,7 +90,8 @@ class _Service:
     def __init__(self, model: Model, queue: int) -> None:
         self._model = model
         self._queue = queue
-        self._slots = asyncio.Semaphore(model.info.parallel)
+        # An encoder's requests take turns by the batch, so a short one need not wait for a long one to end.
+        self._slots = asyncio.Semaphore(model.info.parallel + (0 if model.info.task == "generate" else queue))
         self._admitted = 0
         self._running = 0
         self._lost = False
@@ -147,7 +151,7 @@ class _Service:
         finally:
             self._deadlines.remove(deadline)
 
-    async def _run(self, completion: Completion, outbox: _Outbox) -> None:
+    async def _run(self, completion: Completion | Encoding, outbox: _Outbox) -> None:
         self._running += 1
         try:
             async with aclosing(completion.documents()) as documents:

@@ -40,6 +40,7 @@ _NEUTRAL = {"modalities": ["text"], "echo": False, "best_of": 1, "suffix": ""}
 
 
 def chat_completion(model: Model, request: object) -> Completion:
+    model._require("generate")
     body = _body(request, _CHAT)
     alternatives = checked("top_logprobs", body.get("top_logprobs", 0), 0, MOST_ALTERNATIVES, whole=True)
     if alternatives and not _flag(body, "logprobs"):
