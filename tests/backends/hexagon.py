@@ -22,6 +22,7 @@ import webgguf
 from benchmarks.hexagon import PRODUCTS, attention_case, product_counts, trace_attention
 from tests.backends.table import TABLE, problem_with
 from tests.models.test_smollm import reference
+from tests.support.encoders import TEXTS, encoder_variant, results_of
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import VARIANTS
 from tests.support.variants import CONTEXT, variant
@@ -136,6 +137,13 @@ def run_broken(executor, spoil):
         await executor.read(0, 0, 4)
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("name", ["bert-rank", "gemma-embedding"])
+def test_an_encoder_agrees_with_transformers(name):
+    file, expected = encoder_variant(name)
+    with webgguf.load(file, "hexagon") as model:
+        np.testing.assert_allclose(results_of(model, TEXTS[-2:]), expected[-2:], atol=1e-4)
 
 
 def test_a_crash_on_the_device_fails_every_later_read_and_leaves_no_core_file(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ import pytest
 import webgguf
 from tests.backends.table import EXACT, problem_with
 from tests.models.test_smollm import MAX_FLOAT_KL, reference
+from tests.support.encoders import ENCODER_VARIANTS, encoder_variant, results_of
 from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits
 from tests.support.tiny import VARIANTS
@@ -142,6 +143,15 @@ def test_each_architecture_agrees_with_transformers_in_prompt_decode_prompt(name
         np.testing.assert_allclose(stepwise_logits(model, ids), expected, atol=2e-3)
         np.testing.assert_allclose(model.logits(ids), expected, atol=2e-3)
         assert tokens_of(model, prompt) == tokens_of(oracle, prompt)
+
+
+@pytest.mark.parametrize("name", ENCODER_VARIANTS)
+def test_each_encoder_agrees_with_transformers(name, executor, monkeypatch):
+    monkeypatch.setattr("webgguf.backends.sycl.SyclExecutor", lambda: executor)
+    monkeypatch.setattr(executor, "close", lambda: None)
+    file, expected = encoder_variant(name)
+    with webgguf.load(file, "sycl") as model:
+        np.testing.assert_allclose(results_of(model), expected, atol=1e-4)
 
 
 def test_a_q8_0_cache_agrees_with_numpy():

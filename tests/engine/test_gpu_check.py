@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import webgguf
+from tests.support.encoders import encoder_variant
 from tests.support.gguf_bytes import header_of
 from tests.support.posing import pose_as
 from tests.support.tiny import tiny_gguf
@@ -105,7 +106,7 @@ def test_a_check_that_does_not_fit_is_said_and_does_not_stop_the_load(tiny, plan
 
 def passes(header, **options):
     with closing(open_executor("vulkan")) as gpu, closing(open_executor("cpu", threads=1)) as host:
-        wanted = LoadOptions(context=CONTEXT, **options)
+        wanted = LoadOptions(**{"context": CONTEXT} | options)
         return asyncio.run(gpu_check._passes(header, gpu, host, Machine(gpu.caps), wanted, (1,)))
 
 
@@ -121,3 +122,16 @@ def test_no_format_raises_a_false_alarm(form, tmp_path):
     header = header_of(tiny_gguf(tmp_path, "llama", hidden_size=256, intermediate_size=256))
     tensors = {n: replace(t, type_name=form.name) if len(t.shape) > 1 else t for n, t in header.tensors.items()}
     assert passes(replace(header, tensors=tensors), kv_type="q8_0")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["bert-rank", "modern-bert", "gemma-embedding"])
+def test_no_encoder_raises_a_false_alarm(name):
+    assert passes(header_of(encoder_variant(name, "Q8_0").file), context=128)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("right", "wrong"), [(".y - 1;", ".y - 9;"), ("sum / f32(rows.y - rows.x)", "sum")])
+def test_an_encoders_attention_and_pooling_are_checked(plant, right, wrong):
+    plant(right, wrong)
+    assert not passes(header_of(encoder_variant("bert-dense").file), context=32)

@@ -47,9 +47,7 @@ def devices(as_json: Json = False) -> None:
 
 def bench(
     model: ModelName,
-    prompt_tokens: Annotated[
-        int, typer.Option("-p", min=1, help="Tokens to prefill, or in each text of an encoder.")
-    ] = 512,
+    prompt_tokens: Annotated[int, typer.Option("-p", min=1, help="Tokens to prefill, or in an encoder's texts.")] = 512,
     steps: Annotated[int, typer.Option("-n", min=1, help="Tokens to decode.")] = 128,
     depth: Annotated[
         list[int] | None, typer.Option(min=0, help="Tokens already in the cache. Repeat it for several. Default: 0.")
