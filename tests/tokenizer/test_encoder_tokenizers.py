@@ -175,8 +175,8 @@ def test_older_files_get_the_defaults_of_their_tokenizer_model(of_kind):
     assert with_keys(made, **old, cls_token_id=7)._encode_text("", 9)[0] == [7, 102]
     made = of_kind("multilingual")
     signed = [byte - (byte & 128) * 2 for byte in header_of(made.path).metadata["tokenizer.ggml.precompiled_charsmap"]]
-    ours = with_keys(made, **flags, precompiled_charsmap=signed)
-    assert ours._encode_pair("ﬁ", "b", 9)[0] == made.theirs.encode("ﬁ", "b").ids
+    ours = with_keys(made, **flags, precompiled_charsmap=signed, unknown_token_id=None)
+    assert ours._encode_pair("ﬁ 🦙", "b", 9)[0] == made.theirs.encode("ﬁ 🦙", "b").ids
 
 
 @pytest.mark.parametrize(("lowercase", "strip_accents"), [(True, False), (False, True)])

@@ -30,8 +30,6 @@ _END_SPELLINGS = {
 # GGUF has no key for the special tokens that swallow the whitespace after them. This one is our converter's.
 STRIPPING_KEY = "tokenizer.webgguf.rstrip_token_ids"
 SEPARATOR = "seperator"  # as GGUF spells it
-# What llama.cpp assumes where a file names no token for a role.
-_DEFAULT_IDS = {"bert": {"bos": 101, "unknown": 100, SEPARATOR: 102}, "t5": {"eos": 1, "unknown": 2}}
 _PHI3_NOT_STRIPPING = ("<unk>", "<s>", "<|endoftext|>")
 
 
@@ -48,15 +46,13 @@ class Vocabulary:
     def __init__(self, header: Header) -> None:
         self._header = header
         model = header.get("tokenizer.ggml.model", str, "")
-        self._default_ids = _DEFAULT_IDS.get(model, {})
-        if model == "bert" and (cls := header.get("tokenizer.ggml.cls_token_id", int, None)) is not None:
-            self._default_ids = self._default_ids | {"bos": cls}  # as older files call it
         self.tokens: list[str] = array_of(header, "tokenizer.ggml.tokens", str)
         self.kinds: list[int] = array_of(header, "tokenizer.ggml.token_type", int, [Kind.NORMAL] * len(self.tokens))
         if len(self.kinds) != len(self.tokens):
             raise FormatError(f"{header.name} has {len(self.tokens):,} tokens but {len(self.kinds):,} token types")
         normal = Kind.NORMAL.value
         self._unusual = [token for token, kind in enumerate(self.kinds) if kind != normal]
+        self._default_ids = self._defaults(model)
         self.bos_id = self.id_of("bos")
         self.eos_id = self.id_of("eos")
         self.unknown_id = self.id_of("unknown")
@@ -112,6 +108,14 @@ class Vocabulary:
         if (token := self.id_of(role)) is None:
             raise FormatError(f"{self._header.name} lacks the key tokenizer.ggml.{role}_token_id")
         return token
+
+    def _defaults(self, model: str) -> dict[str, int]:
+        """The tokens for the roles that a file leaves out. The numbers are llama.cpp's."""
+        if model == "bert":  # older files call the first token CLS
+            return {"bos": self._header.get("tokenizer.ggml.cls_token_id", int, 101), "unknown": 100, SEPARATOR: 102}
+        if model == "t5":  # in XLM-RoBERTa, 2 is the end token
+            return {"eos": 1, "unknown": min(self._of_kind(Kind.UNKNOWN), default=2)}
+        return {}
 
     def _stripping_by_name(self) -> list[int]:
         if not re.search("(?i)phi-?3", self._header.get("general.name", str, "")):
