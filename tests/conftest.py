@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, model_info
 from hypothesis import settings
 from jinja2.defaults import DEFAULT_FILTERS
 
@@ -39,7 +39,11 @@ settings.load_profile("repeatable")
 
 @pytest.fixture(scope="session")
 def smollm_folder() -> Path:
-    return Path(snapshot_download(SMOLLM, allow_patterns=[*SMALL_FILES, "model.safetensors"]))
+    """A file at a time, as the product fetches it: `snapshot_download` needs a listing that mirrors may not have."""
+    repo = model_info(SMOLLM)
+    files = {each.rfilename for each in repo.siblings} & {*SMALL_FILES, "model.safetensors"}
+    (folder,) = {Path(hf_hub_download(SMOLLM, file, revision=repo.sha)).parent for file in files}
+    return folder
 
 
 @pytest.fixture(scope="session")
