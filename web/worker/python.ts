@@ -3,9 +3,10 @@ import { StreamCursor } from "../sources/source";
 
 type CreateModule = NonNullable<PyodideConfig["createPyodideModule"]>;
 
-/** The private parts of Pyodide's Emscripten module that `keepOwnTrampoline` needs. */
+/** The private parts of Pyodide's Emscripten module that `adaptRestore` needs. */
 interface Internals {
   HEAP32: Int32Array;
+  growMemory(bytes: number): unknown;
   __PyRuntime: number;
   __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET: number;
   API: { restoreSnapshot(snapshot: Uint8Array): unknown };
@@ -34,23 +35,25 @@ export async function bootPython(): Promise<PyodideAPI> {
     _loadSnapshot: snapshot.then(({ memory }) => memory),
     createPyodideModule: async (settings) => {
       const [module] = await Promise.all([runtime.default(settings), (await snapshot).filled]);
-      return keepOwnTrampoline(module);
+      return adaptRestore(module);
     },
   });
 }
 
 /**
  * CPython calls C functions through a trampoline that it picks for the engine at start-up. The snapshot holds Node's
- * pick, which WebKit does not have.
+ * pick, which WebKit does not have. And Pyodide does not grow its memory for a snapshot that is larger.
  */
-function keepOwnTrampoline<Module>(module: Module): Module {
-  const { HEAP32, __PyRuntime, __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET, API } = module as Internals;
+function adaptRestore<Module>(module: Module): Module {
+  const internals = module as Internals;
+  const { HEAP32, __PyRuntime, __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET, API } = internals;
   const word = (__PyRuntime + Number(HEAP32[__PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET / 4])) / 4;
   const own = HEAP32.slice(word, word + 1);
   const { restoreSnapshot } = API;
   API.restoreSnapshot = (snapshot) => {
+    if (snapshot.length > internals.HEAP32.byteLength) internals.growMemory(snapshot.length);
     const config = restoreSnapshot(snapshot);
-    HEAP32.set(own, word);
+    internals.HEAP32.set(own, word); // growing replaces the view
     return config;
   };
   return module;
