@@ -91,7 +91,7 @@ def wllama(folder: Path, model: Path, prompt: int, steps: int, runs: int, thread
     return page_result("wllama.html", folder, model, settings)
 
 
-def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, Any]) -> dict[str, Any]:
+def page_result(page: str, peer_folder: Path, model: Path, query: dict[str, Any]) -> dict[str, Any]:
     """Opens a page of this folder in the headless browser, and waits for the JSON that it posts."""
     results: queue.Queue[dict[str, Any]] = queue.Queue()
 
@@ -101,7 +101,7 @@ def page_result(page: str, wllama_folder: Path, model: Path, query: dict[str, An
 
     routes = [
         Route("/result", receive, methods=["POST"]),
-        Mount("/wllama", StaticFiles(directory=wllama_folder)),
+        Mount("/peer", StaticFiles(directory=peer_folder, follow_symlink=True)),
         Mount("/benchmarks", StaticFiles(directory=Path(__file__).parent)),
     ]
     search = urlencode({"model": f"/{site.model_url(model)}", **query})
