@@ -35,4 +35,9 @@ INLINE Floats load_halves(const void *from) { return widen_halves((Words)wasm_u3
 #define INTERPRETER interpret_simd128
 #include "interpreter.h"
 
-Interpreter *core_interpreter(void) { return interpret_simd128; }
+Interpreter *wide_dot_interpreter(void);
+
+Interpreter *core_interpreter(void) {
+  Interpreter *wide = wide_dot_interpreter();
+  return wide ? wide : interpret_simd128;
+}

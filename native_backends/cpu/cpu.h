@@ -3,5 +3,5 @@
 
 #include "core.h"
 
-// The interpreter for "avx512", "avx2", "neon" or "portable"; null if this processor cannot run it.
+// The interpreter for "avx512", "avxvnni", "avx2", "neon" or "portable"; null if this processor cannot run it.
 Interpreter *core_interpreter(const char *instruction_set);

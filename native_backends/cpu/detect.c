@@ -2,7 +2,7 @@
 #include "cpu.h"
 #include "system.h"
 
-Interpreter interpret_portable, interpret_avx2, interpret_avx512, interpret_neon;
+Interpreter interpret_portable, interpret_avx2, interpret_avxvnni, interpret_avx512, interpret_neon;
 
 static bool same(const char *a, const char *b) { return *a == *b && (!*a || same(a + 1, b + 1)); }
 
@@ -19,6 +19,8 @@ static Interpreter *vector_interpreter(const char *name) {
   __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2)) return NULL;
   if (same(name, "avx2")) return interpret_avx2;
+  if (same(name, "avxvnni"))
+    return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI) ? interpret_avxvnni : NULL;
   bool vnni = has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) && (c & bit_AVX512VNNI);
   return same(name, "avx512") && vnni && has_all(saved, SAVES_ZMM) ? interpret_avx512 : NULL;
 }

@@ -6,9 +6,13 @@
 #include "numbers.h"
 
 enum {
-  TILE = 32,              // rows of activations; on Zen 3, 16 to 64 prefill alike
-  PREFETCH_BYTES = 2048,  // one Zen 3 core decodes Q8_0 at 113 tokens/s with this, 93 with 768 and 80 with none
-  OUTLIER = 3,            // times the mean scale. SmolLM2 has such a slice in 40, and they cause half of its KL
+  TILE = 32,                 // rows of activations; on Zen 3, 16 to 64 prefill alike
+  PREFETCH_BYTES = 2048,     // one Zen 3 core decodes Q8_0 at 113 tokens/s with this, 93 with 768 and 80 with none
+  OUTLIER = 3,               // times the mean scale. SmolLM2 has such a slice in 40, and they cause half of its KL
+  DOT_ROWS = 4,              // whose dot products are made together
+  FLOAT_ROWS = 8 / COLUMNS,  // the same for float weights: two multipliers of four cycles each need eight sums
+  FLOAT_DEPTH = 128,         // float weights of each row that are widened at a time, which makes 8 KiB
+  FEW_ROWS = 8,              // for fewer, widening them into memory does not pay
 };
 
 typedef Floats Sums[COLUMNS];
@@ -52,14 +56,17 @@ static void quantize(Quantized *restrict out, const float *restrict x) {
   for (int i = 0; i < SLICE; i++) top = most(top, bits_of(x[i]) & 0x7fffffff);
   float scale = float_of(top) / 127, inverse = scale > 0x1p-126f ? 1 / scale : 0;
   int8_t quants[SLICE];
-  int32_t sums[2] = {0};
-  for (int i = 0; i < SLICE; i++) quants[i] = (int8_t)bits_of(x[i] * inverse + ROUNDER);
-  for (int half = 0; half < 2; half++)
-    for (int i = 0; i < SLICE / 2; i++) sums[half] += quants[half * SLICE / 2 + i];
+  Floats rounded[SLICE / LANES], halves[2] = {0};  // sums of such small whole numbers are exact
+  UNROLLED for (int i = 0; i < SLICE / LANES; i++) {
+    rounded[i] = load(x + i * LANES) * inverse + ROUNDER;
+    halves[2 * i * LANES / SLICE] += rounded[i] - ROUNDER;
+  }
+  for (int i = 0; i < SLICE; i++) quants[i] = (int8_t)((uint32_t *)rounded)[i];
   __builtin_memcpy(out->quads, quants, SLICE);
+  float sums[2] = {lane_sum(halves[0]), lane_sum(halves[1])};
   out->scale = scale;
-  out->sum = scale * (float)(sums[0] + sums[1]);
-  for (int half = 0; half < 2; half++) out->half_sums[half] = scale * (float)sums[half];
+  out->sum = scale * (sums[0] + sums[1]);
+  for (int half = 0; half < 2; half++) out->half_sums[half] = scale * sums[half];
 }
 
 static void quantize_row(Tile tile, uint32_t row, const float *x) {
@@ -83,39 +90,51 @@ static void quantize_row(Tile tile, uint32_t row, const float *x) {
   }
 }
 
-INLINE Ints dot_quads(const Words *weights, const uint32_t *x, uint32_t quads, uint32_t bits) {
+// Of `count` rows, from quad `first` of each. The rows' chains of additions take turns, since each waits for itself.
+INLINE void dot_quads(Ints *totals, const Words *weights, const Quantized *x, uint32_t count, uint32_t first,
+                      uint32_t quads, uint32_t bits) {
+  UNROLLED for (uint32_t row = 0; row < count; row++) totals[row] = (Ints){0};
   if (bits == 8 && DOT == DOT_NARROW) {  // a nibble at a time
-    Ints low = {0}, high = {0};
-    UNROLLED for (uint32_t i = 0; i < quads; i++) {
-      low = dot_add(low, weights[i] & 0x0f0f0f0f, x[i]);
-      high = dot_add(high, weights[i] >> 4 & 0x0f0f0f0f, x[i]);
+    UNROLLED for (uint32_t row = 0; row < count; row++) {
+      Ints low = {0}, high = {0};
+      UNROLLED for (uint32_t i = first; i < first + quads; i++) {
+        low = dot_add(low, weights[i] & 0x0f0f0f0f, x[row].quads[i]);
+        high = dot_add(high, weights[i] >> 4 & 0x0f0f0f0f, x[row].quads[i]);
+      }
+      totals[row] = dot_total(low) + dot_total(high) * 16;
     }
-    return dot_total(low) + dot_total(high) * 16;
+    return;
   }
   // How many fit a 16-bit sum: 8 * 2 * 15 * 127 is 30,480, and each further bit halves that.
   uint32_t run = DOT == DOT_NARROW ? least(quads, 8 >> (most(bits, 4) - 4)) : quads;
-  Ints total = {0};
-  UNROLLED for (uint32_t first = 0; first < quads; first += run) {
-    Ints sum = {0};
-    UNROLLED for (uint32_t i = 0; i < run; i++) sum = dot_add(sum, weights[first + i], x[first + i]);
-    total += dot_total(sum);
+  UNROLLED for (uint32_t start = first; start < first + quads; start += run) {
+    Ints sums[DOT_ROWS] = {0};
+    UNROLLED for (uint32_t i = start; i < start + run; i++)
+      UNROLLED for (uint32_t row = 0; row < count; row++) sums[row] = dot_add(sums[row], weights[i], x[row].quads[i]);
+    UNROLLED for (uint32_t row = 0; row < count; row++) totals[row] += dot_total(sums[row]);
   }
-  return total;
+}
+
+INLINE void add_rows(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t count,
+                     uint32_t bits, uint32_t span) {
+  uint32_t quads = span / 4, parts = SLICE / span;
+  UNROLLED for (uint32_t part = 0; part < parts; part++) {
+    Ints dots[DOT_ROWS];
+    dot_quads(dots, w->quants, x, count, part * quads, quads, bits);
+    UNROLLED for (uint32_t row = 0; row < count; row++) {
+      float x_sum = parts == 1 ? x[row].sum : x[row].half_sums[part];
+      Floats sum = multiply_add(w->offset[part], splat(x_sum), sums[row][column]);
+      sums[row][column] = multiply_add(to_floats(dots[row]), w->scale[part] * x[row].scale, sum);
+    }
+  }
 }
 
 INLINE void add_slice(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t rows,
                       uint32_t bits, uint32_t span) {
-  uint32_t quads = span / 4, parts = SLICE / span;
-  for (uint32_t row = 0; row < rows; row++) {
-    Floats sum = sums[row][column];
-    UNROLLED for (uint32_t part = 0; part < parts; part++) {
-      Ints dot = dot_quads(w->quants + part * quads, x[row].quads + part * quads, quads, bits);
-      float x_sum = parts == 1 ? x[row].sum : x[row].half_sums[part];
-      sum = multiply_add(w->offset[part], splat(x_sum), sum);
-      sum = multiply_add(to_floats(dot), w->scale[part] * x[row].scale, sum);
-    }
-    sums[row][column] = sum;
-  }
+  const Quantized *end = x + rows;
+  if (DOT != DOT_NARROW)  // whose additions take one cycle
+    for (; end - x >= DOT_ROWS; x += DOT_ROWS, sums += DOT_ROWS) add_rows(sums, column, w, x, DOT_ROWS, bits, span);
+  for (; x < end; x++, sums++) add_rows(sums, column, w, x, 1, bits, span);
 }
 
 // WASM has no prefetch, so it loads a byte of each line to come. Two Zen 3 cores decode Q8_0 at 58 tokens/s with this,
@@ -176,11 +195,40 @@ INLINE void add_floats(Sums *restrict sums, uint32_t type, const uint8_t *panel,
   }
 }
 
+// `count` rows of activations, `width` apart, pass over `depth` rows of widened weights. Their sums stay in registers.
+INLINE void add_widened(Sums *restrict sums, const Sums *restrict w, uint32_t depth, const float *restrict x,
+                        size_t width, uint32_t count) {
+  Sums own[FLOAT_ROWS];
+  UNROLLED for (uint32_t n = 0; n < count * COLUMNS; n++) ((Floats *)own)[n] = ((Floats *)sums)[n];
+  for (const Sums *end = w + depth; w < end; w++, x++)
+    UNROLLED for (uint32_t row = 0; row < count; row++)
+      UNROLLED for (uint32_t column = 0; column < COLUMNS; column++)
+        own[row][column] = multiply_add((*w)[column], splat(x[row * width]), own[row][column]);
+  UNROLLED for (uint32_t n = 0; n < count * COLUMNS; n++) ((Floats *)sums)[n] = ((Floats *)own)[n];
+}
+
+static void multiply_widened(Sums *sums, const Sums *w, uint32_t first, uint32_t depth, Tile x) {
+  uint32_t row = 0;
+  for (; row + FLOAT_ROWS <= x.rows; row += FLOAT_ROWS)
+    add_widened(sums + row, w, depth, x.floats + (size_t)row * x.width + first, x.width, FLOAT_ROWS);
+  for (; row < x.rows; row++) add_widened(sums + row, w, depth, x.floats + (size_t)row * x.width + first, x.width, 1);
+}
+
 INLINE void multiply_floats(Sums *restrict sums, uint32_t type, const uint8_t *matrix, uint32_t panel, Tile x) {
   const uint8_t *weights = matrix + (size_t)panel * PANEL * x.width * size_of(type);
   uint32_t first = 0;
-  for (; first + QUADS <= x.width; first += QUADS) add_floats(sums, type, weights, x, first, QUADS);
-  for (; first < x.width; first++) add_floats(sums, type, weights, x, first, 1);
+  if (x.rows < FEW_ROWS) {
+    for (; first + QUADS <= x.width; first += QUADS) add_floats(sums, type, weights, x, first, QUADS);
+    for (; first < x.width; first++) add_floats(sums, type, weights, x, first, 1);
+  }
+  for (; first < x.width; first += FLOAT_DEPTH) {
+    Sums widened[FLOAT_DEPTH];
+    uint32_t depth = least(FLOAT_DEPTH, x.width - first);
+    for (uint32_t i = 0; i < depth; i++)
+      UNROLLED for (uint32_t column = 0; column < COLUMNS; column++)
+        widened[i][column] = load_as(type, weights + ((size_t)(first + i) * PANEL + column * LANES) * size_of(type));
+    multiply_widened(sums, widened, first, depth, x);
+  }
 }
 
 INLINE bool is_float(uint32_t type) { return type == F32 || type == F16 || type == BF16; }
@@ -194,9 +242,8 @@ INLINE bool is_float(uint32_t type) { return type == F32 || type == F16 || type 
 QUANTIZED(X)
 #undef X
 
+// Adds the products to `sums`.
 static void multiply(Sums *sums, uint32_t type, const uint8_t *matrix, uint32_t panel, Tile x) {
-  for (uint32_t row = 0; row < x.rows; row++)
-    UNROLLED for (uint32_t column = 0; column < COLUMNS; column++) sums[row][column] = splat(0);
   switch (type) {
     case F32: multiply_floats(sums, F32, matrix, panel, x); break;
     case F16: multiply_floats(sums, F16, matrix, panel, x); break;

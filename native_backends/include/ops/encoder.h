@@ -7,7 +7,8 @@
 static void layer_norm(const Worker *worker, const LayerNorm *op) {
   uint32_t width = width_of(&op->x);
   const void *weights = element(worker, &op->weight, 0), *biases = element(worker, &op->bias, 0);
-  FOR_SHARE(row, worker->rows, worker) {
+  uint32_t rows = worker->rows, threads = worker->team->threads;  // a row is too little work to be dealt alone
+  for (uint32_t row = rows * worker->index / threads; row < rows * (worker->index + 1) / threads; row++) {
     float *x = row_of(worker, &op->x, row), *y = row_of(worker, &op->y, row);
     Floats sum = splat(0);
     for (uint32_t i = 0; i < width; i += LANES) sum += load_at(F32, x, i, width);

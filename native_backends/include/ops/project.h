@@ -47,13 +47,12 @@ static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32
 }
 
 static void multiply_part(const Worker *worker, Sums *sums, const Part *part, uint32_t panel, Tile x) {
-  multiply(sums, part->weight.type, worker->team->buffers[part->weight.buffer], panel, x);
-  if (!present(&part->bias)) return;
-  uint32_t outputs = width_of(&part->bias);
-  for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS && at < outputs; column++, at += LANES) {
-    Floats bias = load_at(part->bias.type, element(worker, &part->bias, 0), at, outputs);
-    for (uint32_t row = 0; row < x.rows; row++) sums[row][column] += bias;
+  uint32_t biases = width_of(&part->bias);  // 0 if it is absent
+  for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS; column++, at += LANES) {
+    Floats bias = at < biases ? load_at(part->bias.type, element(worker, &part->bias, 0), at, biases) : splat(0);
+    for (uint32_t row = 0; row < x.rows; row++) sums[row][column] = bias;
   }
+  multiply(sums, part->weight.type, worker->team->buffers[part->weight.buffer], panel, x);
 }
 
 INLINE uint32_t panels_of(const Part *part) { return present(&part->y) ? groups_of(PANEL, part->weight.shape[2]) : 0; }

@@ -21,7 +21,7 @@ from webgguf.errors import DeviceError, OutOfMemoryError
 from webgguf.gguf.source import Source
 from webgguf.program import CORE_CAPS, Instruction, Program, Progress
 
-INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
+INSTRUCTION_SETS = ("avx512", "avxvnni", "avx2", "neon", "portable")  # fastest first
 TEAM_BYTES = 1024
 ALIGNMENT = 128
 PREPARE = "prepare"
