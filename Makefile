@@ -55,7 +55,7 @@ lint: $(VENV)/.has-dev web/node_modules/.bin/biome
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	$(VENV)/bin/mypy benchmarks/*.py benchmarks/sycl/*.py scripts/*.py
+	$(VENV)/bin/mypy benchmarks/*.py benchmarks/sycl/*.py recipes/*.py scripts/*.py
 	$(VENV)/bin/lint-imports --no-cache
 	cd web && npm run --silent lint
 

@@ -45,7 +45,7 @@ def ours(model: Path, backend: str, depths: list[int]) -> tuple[Rates, str]:
             *prompts, decode = wanted
             for column in prompts:
                 steps = STEPS if column == prompts[-1] else 2
-                found: Any = runner.wait(loaded._engine.measure(wanted[column], steps, depth, 3 if depth else 5))
+                found: Any = runner.wait(loaded._open_engine.measure(wanted[column], steps, depth, 3 if depth else 5))
                 rates |= {column: found["prefill_tps"]["median"], decode: found["decode_tps"]["median"]}
         return rates, loaded.info.adapter
 

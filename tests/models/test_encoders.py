@@ -56,7 +56,7 @@ def test_other_back_ends_agree(backend):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    "speed", [Speed(6e13, fast_bytes=True), Speed(6e13, fast_matrices=True)], ids=["int8", "matrix"]
+    "speed", [Speed(6e13, fast_bytes=True), Speed(1e12, fast_matrices=True)], ids=["int8", "matrix"]
 )
 def test_the_kernels_of_a_fast_gpu_agree(speed, monkeypatch):
     pose_as(monkeypatch, "dawn", speed, software=False)
