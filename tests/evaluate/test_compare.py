@@ -154,6 +154,26 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.parametrize(
+    "limits, choice",
+    [
+        (["--max-kl", 0.00001, "--min-top1", 0.9995], "No file has KL at most 0.00001, top-1 at least 99.95%."),
+        (["--min-decode", 0.25], "Q4_K_M.gguf is the smallest file with decode tok/s at least 0.25."),
+        (["--max-memory", "2GiB"], "Q4_K_M.gguf is the smallest file with peak MiB at most 2,048."),
+    ],
+)
+def test_the_page_opens_with_the_choice_and_the_thresholds_as_given(tmp_path, limits, choice):
+    assert choice in invoke("compare", "--from", SAVED, *limits, "-o", tmp_path / "out.html").stdout
+    texts = [text for text in map(str.strip, Page((tmp_path / "out.html").read_text()).texts) if text]
+    assert texts[texts.index("Models compared") + 1 :][:3] == [choice, "model", "verdict"]
+    assert any(text.startswith("how far the model's predictions are from") for text in texts)
+    assert any("chosen file is green" in text for text in texts) == (not choice.startswith("No"))
+
+
+def test_a_small_figure_is_not_shown_as_zero():
+    assert list(map(table.COLUMNS["kl"].show, (0, 0.00002, 0.002))) == ["0.0000", "2e-05", "0.0020"]
+
+
 def test_names_and_replies_stay_text_in_every_export(tmp_path):
     odd = "=1+1;@x | <script>x</script> ![a](b) *c* _d_ `e` &amp; \\"
     document = json.loads(SAVED.read_text())

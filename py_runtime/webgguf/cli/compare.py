@@ -158,5 +158,5 @@ def show(document: dict[str, Any], as_json: bool) -> None:
     for name, *figures, verdict in rows:
         aligned = (cell.rjust(width) for cell, width in zip(figures, widths[1:-1], strict=True))
         print("  ".join([name.ljust(widths[0]), *aligned, verdict]).rstrip())
-    print("", *map(printable, table.notes(document)), sep="\n")
+    print("", *map(printable, [table.choice(document), *table.notes(document)]), sep="\n")
     evaluate.print_differences(document["differences"])

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from webgguf.evaluate import table
-from webgguf.evaluate.table import COLUMNS, extent, figure
+from webgguf.evaluate.table import COLUMNS, MEANINGS, extent, figure
 
 MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
@@ -26,7 +26,7 @@ def markdown(document: dict[str, Any]) -> str:
         lines = ["| " + " | ".join(map(text, row)) + " |" for row in rows]
         return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
-    parts = [grid(table.cells(document)), *map(text, table.notes(document))]
+    parts = [grid(table.cells(document)), *map(text, [table.choice(document), *table.notes(document)])]
     if rows := _difference_rows(document):
         parts += ["## Where the models differ", grid(rows)]
     return "\n\n".join(parts) + "\n"
@@ -53,7 +53,10 @@ def page(document: dict[str, Any]) -> str:
     source = Path(__file__).with_name("comparison.html.jinja").read_text("utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
     return template.render(
-        rows=table.cells(document),
+        choice=table.choice(document),
+        chosen=document["chosen"],
+        rows=[[name, verdict, *figures] for name, *figures, verdict in table.cells(document)],
+        meanings={COLUMNS[key].title: MEANINGS[key] for key in table.measured_keys(document) if key in MEANINGS},
         notes=table.notes(document),
         plots=[_plot(document, key) for key in table.measured_keys(document) if key not in UNPLOTTED],
         differences=_difference_rows(document),

@@ -1,6 +1,7 @@
 """What a comparison says, in words and cells that every output shares."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 MIB = 1 << 20
@@ -15,7 +16,16 @@ class Column:
     concurrent: bool = False  # it says nothing new of one request at a time
 
     def show(self, value: float | None) -> str:
-        return "" if value is None else format(value / self.unit, self.style)
+        if value is None:
+            return ""
+        shown = format(value / self.unit, self.style)
+        return f"{value / self.unit:.2g}" if value and not shown.strip("0.") else shown  # small is not zero
+
+    def show_limit(self, limit: float) -> str:
+        """With the digits that the user gave."""
+        percent = self.style.endswith("%")
+        given = Decimal(str(limit) if self.unit == 1 else f"{limit / self.unit:.6g}") * (100 if percent else 1)
+        return f"{given.normalize():,f}{'%' if percent else ''}"
 
 
 COLUMNS = {
@@ -35,6 +45,16 @@ COLUMNS = {
     "precision": Column("precision", "eval", ".3f"),
     "recall": Column("recall", "eval", ".3f"),
     "f1": Column("F1", "eval", ".3f"),
+}
+MEANINGS = {
+    "max_context": "the longest context that fits in memory",
+    "prefill_tps": "how fast a prompt is read",
+    "decode_tps": "how fast an answer is written",
+    "perplexity": "how surprised the model is by the text; lower is better",
+    "kl": "how far the model's predictions are from the reference's, in nats; 0 is the same, and lower is better",
+    "top1": "how often the model's likeliest token is the reference's",
+    "task_score": "the share of your tasks that it passed",
+    "f1": "precision and recall in one figure, as a mean over your labels; 1 is best",
 }
 
 
@@ -74,16 +94,17 @@ def cells(document: dict[str, Any]) -> list[list[str]]:
     ]
 
 
+def choice(document: dict[str, Any]) -> str:
+    limits = ", ".join(_limit(name, limit) for name, limit in document["thresholds"].items())
+    among, chosen = "" if document["complete"] else " finished", document["chosen"]
+    if not limits:
+        return "No file is chosen, because no threshold was given."
+    return f"{chosen} is the smallest{among} file with {limits}." if chosen else f"No{among} file has {limits}."
+
+
 def notes(document: dict[str, Any]) -> list[str]:
-    """The choice, the failures, and how the figures were made."""
-    settings, lines = document["settings"], []
-    if limits := ", ".join(_limit(name, limit) for name, limit in document["thresholds"].items()):
-        among = "" if document["complete"] else " finished"
-        chosen = document["chosen"]
-        lines.append(
-            f"{chosen} is the smallest{among} file with {limits}." if chosen else f"No{among} file has {limits}."
-        )
-    lines += [f"{model['path']}: {model['error']}" for model in document["models"] if model["error"]]
+    """The failures, and how the figures were made."""
+    lines = [f"{model['path']}: {model['error']}" for model in document["models"] if model["error"]]
     if bench := next((model["bench"] for model in document["models"] if model["bench"]), None):
         lines.append(
             "Speed: {backend} on {adapter}, {precision} cache; {prompt_tokens:,} tokens of prefill and {steps:,} of "
@@ -92,7 +113,7 @@ def notes(document: dict[str, Any]) -> list[str]:
         if bench.get("parallel", 1) > 1:
             lines.append(f"{bench['parallel']} requests ran at once; prefill and decode are their totals.")
         lines.append("Versions: " + "; ".join(f"{name} {version}" for name, version in bench["versions"].items()) + ".")
-    return lines + method(settings)
+    return lines + method(document["settings"])
 
 
 def method(settings: dict[str, Any]) -> list[str]:
@@ -110,4 +131,4 @@ def method(settings: dict[str, Any]) -> list[str]:
 
 def _limit(name: str, limit: float) -> str:
     bound, _, key = name.partition("_")
-    return f"{COLUMNS[key].title} at {'least' if bound == 'min' else 'most'} {COLUMNS[key].show(limit)}"
+    return f"{COLUMNS[key].title} at {'least' if bound == 'min' else 'most'} {COLUMNS[key].show_limit(limit)}"
