@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from gguf import GGUFReader
 from typer.testing import CliRunner
 from wgpu.backends.wgpu_native._ffi import lib
 
@@ -20,6 +21,10 @@ from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.cli import app
 from webgguf.conformance.report import apply, failures, new_entry
 from webgguf.conformance.suite import Choice, run_suite
+from webgguf.conformance.summary import as_html, as_text
+from webgguf.conformance.verdict import verdict_of
+from webgguf.errors import Error
+from webgguf.gguf.source import BytesSource
 
 SAVED = Path(__file__).with_name("report-v1.json")
 
@@ -31,13 +36,13 @@ def conform(*args, status=0, **environment):
     return done
 
 
-def entry_from(executor_class, *patterns):
+def entry_from(executor_class, *patterns, model=None):
     async def run():
         async def open_executor():
             return executor_class(choose_adapter("vulkan", None))
 
         entry = new_entry("", "", ["--device", "0"])
-        async for event in run_suite(open_executor, Choice(list(patterns))):
+        async for event in run_suite(open_executor, Choice(list(patterns)), model):
             apply(entry, event)
         return entry
 
@@ -70,6 +75,8 @@ def test_a_planted_fault_is_caught(fault):
     assert planted
     ((_, command),) = failures(entry)
     assert command == f"webgguf conform --device 0 --case {name}"
+    assert verdict_of(entry).headline.startswith("Not fit to use")
+    assert verdict_of(entry).totals == "1 ran: 0 passed and 1 failed."
 
 
 def test_a_lost_device_is_reported_with_the_results_so_far():
@@ -85,6 +92,7 @@ def test_a_lost_device_is_reported_with_the_results_so_far():
     entry = entry_from(Doomed, "fill-f32-*")
     assert (entry["status"], [case["status"] for case in entry["cases"]]) == ("lost", ["pass", "pass"])
     assert failures(entry)[0][1].endswith("--case fill-f32-7-at-2")
+    assert verdict_of(entry).headline.startswith("The device was lost")
 
 
 def fake_browser(path, script):
@@ -162,6 +170,71 @@ def test_an_unknown_case_is_an_error_and_not_an_empty_pass():
     assert "no case is named" in conform("--case", "fil-*", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("pattern", "offer"), [("f16", r"'\*f16\*' matches \d+, such as \w+-f16"), ("x?z", r"fill-\*")]
+)
+def test_an_unknown_case_is_answered_with_names_that_exist(pattern, offer):
+    with pytest.raises(Error, match=offer):
+        Choice([pattern]).names()
+
+
+def test_a_file_that_is_no_model_is_refused_before_any_case():
+    entry = entry_from(NativeGpuExecutor, "fill-f32-7-at-2", model=BytesSource(b"<!doctype html>" * 9))
+    assert (entry["status"], entry["cases"], entry.get("running")) == ("error", [], None)
+    assert "GGUF" in entry["problem"]
+
+
+def test_a_fault_between_cases_blames_none():
+    entry = new_entry("", "", [])
+    for event in {"running": "a"}, {"cases": [{"name": "a", "status": "pass"}]}, {"status": "lost", "problem": "gone"}:
+        apply(entry, event)
+    assert failures(entry) == [("lost: gone", "webgguf conform")]
+
+
+@pytest.mark.heavy
+def test_a_users_model_that_fails_comes_first_with_a_remedy_and_a_command_that_fails_too(tmp_path):
+    model = tiny_gguf(tmp_path, "llama", "F32").rename(tmp_path / "my model.gguf")
+    next(each for each in GGUFReader(model, "r+").tensors if each.name == "blk.0.attn_v.weight").data[:] *= (
+        1e7  # past f16
+    )
+    done = conform(model, "--backend", "vulkan", "--case", "fill-f32-7-at-2", "-o", tmp_path / "report", status=1)
+    _, headline, totals, advice, *_, command = map(str.strip, done.stdout.splitlines())
+    assert headline.startswith("Not fit for my model.gguf")
+    assert (totals, "--precision f32" in advice) == ("2 ran: 1 passed and 1 failed.", True)
+    assert "FAILED my model.gguf" in conform(*shlex.split(command)[2:], status=1).stdout
+    html = (tmp_path / "report.html").read_text()
+    assert html.index(headline) < html.index("<table>") < html.index('my model.gguf<td class="fail">')
+
+
+@pytest.mark.parametrize(
+    ("change", "headline", "totals"),
+    [
+        ({}, "Every check that ran passed.", "3 ran: 3 passed and 0 failed."),
+        ({"patterns": ["fill-*"]}, "Every check that ran passed.", "3 ran"),
+        ({"patterns": []}, "Fit to use", "3 ran"),
+        ({"patterns": [], "status": "interrupted", "problem": "Ctrl-C"}, "The run was stopped", "3 ran"),
+        ({"status": "unavailable", "problem": "no WebGPU", "cases": [], "models": []}, "checked: no WebGPU", "0 ran."),
+    ],
+)
+def test_a_report_of_version_1_opens_with_a_verdict_and_whole(change, headline, totals):
+    report = json.loads(SAVED.read_text())
+    report["adapters"][0] |= change
+    text, html = as_text([report]), as_html([report])
+    assert headline in text.splitlines()[1] and totals in text.splitlines()[2]
+    assert html.index(headline) < html.index(totals) < html.index("What to do") < html.index("<table>")
+    if not change:
+        for kept in (
+            "a4cc6e0be30d",
+            "Mesa 26.2.3",
+            "1 pass, exact",
+            "3.0e-07",
+            "4,422.7",
+            "4,194,304",
+            "max-bind-groups",
+        ):
+            assert kept in html
+
+
 @pytest.mark.heavy
 def test_lavapipe_at_another_subgroup_size():
     done = conform("--backend", "vulkan", "--json", LP_NATIVE_VECTOR_WIDTH="128")
@@ -177,6 +250,7 @@ def test_the_command_drives_each_installed_browser():
     entries = json.loads(done.stdout)["adapters"]
     assert [entry["browser"].split()[0] for entry in entries] == ["Chrome", "Firefox"]
     assert [case["reason"] for entry in entries for case in entry["cases"]] == ["the adapter lacks shader-f16"] * 2
+    assert done.stderr.count("0 ran. 1 skipped, because the adapter lacks shader-f16.") == 2
     assert shutil.which(entries[1]["flags"][1])
 
 

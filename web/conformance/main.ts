@@ -1,7 +1,7 @@
 /** The conformance page. With `#relay=…` it runs at once and posts its events to `webgguf conform` instead. */
 
 import { messageOf } from "../errors";
-import type { Settings, SuiteEvent } from "./protocol";
+import type { Finished, Settings, SuiteEvent } from "./protocol";
 import { makeReport, runSuite } from "./run";
 
 function element<T extends HTMLElement>(selector: string): T {
@@ -11,11 +11,12 @@ function element<T extends HTMLElement>(selector: string): T {
 }
 
 const form = element<HTMLFormElement>("form");
-const button = element<HTMLButtonElement>("button");
+const run = element<HTMLButtonElement>("#run");
+const cancel = element<HTMLButtonElement>("#cancel");
 const progress = element<HTMLProgressElement>("progress");
 const status = element("output");
 const downloads = element("#downloads");
-const frame = element<HTMLIFrameElement>("iframe");
+const report = element("#report");
 
 async function runFromForm(): Promise<void> {
   const fields = new FormData(form);
@@ -25,41 +26,76 @@ async function runFromForm(): Promise<void> {
     full: fields.has("full"),
     defaultLimits: fields.has("defaultLimits"),
   };
+  const events = await collectEvents(settings, file.name ? file : undefined);
+  const ending = events.at(-1);
+  if (ending?.status !== "unavailable" && !events.some((event) => event.planned)) {
+    if (ending?.status !== "interrupted") throw new Error(ending?.problem);
+    status.textContent = "Cancelled.";
+    return;
+  }
+
+  status.textContent = "Writing the report…";
+  const flags = ["--backend", "webgpu", ...(settings.defaultLimits ? ["--default-limits"] : [])];
+  show(await makeReport(flags, events));
+}
+
+async function collectEvents(settings: Settings, model: File | undefined): Promise<SuiteEvent[]> {
   const events: SuiteEvent[] = [];
-  progress.removeAttribute("value");
-  status.textContent = "Starting…";
-  await runSuite(settings, file.name ? file : undefined, (event) => {
+  const stop = new AbortController();
+  const onEvent = (event: SuiteEvent) => {
     events.push(event);
     if (event.planned) progress.max = event.planned;
     if (event.running) {
       progress.value += 1;
       status.textContent = `Running ${event.running}`;
     }
+  };
+  progress.removeAttribute("value");
+  status.textContent = "Starting…";
+  cancel.onclick = () => stop.abort();
+  cancel.hidden = false;
+  await runSuite(settings, model, onEvent, stop.signal).finally(() => {
+    cancel.hidden = true;
   });
+  return events;
+}
 
-  status.textContent = "Writing the report…";
-  const flags = ["--backend", "webgpu", ...(settings.defaultLimits ? ["--default-limits"] : [])];
-  const { json, html, failures } = await makeReport(flags, events);
-  for (const [link, text, type] of [
+function show({ json, html, verdict }: Finished): void {
+  for (const [selector, text, type] of [
     ["#json", json, "application/json"],
     ["#html", html, "text/html"],
   ] as const) {
-    element<HTMLAnchorElement>(link).href = URL.createObjectURL(new Blob([text], { type }));
+    const link = element<HTMLAnchorElement>(selector);
+    URL.revokeObjectURL(link.href);
+    link.href = URL.createObjectURL(new Blob([text], { type }));
   }
-  frame.srcdoc = html;
-  downloads.hidden = frame.hidden = false;
-  const verdict = failures.length ? `${failures.length} failed.` : "Nothing failed.";
-  status.textContent = `Finished. ${events.at(-1)?.problem ?? verdict}`;
+  downloads.hidden = false;
+  status.textContent = `${verdict.headline} ${verdict.totals}`;
+  report.append(frameOf(html));
+}
+
+/** A new frame each time, since Chromium leaves blank one that was given its document while hidden. */
+function frameOf(html: string): HTMLIFrameElement {
+  const frame = Object.assign(document.createElement("iframe"), { title: "Report", srcdoc: html });
+  frame.sandbox.add("allow-same-origin"); // to be measured; it still runs no script
+  frame.onload = () => {
+    const root = frame.contentDocument?.documentElement;
+    if (!root) return;
+    root.classList.add("framed");
+    new ResizeObserver(() => frame.setAttribute("height", String(root.offsetHeight + 1))).observe(root);
+  };
+  return frame;
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  button.disabled = downloads.hidden = frame.hidden = true;
+  run.disabled = downloads.hidden = true;
   progress.hidden = false;
+  report.replaceChildren();
   await runFromForm().catch((cause) => {
     status.textContent = `The suite could not run: ${messageOf(cause)}`;
   });
-  button.disabled = false;
+  run.disabled = false;
   progress.hidden = true;
 });
 

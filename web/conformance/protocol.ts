@@ -16,7 +16,7 @@ export interface SuiteEvent {
 export interface Finished {
   json: string;
   html: string;
-  failures: [what: string, command: string][];
+  verdict: { headline: string; totals: string };
 }
 
 export type Job = { settings: Settings; model?: string | File } | { flags: string[]; events: SuiteEvent[] };

@@ -94,8 +94,10 @@ def run_lanes(lanes: list[Lane], job: Job, patience: float, show: Callable[[str]
 
 def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None]) -> Entry:
     """Whatever becomes of the adapter, the entry keeps the results so far and says how the run ended."""
-    entry = new_entry(lane.name, lane.backend, [*lane.flags, "--default-limits"] if job.default_limits else lane.flags)
+    flags = [*lane.flags, "--default-limits"] if job.default_limits else lane.flags
+    entry = new_entry(lane.name, lane.backend, flags, str(job.model) if job.model else None)
     events: queue.Queue[Event] = queue.Queue()
+    show(f"{lane.name}: starting")
     try:
         with lane.start(job, events.put):
             while entry["status"] == "running":
@@ -104,7 +106,8 @@ def run_lane(lane: Lane, job: Job, patience: float, show: Callable[[str], None])
                 except queue.Empty:
                     event = {"status": "hung", "problem": f"no progress for {patience:g} s"}
                 apply(entry, event)
-                show(f"{lane.name}: {entry.get('running', 'starting')}")
+                if "running" in event:
+                    show(f"{lane.name}: {event['running']}")
     except KeyboardInterrupt:
         apply(entry, {"status": "interrupted", "problem": "stopped by Ctrl-C"})
     return entry

@@ -10,12 +10,12 @@ F16_STEP = 2.0**-10  # the gap between neighbouring f16 values, at most, relativ
 F16_SMALLEST_NORMAL = 2.0**-14
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     max_error: float  # relative to the largest element, or to each element where equal values are expected
     problem: str | None
 
 
-def judge(actual: State, expected: State, tolerance: float, loose_f16: bool) -> Verdict:
+def judge(actual: State, expected: State, tolerance: float, loose_f16: bool) -> Judgement:
     """`loose_f16` allows what WGSL allows its own conversions to f16: either neighbour, and 0 for a subnormal."""
     worst, problem = 0.0, None
     for name, reference in expected.items():
@@ -37,4 +37,4 @@ def judge(actual: State, expected: State, tolerance: float, loose_f16: bool) -> 
             should = "stay untouched" if want[at] == SENTINEL else f"be {want[at]:.8g}"
             problem = f"{wrong.sum():,} of {wrong.size:,} elements are wrong: {name}{list(at)} is {got[at]:.8g}"
             problem += f" and should {should}"
-    return Verdict(worst, problem)
+    return Judgement(worst, problem)

@@ -9,6 +9,7 @@ from webgguf.backends.oracle import NumpyExecutor, decode_state
 from webgguf.backends.reference import Array
 from webgguf.compiler import compile_program
 from webgguf.compiler.fuse import fuse
+from webgguf.conformance.report import MAX_MEAN_KL
 from webgguf.engine import LoadOptions, start_engine
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
@@ -21,7 +22,6 @@ TOKENS = 32  # traced, and prefilled when timing; the same as the engine's batch
 DECODE_STEPS = 16
 CONTEXT = 64
 PARTING = 1e-4  # ten times what the order of an f32 sum explains, and a fifth of one rounding to f16
-MAX_MEAN_KL = 0.005
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from webgguf.conformance.trials import TRIALS, matches, run_trial
 from webgguf.errors import DeviceLostError, Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, Source
+from webgguf.models.entries import check_model
 from webgguf.program import Executor, GpuExecutor
 from webgguf.tokenizer.tokenizer import Tokenizer
 
@@ -36,10 +37,18 @@ class Choice:
         everything = {trial.name: trial.full for trial in TRIALS} | {MODEL: False, PRIMITIVES: False}
         for pattern in self.patterns:
             if not any(matches(name, [pattern]) for name in everything):
-                raise Error(f"no case is named {pattern!r}; `webgguf conform --list` prints the names")
+                raise Error(f"no case is named {pattern!r}. {_names_like(pattern, list(everything))}")
         if self.patterns:
             return [name for name in everything if matches(name, self.patterns)]
         return [name for name, full in everything.items() if self.full or not full]
+
+
+def _names_like(pattern: str, names: list[str]) -> str:
+    wider = f"*{pattern.strip('*')}*"
+    if holding := [name for name in names if matches(name, [wider])]:
+        return f"The pattern {wider!r} matches {len(holding):,}, such as {', '.join(holding[:3])}"
+    families = dict.fromkeys(f"{name.partition('-')[0]}-*" if "-" in name else name for name in names)
+    return f"The names are {', '.join(families)}; `webgguf conform --list` prints them in full"
 
 
 async def run_suite(
@@ -51,20 +60,22 @@ async def run_suite(
     started = time.perf_counter()
     ending: Event = {"status": "complete"}
     try:
-        async for event in _events(open_executor, choice.names(), model):
+        async for event in _events(open_executor, choice, model):
             yield event
     except Error as error:
         ending = {"status": "lost" if isinstance(error, DeviceLostError) else "error", "problem": str(error)}
     yield ending | {"seconds": time.perf_counter() - started}
 
 
-async def _events(open_executor: OpenExecutor, names: list[str], model: Source | None) -> AsyncIterator[Event]:
+async def _events(open_executor: OpenExecutor, choice: Choice, model: Source | None) -> AsyncIterator[Event]:
+    names = choice.names()
+    subjects = await _subjects(names, model)  # a file that cannot run is refused before any case does
     executor = await open_executor()
     try:
         caps = executor.caps
         details = executor.details() if isinstance(executor, GpuExecutor) else {}
         yield {"name": caps.adapter, "backend": caps.backend, "f16": caps.f16, "software": caps.software, **details}
-        yield {"planned": len(names)}
+        yield {"planned": len(names), "patterns": choice.patterns}
         for trial in (trial for trial in TRIALS if trial.name in names):
             yield {"running": trial.name}
             yield {"cases": [await run_trial(trial, executor)]}
@@ -72,7 +83,7 @@ async def _events(open_executor: OpenExecutor, names: list[str], model: Source |
             yield {"running": PRIMITIVES}
             async for timing in time_primitives(executor):
                 yield {"primitives": [timing]}
-        for subject in await _subjects(names, model):
+        for subject in subjects:
             yield {"running": MODEL}
             yield {"models": [await compare_precisions(subject, executor)]}
     finally:
@@ -87,6 +98,7 @@ async def _subjects(names: list[str], model: Source | None) -> list[Subject]:
         subjects.append(Subject(header, BytesSource(weights), ids, with_numpy=True))
     if model:
         header = await read_header(model)
+        check_model(header)
         tokenizer = Tokenizer.from_header(header)
         subjects.append(Subject(header, model, tokenizer.encode(PASSAGE, bos=tokenizer.add_bos)[:TOKENS]))
     return subjects

@@ -1,4 +1,4 @@
-"""Reports as people read them: a matrix of ops by adapters, in text or as one self-contained HTML page."""
+"""Reports as people read them: verdicts, then a matrix of ops by adapters, in text or as one HTML page."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from webgguf.conformance.report import Entry, Report, failures, title_of
+from webgguf.conformance.verdict import verdict_of
 
 PLOT_DECADES = 9  # the plots run from 1e-9 to 1
 
@@ -47,9 +48,13 @@ def matrix(entries: list[Entry]) -> dict[tuple[str, str], list[Cell]]:
 
 def disagreements(entries: list[Entry]) -> dict[str, list[str]]:
     """The cases that fail on some adapters and not on others, with their status on each."""
-    statuses = [{case["name"]: case["status"] for case in entry["cases"]} for entry in entries]
-    rows = {name: [known.get(name, "-") for known in statuses] for known in statuses for name in known}
-    return {name: row for name, row in rows.items() if "fail" in row and set(row) != {"fail"}}
+    return {name: row for name, row in statuses(entries, "cases").items() if "fail" in row and set(row) != {"fail"}}
+
+
+def statuses(entries: list[Entry], part: str) -> dict[str, list[str]]:
+    """Each of the `cases` or `models`, with its status on each adapter."""
+    columns = [{result["name"]: result["status"] for result in entry[part]} for entry in entries]
+    return {name: [known.get(name, "-") for known in columns] for known in columns for name in known}
 
 
 def scientific(value: float | None) -> str:
@@ -58,15 +63,16 @@ def scientific(value: float | None) -> str:
 
 def as_text(reports: list[Report]) -> str:
     entries = [entry for report in reports for entry in report["adapters"]]
-    lines = [f"[{number}] {title_of(entry)}: {entry['status']}" for number, entry in enumerate(entries, 1)]
-    lines = [
-        f"{line}, {entry['problem']}" if entry["problem"] else line for line, entry in zip(lines, entries, strict=True)
-    ]
-    table = [["op", "type", *(f"[{number + 1}]" for number in range(len(entries)))]]
-    table += [[op, dtype, *map(str, cells)] for (op, dtype), cells in matrix(entries).items()]
-    table += [[name, "", *row] for name, row in disagreements(entries).items()]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
+    lines = []
+    for number, entry in enumerate(entries, 1):
+        _, headline, totals, advice = verdict_of(entry)
+        lines += [f"[{number}] {title_of(entry)}", *(f"    {line}" for line in (headline, totals, *advice)), ""]
+    table = [[op, dtype, *map(str, cells)] for (op, dtype), cells in matrix(entries).items()]
+    table += [[name, "", *row] for name, row in (disagreements(entries) | statuses(entries, "models")).items()]
+    if table:
+        table.insert(0, ["op", "type", *(f"[{number + 1}]" for number in range(len(entries)))])
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines += [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
     for number, entry in enumerate(entries, 1):
         for model in entry["models"]:
             lines.append(
@@ -86,7 +92,8 @@ def height_of(error: float | None) -> float:
 def as_html(reports: list[Report]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"scientific": scientific, "height": height_of, "title_of": title_of, "failures": failures}
+    environment.filters["verdict_of"] = verdict_of
     entries = [entry for report in reports for entry in report["adapters"]]
     template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
-    tables = {"matrix": matrix(entries), "disagreements": disagreements(entries)}
+    tables = {"matrix": matrix(entries), "disagreements": disagreements(entries), "models": statuses(entries, "models")}
     return template.render(reports=reports, entries=entries, decades=PLOT_DECADES, **tables)

@@ -4,9 +4,9 @@ import numpy as np
 from gguf.constants import GGMLQuantizationType
 from gguf.quants import quantize
 
+from webgguf.conformance.report import TINY_MODEL
 from webgguf.gguf.header import Header, TensorInfo
 
-NAME = "tiny random qwen3"
 LAYERS, WIDTH, HEADS, KV_HEADS, HEAD, VOCABULARY = 2, 128, 4, 2, 32, 256
 
 
@@ -35,4 +35,4 @@ def tiny_model() -> tuple[Header, bytes]:
         "qwen3.attention.layer_norm_rms_epsilon": 1e-6,
         "tokenizer.ggml.tokens": [str(token) for token in range(VOCABULARY)],
     }
-    return Header(NAME, 3, metadata, tensors, len(weights)), bytes(weights)
+    return Header(TINY_MODEL, 3, metadata, tensors, len(weights)), bytes(weights)
