@@ -118,6 +118,22 @@ def test_a_worker_that_fails_while_loading_rejects(
     assert cause in client.evaluate("failure(webgguf.load('/files/real.gguf'))")
 
 
+def test_a_bad_option_is_named_as_javascript_spells_it(client: Page) -> None:
+    def failure(call: str) -> str:
+        return str(client.evaluate(f"failure({call})"))
+
+    misspelt = failure("webgguf.load('/files/tiny.gguf', { onprogress() {} })")
+    assert misspelt.startswith('Error: unknown option "onprogress"; the options are') and "onProgress" in misspelt
+    assert failure("webgguf.load('/files/tiny.gguf', { gpuLayers: -1 })").startswith("Error: gpuLayers must be")
+    load(client, "/files/tiny.gguf", backend="wasm")
+    misspelt = failure("collect(model.chat([], { maxToken: 1 }))")
+    assert '"maxToken"' in misspelt and "maxTokens, " in misspelt and "toolChoice" in misspelt and "_" not in misspelt
+    assert failure("collect(model.complete('Hi', { tools: [] }))").startswith('Error: unknown option "tools"')
+    assert failure("collect(model.complete('Hi', { topK: 'top_k' }))").endswith("at least 0, not 'top_k'")
+    assert failure("collect(model.complete('Hi', { topK: -1 }))").startswith("Error: topK must be")
+    assert failure("collect(model.complete('Hi', { max_tokens: 1, other: undefined }))") == "no error"
+
+
 def test_aborting_a_load(client: Page) -> None:
     script = "failure(webgguf.load('/files/tiny.gguf', { signal: AbortSignal.timeout(1) }))"
     assert client.evaluate(script).startswith("TimeoutError")

@@ -1,6 +1,5 @@
 """The notebooks, cell by cell in a real JupyterLite, and the wheel in a plain Pyodide page."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
+from tests.browser.driving import eventually
 from tests.browser.loopback import plain_host
 from tests.conftest import ROOT
 from tests.support.scripted import scripted_gguf
@@ -20,6 +20,17 @@ from webgguf.progress import no_progress
 
 pytestmark = pytest.mark.heavy
 
+RED_OUTPUT = '[data-mime-type="application/vnd.jupyter.stderr"]'
+ENDLESS = """said = None
+while True:
+    {loop}("Hi"):
+        said = said or not print({count}, piece.text, flush=True)"""
+COUNT_ENDS = """self.ended = 0;
+for (const [{ prototype }, name] of [[Worker, "terminate"], [GPUDevice, "destroy"]]) {
+  const end = prototype[name];
+  prototype[name] = function () { ended++; end.call(this); };
+}
+undefined"""
 PLAIN_PYODIDE = """async ([wheel, backend]) => {
   const { loadPyodide } = await import("/pyodide/pyodide.mjs");
   const pyodide = await loadPyodide({ packages: ["micropip"] });
@@ -40,24 +51,45 @@ def lite() -> Path:
         return build_site(no_progress)
 
 
+def open_notebook(page: Page, origin: str, name: str) -> Locator:
+    """Gives its code cells."""
+    page.set_viewport_size({"width": 1200, "height": 2400})  # JupyterLab draws only the cells in view
+    page.goto(f"{origin}/lab/index.html?path={name}.ipynb")
+    expect(page.get_by_text("Python (Pyodide) | Idle")).to_be_visible()
+    return page.locator(".jp-CodeCell")
+
+
+def start(cell: Locator, source: str | None = None) -> Locator:
+    """Gives the cell's output."""
+    if source:
+        cell.get_by_role("textbox").fill(source)
+    cell.locator(".jp-InputPrompt").click()
+    cell.page.keyboard.press("Control+Enter")
+    return cell.locator(".jp-OutputArea")
+
+
+def wait_for(cell: Locator, count: int) -> None:
+    expect(cell.locator(".jp-InputPrompt")).to_have_text(f"[{count}]:")
+
+
 @pytest.fixture
 def run_notebook(page: Page, lite: Path, smollm: Callable[[str], Path]) -> Iterator[Callable[[str], list[Locator]]]:
-    """Runs a notebook, and gives each code cell's output."""
+    """Runs all of a notebook, and gives each code cell's output."""
 
     def run(name: str) -> list[Locator]:
-        page.set_viewport_size({"width": 1200, "height": 2400})  # JupyterLab draws only the cells in view
-        page.goto(f"{origin}/lab/index.html?path={name}.ipynb")
-        expect(page.get_by_text("Python (Pyodide) | Idle")).to_be_visible()
-        cells = json.loads((lite / f"files/{name}.ipynb").read_text())["cells"]
-        outputs = []
-        for number in range(sum(cell["cell_type"] == "code" for cell in cells)):
-            cell = page.locator(".jp-CodeCell").nth(number)
-            cell.locator(".jp-InputPrompt").click()
-            page.keyboard.press("Control+Enter")
-            expect(cell.locator(".jp-InputPrompt")).to_have_text(f"[{number + 1}]:")
-            outputs.append(cell.locator(".jp-OutputArea"))
-            assert "Traceback" not in (text := "".join(outputs[-1].all_text_contents())), text
-        return outputs
+        cells = open_notebook(page, origin, name)
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        count = (lite / f"files/{name}.ipynb").read_text().count('"cell_type": "code"')
+        red = page.locator(RED_OUTPUT)
+        expect(cells.nth(count - 1).get_by_text(f"[{count}]:").or_(red).first).to_be_visible()
+        # What a close leaves behind is reported only when it is collected.
+        page.keyboard.press("Escape")
+        page.keyboard.press("b")
+        start(cells.nth(count), "import asyncio, gc; await asyncio.sleep(0); gc.collect()")
+        wait_for(cells.nth(count), count + 1)
+        assert red.all_text_contents() == []
+        return [cells.nth(number).locator(".jp-OutputArea") for number in range(count)]
 
     requested: list[str] = []
     page.context.on("request", lambda request: requested.append(request.url))
@@ -89,6 +121,39 @@ def test_precision(run_notebook: Callable[[str], list[Locator]]) -> None:
     expect(loading).to_contain_text(re.compile(r"f16 on .*f32 on", re.DOTALL))
     (divergence,) = re.findall(r"mean KL divergence: (\S+)", comparison.inner_text())
     assert 0 < float(divergence) < 0.02
+
+
+@pytest.mark.parametrize("backend", ["webgpu", "wasm"])
+def test_stop_keeps_the_model_and_a_second_load_frees_it(page: Page, lite: Path, tmp_path: Path, backend: str) -> None:
+    model = scripted_gguf(tmp_path / "endless.gguf", ["la", " di", " da\n"], endless=True)
+    with running(notebook_app(lite, model)) as origin:
+        cells = open_notebook(page, origin, "chat")
+        loading, asking = cells.nth(0), cells.nth(1)
+        source = f'import webgguf; model = await webgguf.aload("model.gguf", "{backend}", 65536, threads=2); model'
+        expect(start(loading, source)).to_contain_text(f"{backend} on ")
+        wait_for(loading, 1)
+        kernel = next(worker for worker in page.workers if "comlink" in worker.url)
+        kernel.evaluate(COUNT_ENDS)
+
+        for count, loop in enumerate(["async for piece in model.acomplete", "for piece in model.complete"], 2):
+            output = start(asking, ENDLESS.format(loop=loop, count=count))
+            expect(output).to_contain_text(f"{count} la")
+            page.get_by_title("Interrupt the kernel").first.click()
+            wait_for(asking, count)
+            expect(output.locator(RED_OUTPUT)).to_contain_text("KeyboardInterrupt")
+        output = start(asking, 'kept = [model]; [p.text async for p in model.acomplete("Hi", max_tokens=2)]')
+        expect(output).to_contain_text("['la', ' di', '']")
+
+        start(loading)  # the first model is still in `kept`
+        wait_for(loading, 5)
+        assert kernel.evaluate("ended") == 0
+        start(loading)
+        wait_for(loading, 6)
+        each = 1 if backend == "webgpu" else 2  # a device, or a worker for each thread
+        eventually(lambda: kernel.evaluate("ended") == each)
+        output = start(asking, 'next(kept[0].complete("Hi")).text')
+        expect(output).to_have_text(re.compile("'la'$"))
+        assert page.locator(RED_OUTPUT).all_text_contents() == []
 
 
 @pytest.fixture(scope="module")

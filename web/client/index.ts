@@ -5,6 +5,7 @@ import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
+import { CHAT_OPTIONS, GENERATE_OPTIONS, refuseUnknown, respelled } from "./options";
 import { startOrFallBack } from "./start";
 import type { ChatOptions, GenerateOptions, Info, LoadOptions, Message, ModelSource, Piece, Prompt } from "./types";
 
@@ -47,11 +48,17 @@ class Model {
 
   private async *generate(method: string, input: object, options: ChatOptions): AsyncGenerator<Piece> {
     const { signal, onPrompt, ...settings } = options;
+    const known = method === "chat" ? CHAT_OPTIONS : GENERATE_OPTIONS;
+    refuseUnknown(settings, known);
     const args = { ...input, ...snakeCased(settings) };
-    for await (const [kind, value] of this.connection.call<object>(method, args, undefined, signal)) {
-      const { usage } = value as { usage: object | null };
-      if (kind === "progress") onPrompt?.(value as Prompt);
-      else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
+    try {
+      for await (const [kind, value] of this.connection.call<object>(method, args, undefined, signal)) {
+        const { usage } = value as { usage: object | null };
+        if (kind === "progress") onPrompt?.(value as Prompt);
+        else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
+      }
+    } catch (error) {
+      throw respelled(error, known);
     }
   }
 }

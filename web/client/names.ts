@@ -5,7 +5,11 @@ export function camelCased(fields: object): object {
 }
 
 export function snakeCased(fields: object): object {
-  return renamed(fields, (key) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+  return renamed(fields, snakeCase);
+}
+
+export function snakeCase(name: string): string {
+  return name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 }
 
 function renamed(fields: object, rename: (key: string) => string): object {

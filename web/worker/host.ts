@@ -9,6 +9,9 @@ import { locate } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
 import { BlobSource, type Source } from "../sources/source";
 
+// A notebook's relative URL is meant from its site, and not from its kernel's script.
+const BASE = location.href.replace(/extensions\/@jupyterlite\/.*/, "");
+
 let early: { url: string; cache: boolean; source: Promise<JoinedSource> } | undefined;
 
 /** Asks the server and the cache about a model while Python starts. `openSource` takes the answer, or the error. */
@@ -18,7 +21,7 @@ export function openEarly(url: string, cache: boolean, headerOnly: boolean): voi
 }
 
 async function openAddress(address: string, cache: boolean, hub?: string, open = openUrl): Promise<JoinedSource> {
-  const url = await locate(address, location.href, hub);
+  const url = await locate(address, BASE, hub);
   return openParts<Source>(url, cache ? (part) => CachedSource.open(part, open) : open);
 }
 
@@ -42,7 +45,7 @@ export const host = {
   /** Any other Pyodide brings the file from the wheel, and gives its URL. */
   async openMasker(url: string | undefined, ...vocabulary: Parameters<typeof Masker.open>): Promise<Masker> {
     const file = url ?? new URL("./xgrammar.js", import.meta.url).href;
-    const module: { Masker: typeof Masker } = await import(/* @vite-ignore */ file);
+    const module: { Masker: typeof Masker } = await import(/* @vite-ignore */ /* webpackIgnore: true */ file);
     return module.Masker.open(...vocabulary);
   },
 

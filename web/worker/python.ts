@@ -21,10 +21,12 @@ const SNAPSHOT = new URL("./python.snapshot", import.meta.url).href;
 
 /** Restores the Python that web/snapshot.py booted, in which webgguf is imported already. */
 export async function bootPython(): Promise<PyodideAPI> {
+  // webpack makes the worker a classic one, which Pyodide refuses if this works. Dynamic imports serve it as well.
+  Object.assign(self, { importScripts: undefined });
   const snapshot = fetchSnapshot();
   const [loader, runtime]: [{ loadPyodide: typeof loadPyodide }, { default: CreateModule }] = await Promise.all([
-    import(/* @vite-ignore */ LOADER),
-    import(/* @vite-ignore */ RUNTIME),
+    import(/* @vite-ignore */ /* webpackIgnore: true */ LOADER),
+    import(/* @vite-ignore */ /* webpackIgnore: true */ RUNTIME),
   ]);
   return loader.loadPyodide({
     indexURL: `${WASM}#`, // Pyodide appends the file's usual name, which the fragment swallows

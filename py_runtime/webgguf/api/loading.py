@@ -10,6 +10,7 @@ from typing import Any
 
 from webgguf.api import runner
 from webgguf.api.display import notebook_progress
+from webgguf.api.jupyterlite import watch_cells
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
 from webgguf.chat.prompt import ChatFormat
@@ -122,6 +123,7 @@ def _fetch(
     """Outside a browser, blocks until the model is on this disk. Returns the rest of the load."""
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
+    watch_cells()
     return partial(_load, source if runner.IN_BROWSER else _local_path(source, progress), options, progress)
 
 

@@ -123,6 +123,10 @@ class Model:
             self._closed = True
             runner.call(self._engine.close)
 
+    def __del__(self) -> None:
+        if runner.IN_BROWSER:  # where nothing else would end its workers or free its device
+            self.close()
+
     def __enter__(self) -> Self:
         return self
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 IN_BROWSER = sys.platform == "emscripten"
 
+blocked_on: set[asyncio.Task[Any]] = set()  # in a browser, the work that blocking calls are waiting for
 _this_thread = threading.local()
 _models: WeakSet[object] = WeakSet()
 
@@ -75,8 +76,11 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     if IN_BROWSER:
         from pyodide.ffi import run_sync
 
-        result: T = run_sync(work)
-        return result
+        task = asyncio.ensure_future(work)
+        blocked_on.add(task)
+        task.add_done_callback(blocked_on.discard)
+        run_sync(asyncio.wait([task]))
+        return task.result()
     if _on_the_loop():
         work.close()
         raise Error("a callback cannot load or run a model, since it would wait for itself; do that after it returns")

@@ -27,11 +27,8 @@ from webgguf.sources import cache
 NOTEBOOK_PORT = 28418
 TOOLS = ("jupyterlite-core", "jupyterlite-pyodide-kernel", "jupyter-server", "pip")
 KERNEL_SETTINGS = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
-
-# A page that sees isolation talks to its kernel through shared memory, and races in that channel hang cells on a busy
-# machine. So the page is not told. The kernel's worker is still isolated, and keeps WASM's threads.
 FIRST_SCRIPT = "config-utils.js"
-HIDE_ISOLATION = 'Object.defineProperty(globalThis, "crossOriginIsolated", { value: false });\n'
+OUR_SCRIPT = "lite.js"
 
 
 def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: bool) -> None:
@@ -41,7 +38,9 @@ def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: boo
 def notebook_app(site: Path, model: Path) -> Starlette:
     if len(part_names(model.name)) > 1:
         raise Error(f"{model.name} is split, so it cannot be served as /model.gguf; load it in a notebook by its URL")
-    script = HIDE_ISOLATION + (site / FIRST_SCRIPT).read_text("utf-8")
+    script = "".join(
+        path.read_text("utf-8") for path in (built_assets() / "notebooks" / OUR_SCRIPT, site / FIRST_SCRIPT)
+    )
     fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
     return static_app(site, [fixed, model_route("/model.gguf", model)])
 
@@ -56,14 +55,16 @@ def build_site(progress: StageProgress) -> Path:
     with TemporaryDirectory() as scratch:
         source = Path(scratch)
         pyodide = Path(shutil.copytree(assets / "pyodide", source / "static/pyodide"))
-        shutil.copytree(assets / "notebooks", source / "files", ignore=shutil.ignore_patterns("requirements.txt"))
+        shutil.copytree(
+            assets / "notebooks", source / "files", ignore=shutil.ignore_patterns("requirements.txt", OUR_SCRIPT)
+        )
         lock = json.loads((pyodide / "pyodide-lock.json").read_text("utf-8"))
         wheels = _download_wheels(assets / "notebooks/requirements.txt", lock["info"], progress)
         shutil.copytree(wheels, pyodide, dirs_exist_ok=True)
         write_wheels(pyodide)
         lock["packages"] = _lock_entries(sorted(pyodide.glob("*.whl")))
         (pyodide / "pyodide-lock.json").write_text(json.dumps(lock), "utf-8")
-        config = {"appName": "webgguf notebooks", "litePluginSettings": KERNEL_SETTINGS}
+        config = {"appName": "webgguf notebooks", "exposeAppInBrowser": True, "litePluginSettings": KERNEL_SETTINGS}
         (source / "jupyter-lite.json").write_text(json.dumps({"jupyter-config-data": config}), "utf-8")
 
         contents = [_sha256(path) for path in sorted(source.rglob("*")) if path.is_file()]
