@@ -5,7 +5,7 @@ import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
-import { CHAT_OPTIONS, GENERATE_OPTIONS, refuseUnknown, respelled } from "./options";
+import { OPTIONS, refuseUnknown, respelled } from "./options";
 import { startOrFallBack } from "./start";
 import type {
   ChatOptions,
@@ -60,10 +60,9 @@ class Model {
   async embed(input: string | readonly string[], options: EmbedOptions = {}): Promise<unknown> {
     const { signal, onProgress, normalize = true, ...settings } = options;
     const texts = typeof input === "string" ? [input] : input;
-    const args = { texts, ...snakeCased(settings) };
     const width = this.info.dimensions;
     const vectors: Float32Array[] = [];
-    for await (const [, rows] of this.connection.call<Uint8Array>("embed", args, undefined, signal)) {
+    for await (const [, rows] of this.call<Uint8Array>("embed", { texts }, settings, signal)) {
       vectors.push(...vectorsOf(rows, width, settings.dimensions ?? width, normalize));
       onProgress?.(vectors.length, texts.length);
     }
@@ -73,8 +72,7 @@ class Model {
   /** Each document's index and score, best first. A score is the model's raw logit. */
   async rerank(query: string, documents: readonly string[], options: RerankOptions = {}): Promise<Ranked[]> {
     const { signal, ...settings } = options;
-    const args = { query, documents, ...snakeCased(settings) };
-    for await (const [, ranked] of this.connection.call<Ranked[]>("rerank", args, undefined, signal)) return ranked;
+    for await (const [, ranked] of this.call<Ranked[]>("rerank", { query, documents }, settings, signal)) return ranked;
     throw new WebggufError("Error", "the worker gave no ranking");
   }
 
@@ -83,19 +81,21 @@ class Model {
     this.connection.close(new WebggufError("Error", "the model is closed"));
   }
 
-  private async *generate(method: string, input: object, options: ChatOptions): AsyncGenerator<Piece> {
+  private async *generate(method: "chat" | "complete", input: object, options: ChatOptions): AsyncGenerator<Piece> {
     const { signal, onPrompt, ...settings } = options;
-    const known = method === "chat" ? CHAT_OPTIONS : GENERATE_OPTIONS;
-    refuseUnknown(settings, known);
-    const args = { ...input, ...snakeCased(settings) };
+    for await (const [kind, value] of this.call<object>(method, input, settings, signal)) {
+      const { usage } = value as { usage: object | null };
+      if (kind === "progress") onPrompt?.(value as Prompt);
+      else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
+    }
+  }
+
+  private async *call<T>(method: keyof typeof OPTIONS, input: object, settings: object, signal?: AbortSignal) {
+    refuseUnknown(settings, OPTIONS[method]);
     try {
-      for await (const [kind, value] of this.connection.call<object>(method, args, undefined, signal)) {
-        const { usage } = value as { usage: object | null };
-        if (kind === "progress") onPrompt?.(value as Prompt);
-        else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
-      }
+      yield* this.connection.call<T>(method, { ...input, ...snakeCased(settings) }, undefined, signal);
     } catch (error) {
-      throw respelled(error, known);
+      throw respelled(error, OPTIONS[method]);
     }
   }
 }

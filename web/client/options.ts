@@ -2,10 +2,9 @@
 
 import { WebggufError } from "../errors";
 import { snakeCase } from "./names";
-import type { ChatOptions, GenerateOptions, LoadOptions } from "./types";
+import type { ChatOptions, EmbedOptions, GenerateOptions, LoadOptions, RerankOptions } from "./types";
 
-/** As records, so that the compiler holds each to its type. */
-export const LOAD_OPTIONS: Record<keyof LoadOptions, true> = {
+const load: Record<keyof LoadOptions, true> = {
   backend: true,
   threads: true,
   context: true,
@@ -20,7 +19,7 @@ export const LOAD_OPTIONS: Record<keyof LoadOptions, true> = {
   signal: true,
 };
 
-export const GENERATE_OPTIONS: Record<keyof GenerateOptions, true> = {
+const complete: Record<keyof GenerateOptions, true> = {
   maxTokens: true,
   temperature: true,
   topK: true,
@@ -38,8 +37,8 @@ export const GENERATE_OPTIONS: Record<keyof GenerateOptions, true> = {
   signal: true,
 };
 
-export const CHAT_OPTIONS: Record<keyof ChatOptions, true> = {
-  ...GENERATE_OPTIONS,
+const chat: Record<keyof ChatOptions, true> = {
+  ...complete,
   truncate: true,
   variables: true,
   tools: true,
@@ -49,6 +48,20 @@ export const CHAT_OPTIONS: Record<keyof ChatOptions, true> = {
   continueFinalMessage: true,
   onPrompt: true,
 };
+
+const embed: Record<keyof EmbedOptions, true> = {
+  kind: true,
+  dimensions: true,
+  normalize: true,
+  truncate: true,
+  onProgress: true,
+  signal: true,
+};
+
+const rerank: Record<keyof RerankOptions, true> = { topN: true, truncate: true, signal: true };
+
+/** The names that each call takes. They are records so that the compiler holds each to its type. */
+export const OPTIONS = { load, complete, chat, embed, rerank };
 
 /** `settings` are the options that go to Python, which takes its own spelling of them too. */
 export function refuseUnknown(settings: object, known: object): void {

@@ -3,7 +3,7 @@ import { messageOf, WebggufError } from "../errors";
 import { isHubName, locate } from "../sources/hub";
 import { Connection } from "./connection";
 import { camelCased, snakeCased } from "./names";
-import { LOAD_OPTIONS, refuseUnknown, respelled } from "./options";
+import { OPTIONS, refuseUnknown, respelled } from "./options";
 import type { Info, LoadOptions, LoadProgress, ModelSource } from "./types";
 
 /** Loads a model. Where its file has changed on the server and the new one fails, the cached one is used. */
@@ -30,7 +30,7 @@ export async function start(
   { onProgress, onWarning = console.warn, signal, hub, ...settings }: LoadOptions,
 ): Promise<{ connection: Connection; info: Info }> {
   signal?.throwIfAborted();
-  refuseUnknown(settings, LOAD_OPTIONS);
+  refuseUnknown(settings, OPTIONS.load);
   const files = filesOf(source);
   const connection = new Connection();
   const abort = () => connection.close(signal?.reason);
@@ -49,7 +49,7 @@ export async function start(
     throw new WebggufError("Error", "the worker ended the load without a model");
   } catch (error) {
     connection.close(error);
-    throw respelled(error, LOAD_OPTIONS);
+    throw respelled(error, OPTIONS.load);
   } finally {
     signal?.removeEventListener("abort", abort);
   }

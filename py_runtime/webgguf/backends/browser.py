@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from asyncio import Future
 from collections.abc import Awaitable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -148,8 +149,10 @@ class WebGpuExecutor(BrowserExecutor):
 class _Bytes:
     """A promise of a JavaScript buffer. Unlike a coroutine, it may be dropped unawaited."""
 
-    def __init__(self, promise: Awaitable[Any]) -> None:
+    def __init__(self, promise: Future[Any]) -> None:
         self._promise = promise
+        # A close fails the reads that were queued ahead, and asyncio would print each failure that nobody took.
+        promise.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def __await__(self) -> Generator[Any, None, bytes]:
         with _own_errors():
