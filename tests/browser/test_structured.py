@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 from jsonschema import validate
-from playwright.sync_api import Page
+from playwright.sync_api import Page, Playwright
 
-from tests.browser.conftest import Tiny
-from tests.browser.driving import load, open_blank
+from tests.browser.conftest import Tiny, launch_firefox
+from tests.browser.driving import PATIENCE_MS, load, open_blank
 from tests.browser.loopback import Site
 from tests.support.schemas import GRAMMARS, SCHEMAS, record, string
+from tests.support.scripted import scripted_gguf
 from tests.support.walker import END, Walker
 from webgguf.chat.styles import CALL_STYLES
 from webgguf.grammar import Argument, Dialect, Gbnf, Json, Repeat, Unquoted, Until, compose
@@ -92,3 +93,33 @@ def test_the_client_keeps_to_a_schema_and_loads_xgrammar_only_then(page: Page, s
     assert requested.count("xgrammar.js") == 1
     refusal = page.evaluate("failure(collect(model.complete('Hi', { jsonSchema: { multipleOf: 2 } })))")
     assert refusal.startswith("UnsupportedError: the JSON schema's 'multipleOf'")
+
+
+# Firefox with its timer taken away, on a GPU whose steps are slow: only a later submit ends a read.
+WITHOUT_A_TIMER = """
+const finished = [];
+const { mapAsync } = GPUBuffer.prototype, { submit } = GPUQueue.prototype;
+GPUBuffer.prototype.mapAsync = function (...args) {
+  const mapped = mapAsync.apply(this, args);
+  return new Promise((resolve) => setTimeout(() => finished.push(() => resolve(mapped)), 50));
+};
+GPUQueue.prototype.submit = function (commands) {
+  submit.call(this, commands);
+  for (const notice of finished.splice(0)) notice();
+};
+"""
+
+
+@pytest.mark.heavy
+def test_a_constrained_answer_never_waits_for_firefoxs_timer(playwright: Playwright, site: Site) -> None:
+    scripted_gguf(site.folder / "any.gguf", ["a"])
+    site.worker_prefix = WITHOUT_A_TIMER
+    script = f"""async () => {{
+      window.model = await webgguf.load("/files/any.gguf", {{ backend: "webgpu" }});
+      const grammar = 'root ::= "xyzzy"';
+      return [await ({ANSWER})({{ grammar }}), await ({ANSWER})({{ grammar, logprobs: 1 }})];
+    }}"""
+    with launch_firefox(playwright) as firefox:
+        page = open_blank(firefox.new_page(), site)
+        page.evaluate(f"void ({script})().catch(String).then((said) => window.said = said)")
+        assert page.wait_for_function("window.said", timeout=PATIENCE_MS).json_value() == ["xyzzy", "xyzzy"]

@@ -1,8 +1,10 @@
-const NUDGE_MS = 30; // after this, the browser's own timer adds little
+const EAGER_MS = 30; // after this a pause between nudges is a small part of the wait
+const PAUSE_MS = 4;
+const READS_A_STEP = 2; // tokens and log-probabilities; with more under way, steps are queued and the GPU is busy
 
 /**
- * A browser looks for finished work when it is sent something, and otherwise only on a timer. When one read is all
- * that is under way, the GPU idles until it does. So this keeps a message going back and forth.
+ * A browser looks for finished work when it is sent something, and otherwise only on a timer, which in Firefox is
+ * 100 ms. When one step is all that is under way, the GPU idles until then. So this keeps messages going to it.
  */
 export class Nudger {
   private readonly waiting = new Set<Promise<unknown>>();
@@ -20,8 +22,12 @@ export class Nudger {
   }
 
   private async nudge(mapped: Promise<unknown>): Promise<void> {
-    const end = performance.now() + NUDGE_MS;
-    while (this.waiting.size === 1 && this.waiting.has(mapped) && performance.now() < end) {
+    const eagerUntil = performance.now() + EAGER_MS;
+    while (this.waiting.has(mapped) && this.waiting.size <= READS_A_STEP) {
+      if (this.waiting.size > 1 || performance.now() > eagerUntil) {
+        await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+        if (!this.waiting.has(mapped)) return;
+      }
       this.device.pushErrorScope("internal");
       this.device.queue.submit([]);
       await this.device.popErrorScope();
