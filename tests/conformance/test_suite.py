@@ -15,6 +15,7 @@ from gguf import GGUFReader
 from typer.testing import CliRunner
 from wgpu.backends.wgpu_native._ffi import lib
 
+from tests.support.encoders import encoder_variant
 from tests.support.tiny import tiny_gguf
 from webgguf.backends.adapters import choose_adapter
 from webgguf.backends.gpu.executor import NativeGpuExecutor
@@ -182,6 +183,11 @@ def test_a_file_that_is_no_model_is_refused_before_any_case():
     entry = entry_from(NativeGpuExecutor, "fill-f32-7-at-2", model=BytesSource(b"<!doctype html>" * 9))
     assert (entry["status"], entry["cases"], entry.get("running")) == ("error", [], None)
     assert "GGUF" in entry["problem"]
+
+
+def test_an_encoder_is_refused_before_any_adapter_runs():
+    with pytest.raises(Error, match="is an encoder"):
+        CliRunner().invoke(app, ["conform", str(encoder_variant("bert").file)], catch_exceptions=False)
 
 
 def test_a_fault_between_cases_blames_none():

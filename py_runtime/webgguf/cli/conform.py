@@ -1,5 +1,6 @@
 """The `conform` command."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from webgguf.cli.common import INTERRUPTED, print_json, printable, runnable_file
 from webgguf.cli.flags import Json, one_of
 from webgguf.conformance.report import failures, parse_report
 from webgguf.errors import DeviceError, Error, FormatError
+from webgguf.gguf.source import FileSource
 
 MAX_REPORT_BYTES = 64 << 20
 
@@ -36,7 +38,7 @@ def conform(
     from rich.text import Text
 
     from webgguf.browser.conform import Job, find_lanes, run_lanes
-    from webgguf.conformance.suite import Choice
+    from webgguf.conformance.suite import Choice, read_subject
     from webgguf.conformance.summary import as_html, as_text
 
     files = files or []
@@ -58,6 +60,8 @@ def conform(
     else:
         lanes = find_lanes(backend, device, browser)
         job = Job(choice, default_limits, runnable_file(*files) if files else None)
+        if job.model:
+            asyncio.run(read_subject(FileSource(job.model)))
         with Console(stderr=True).status("Starting") as status:
             reports = [run_lanes(lanes, job, timeout, lambda doing: status.update(Text(doing)))]
     try:

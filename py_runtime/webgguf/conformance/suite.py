@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from webgguf.conformance.models import TOKENS, Subject, compare_precisions
+from webgguf.conformance.models import TOKENS, Subject, compare_precisions, ops_used
 from webgguf.conformance.primitives import time_primitives
 from webgguf.conformance.tiny import VOCABULARY, tiny_model
 from webgguf.conformance.trials import TRIALS, matches, run_trial
@@ -97,8 +97,14 @@ async def _subjects(names: list[str], model: Source | None) -> list[Subject]:
         ids = [token * 37 % VOCABULARY for token in range(TOKENS)]
         subjects.append(Subject(header, BytesSource(weights), ids, with_numpy=True))
     if model:
-        header = await read_header(model)
-        check_model(header)
-        tokenizer = Tokenizer.from_header(header)
-        subjects.append(Subject(header, model, tokenizer.encode(PASSAGE, bos=tokenizer.add_bos)[:TOKENS]))
+        subjects.append(await read_subject(model))
     return subjects
+
+
+async def read_subject(model: Source) -> Subject:
+    """Raises every error that the file can give, so that none is blamed on an adapter."""
+    header = await read_header(model)
+    check_model(header)
+    ops_used(header)  # which refuses a model that does not generate text
+    tokenizer = Tokenizer.from_header(header)
+    return Subject(header, model, tokenizer.encode(PASSAGE, bos=tokenizer.add_bos)[:TOKENS])

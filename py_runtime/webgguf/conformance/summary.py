@@ -79,6 +79,8 @@ def as_text(reports: list[Report]) -> str:
                 f"[{number}] {model['name']}, {model['half']} against f32: {model['status']}, mean KL "
                 f"{scientific(model['kl'])}, top-1 {model['top1']}, first parts at {model['first_parting'] or 'no op'}"
             )
+        if table:  # which may have scrolled the verdict away
+            lines.append(f"[{number}] {verdict_of(entry).headline}")
         for what, command in failures(entry):
             lines += [f"[{number}] FAILED {what}", f"    {command}"]
     return "\n".join(lines).rstrip()

@@ -9,7 +9,7 @@ AVOID = {
     "webgpu": 'Until it passes, run models on WASM: `--backend wasm`, or "Back end" in the chat page\'s settings.',
     "native": "Until it passes, run models on the CPU: `--backend cpu`.",
 }
-REPEAT = "Update the driver, and the browser if there is one. Then run what failed again, with the command beside it."
+REPEAT = "Update the driver, and the browser if there is one. Then try again with the commands below."
 ENDINGS = {"hung": "The run hung", "lost": "The device was lost", "error": "The run met an error"}
 
 
@@ -47,9 +47,13 @@ def verdict_of(entry: Entry) -> Verdict:
     if not ran:
         return Verdict("open", "Nothing was checked.", totals, ["Choose other cases, or run the whole suite."])
     if entry.get("patterns") != []:  # early reports do not say whether cases were chosen
-        return Verdict("pass", "Every check that ran passed.", totals, ["Only the whole suite shows that it is fit."])
+        return Verdict(
+            "pass", "Every check that ran passed.", totals, ["Run the whole suite to know whether it is fit."]
+        )
     advice = (
-        "It is a software adapter, so the CPU back ends are quicker." if entry.get("software") else "Nothing to do."
+        "Prefer a CPU back end, as this adapter is software and slower."
+        if entry.get("software")
+        else "Use it as it is."
     )
     return Verdict("pass", "Fit to use: every check that ran passed.", totals, [advice])
 
