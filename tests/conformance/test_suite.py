@@ -187,7 +187,7 @@ def test_a_file_that_is_no_model_is_refused_before_any_case():
 
 def test_an_encoder_is_refused_before_any_adapter_runs():
     with pytest.raises(Error, match="is an encoder"):
-        CliRunner().invoke(app, ["conform", str(encoder_variant("bert").file)], catch_exceptions=False)
+        CliRunner().invoke(app, ["conform", str(encoder_variant("bert-dense").file)], catch_exceptions=False)
 
 
 def test_a_fault_between_cases_blames_none():
