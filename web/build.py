@@ -51,6 +51,8 @@ def licenses() -> str:
         "idb": MODULES / "idb/LICENSE",
         "highlight.js": MODULES / "highlight.js/LICENSE",
         "KaTeX, with its fonts": MODULES / "katex/LICENSE",
+        "pdf.js": MODULES / "pdfjs-dist/LICENSE",
+        "Adobe's character maps": MODULES / "pdfjs-dist/cmaps/LICENSE",
     }
     for library in "Jinja2", "MarkupSafe":
         paths[library] = next(Path(file.locate()) for file in metadata.files(library) or () if "LICENSE" in file.name)

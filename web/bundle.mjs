@@ -29,10 +29,27 @@ await build({
     { in: "demo/extras/highlight.ts", out: "highlight" },
     { in: "demo/extras/maths.ts", out: "maths" },
     { in: "katex/dist/katex.css", out: "maths" },
+    // As .js, because some hosts have no type for .mjs.
+    { in: "demo/extras/pdf.ts", out: "pdf" },
+    { in: "pdfjs-dist/legacy/build/pdf.worker.mjs", out: "pdf-worker" },
   ],
   // Every browser that runs the page takes the first of a font's three formats.
   loader: { ".woff2": "file", ".woff": "empty", ".ttf": "empty" },
   assetNames: "fonts/[name]",
+});
+// The character maps of CJK fonts as one module, so that keeping the site is not 168 more requests.
+const CMAPS = "node_modules/pdfjs-dist/cmaps";
+const cmaps = readdirSync(CMAPS).filter((file) => file.endsWith(".bcmap"));
+await build({
+  ...common,
+  outdir: undefined,
+  outfile: join(outdir, "pdf-cmaps.js"),
+  minify: true,
+  stdin: {
+    contents: cmaps.map((file) => `export { default as "${file}" } from "./${file}";`).join(""),
+    resolveDir: CMAPS,
+  },
+  loader: { ".bcmap": "binary" },
 });
 await build({
   ...common,

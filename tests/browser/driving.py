@@ -14,11 +14,21 @@ PATIENCE_MS = 180_000  # SwiftShader on a busy machine is slow, and no test here
 RECORD_CHATS = """
 window.chats = [];
 const post = Worker.prototype.postMessage;
-Worker.prototype.postMessage = function (request) {
+Worker.prototype.postMessage = function (request, ...more) {
   if (request.method === "chat") chats.push(JSON.parse(request.json));
-  post.call(this, request);
+  post.call(this, request, ...more);
 };
 """
+NO_WORKER = "window.Worker = class { postMessage() {} terminate() {} }"
+REFUSE_WRITES = """
+const put = IDBObjectStore.prototype.put;
+IDBObjectStore.prototype.put = function (...what) {
+  if (sessionStorage.full) throw new DOMException("", "QuotaExceededError");
+  return put.apply(this, what);
+};
+"""
+KEPT = "async () => Boolean(await caches.match('settings.json'))"
+WAIT_UNTIL_KEPT = f"async () => {{ while (!(await ({KEPT})())) await new Promise((go) => setTimeout(go, 50)); }}"
 API_HELPERS = """async () => {
   window.webgguf = await import("/webgguf.js");
   window.failure = (promise) => promise.then(() => "no error", (error) => `${error.name}: ${error.message}`);

@@ -41,9 +41,9 @@ class Site:
 
 
 @contextmanager
-def serving(model: Path | None, folder: Path, **settings: Any) -> Iterator[Site]:
+def serving(model: Path | None, folder: Path, encoder: Path | None = None, **settings: Any) -> Iterator[Site]:
     site = Site(folder)
-    app = create_app(model, settings, _test_routes(site))
+    app = create_app(model, settings, _test_routes(site), encoder)
 
     async def unless_silent(scope: Scope, receive: Receive, send: Send) -> None:
         while site.silent:

@@ -10,16 +10,22 @@ import pytest
 from playwright.sync_api import Browser, Page, Playwright, expect
 
 from tests.browser.conftest import launch_firefox
-from tests.browser.driving import PATIENCE_MS, answers, ask, button, import_chats, linear_export, wait_until_idle
+from tests.browser.driving import (
+    PATIENCE_MS,
+    WAIT_UNTIL_KEPT,
+    answers,
+    ask,
+    button,
+    import_chats,
+    linear_export,
+    wait_until_idle,
+)
 from tests.browser.loopback import plain_host, serving
 from tests.browser.nginx import debian_nginx
 from tests.support.scripted import scripted_gguf
 from webgguf.browser.chromium import find_program
 from webgguf.browser.export import export_site
 from webgguf.errors import Error
-
-KEPT = "async () => Boolean(await caches.match('settings.json'))"
-WAIT_UNTIL_KEPT = f"async () => {{ while (!(await ({KEPT})())) await new Promise((go) => setTimeout(go, 50)); }}"
 
 
 @pytest.fixture(scope="module")

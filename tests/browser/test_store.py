@@ -10,6 +10,8 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from tests.browser.driving import (
+    NO_WORKER,
+    REFUSE_WRITES,
     answers,
     ask,
     box,
@@ -32,14 +34,6 @@ from tests.browser.driving import (
 from tests.browser.loopback import Site, serving
 
 FIXTURES = Path(__file__).with_name("fixtures")
-NO_WORKER = "window.Worker = class { postMessage() {} terminate() {} }"
-REFUSE_WRITES = """
-const put = IDBObjectStore.prototype.put;
-IDBObjectStore.prototype.put = function (...what) {
-  if (sessionStorage.full) throw new DOMException("", "QuotaExceededError");
-  return put.apply(this, what);
-};
-"""
 
 
 @pytest.fixture
@@ -297,6 +291,7 @@ def test_version_1_of_the_database_opens(page: Page, endless: Site) -> None:
     button(page, "Kept").click()
     expect(page.locator("article .text")).to_have_text(["Kept question", "Kept answer"])
     expect(box(page)).to_have_value("Kept draft")
+    expect(button(page, "Remove kept.txt")).to_be_visible()
     button(page, "Settings").click()
     expect(page.get_by_label("System prompt")).to_have_value("Kept system prompt")
 

@@ -3,7 +3,7 @@
 import { cachedModels } from "../client/index";
 import { isHubName, locate } from "../sources/hub";
 
-const HUB = "https://huggingface.co";
+export const HUB = "https://huggingface.co";
 const HUB_HOST = /^(https?:\/\/)?(www\.)?(hf\.co|huggingface\.co)\//i;
 const REPO_PAGE = /^([^/]+\/[^/]+)(\/tree\/main)?\/?$/;
 const REPO_FILE = /^(\w[\w.-]*\/\w[\w.-]*)\/(?:(?:blob|resolve)\/([^/]+)\/)?(.+\.gguf(?:\?.*)?)$/i;

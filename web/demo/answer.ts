@@ -2,6 +2,10 @@
 
 import type { Model, Message as Turn, Usage } from "../client/index";
 import { messageOf } from "../errors";
+import type { Activity } from "./activity";
+import type { EncoderSlot } from "./documents/encoder";
+import { fitsContext, withFiles } from "./documents/prompt";
+import type { Tray } from "./documents/tray";
 import { clearProblems, showProblem } from "./notices";
 import type { Settings } from "./settings";
 import type { ModelSlot } from "./slot";
@@ -10,11 +14,16 @@ import type { Message } from "./store/database";
 import type { Store } from "./store/store";
 
 const SAVE_MS = 250; // a crash costs this much of an answer at most
+const DECLINED =
+  "Not answered, because the files are too long to read without the encoder. " +
+  "Regenerate offers it again; or remove a file, or raise the context in Settings.";
 
 export interface Services {
   store: Store;
   slot: ModelSlot;
   settings: Settings;
+  tray: Tray;
+  encoders: EncoderSlot;
 }
 
 export class Answer {
@@ -25,6 +34,7 @@ export class Answer {
     private readonly services: Services,
     readonly reply: Message,
     private readonly onGrowth: () => void,
+    private readonly onActivity: (activity?: Activity) => void,
   ) {}
 
   stop(): void {
@@ -38,10 +48,11 @@ export class Answer {
     const stopped = new Promise<undefined>((resolve) => signal.addEventListener("abort", () => resolve(undefined)));
     const model = signal.aborted ? undefined : await Promise.race([slot.ready(), stopped]);
     try {
-      if (model) await Promise.race([this.stream(model, history), stopped]);
-      else if (!signal.aborted) this.note("No model was loaded to answer this.");
+      const turns = model && (await Promise.race([this.prompt(model, history), stopped]).finally(this.onActivity));
+      if (turns) await Promise.race([this.stream(model, turns), stopped]);
+      else if (!signal.aborted) this.note(model ? DECLINED : "No model was loaded to answer this.");
       if (signal.aborted) this.reply.ending = "stopped";
-      else this.reply.ending = model ? undefined : "failed";
+      else this.reply.ending = turns ? undefined : "failed";
     } catch (error) {
       this.fail(error, model);
     }
@@ -49,11 +60,26 @@ export class Answer {
     await store.update(this.reply);
   }
 
-  private async stream(model: Model, history: Message[]): Promise<void> {
+  /** Gives nothing if the user declines the encoder that the chat's files need. */
+  private async prompt(model: Model, history: Message[]): Promise<Turn[] | undefined> {
+    const { settings, tray, encoders } = this.services;
+    const { signal } = this.stopping;
+    const turns = turnsOf(history);
+    if (settings.system) turns.unshift({ role: "system", content: settings.system });
+    const files = await tray.filesOf(this.reply.chat);
+    if (files.length === 0) return turns;
+    const show = (activity: Activity) => signal.aborted || this.onActivity(activity);
+    const fits = (tried: Turn[]) => fitsContext(model, tried, { ...settings.answering(model.info.sampling), signal });
+    const prompt = await withFiles(turns, files, fits, encoders, { signal, show });
+    signal.throwIfAborted();
+    this.reply.sources = prompt?.sources;
+    this.onGrowth();
+    return prompt?.turns;
+  }
+
+  private async stream(model: Model, messages: Turn[]): Promise<void> {
     const { reply } = this;
     const { settings } = this.services;
-    const messages = turnsOf(history);
-    if (settings.system) messages.unshift({ role: "system", content: settings.system });
     let truncation = "";
     const pieces = model.chat(messages, {
       ...settings.answering(model.info.sampling),

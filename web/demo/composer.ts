@@ -56,6 +56,15 @@ export class Composer {
     this.chat = chat;
   }
 
+  /** As `moveTo`, before anything is sent: the draft goes along. */
+  carryTo(chat: string): void {
+    const left = this.chat;
+    this.moveTo(chat);
+    this.keep();
+    this.drafts.delete(left);
+    this.save(left);
+  }
+
   setBusy(busy: boolean): void {
     const focused = document.activeElement;
     send.hidden = busy;

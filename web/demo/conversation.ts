@@ -1,20 +1,26 @@
 /** The open chat, and the answers that this tab is writing into any chat. */
 
+import { Activities } from "./activity";
 import { Answer, type Services } from "./answer";
 import { Composer } from "./composer";
+import { byId } from "./dom";
 import { showContext } from "./status";
+import { readAttachments } from "./store/attachments";
 import { type Message, newId } from "./store/database";
 import type { Change } from "./store/store";
 import { Tree } from "./store/tree";
 import { Transcript } from "./transcript";
 
 const OPEN_CHAT_KEY = "webgguf/open-chat";
-const NEW_CHAT = ""; // it gets an id with its first message
+const NEW_CHAT = ""; // it gets an id with its first message or file
 
 export class Conversation {
   id = NEW_CHAT;
   /** Another chat is open, or an answer has begun or ended. */
   onChange = () => {};
+  /** The id that a new chat will get. */
+  private nextId = newId();
+  private readonly searches = new Activities("searching");
   private tree = new Tree([]);
   private branch: Message[] = [];
   private work: Promise<unknown> = Promise.resolve();
@@ -53,14 +59,31 @@ export class Conversation {
 
   /** With no id, starts a new chat. */
   open(id = NEW_CHAT): Promise<void> {
-    if (id !== this.id) this.transcript.clear(id !== NEW_CHAT);
+    if (id !== this.id) {
+      this.transcript.clear(id !== NEW_CHAT);
+      this.services.tray.show([]);
+      this.nextId = newId();
+    }
     this.setId(id);
     this.composer.show(id);
     return this.reload();
   }
 
+  attach(files: File[]): void {
+    const chat = this.id || this.nextId;
+    this.services.tray.add(chat, files, () => {
+      if (this.id !== NEW_CHAT || chat !== this.nextId) return;
+      this.composer.carryTo(chat);
+      this.setId(chat);
+      this.reload();
+    });
+    byId("message").focus();
+  }
+
   private setId(id: string): void {
     this.id = id;
+    this.searches.open(id);
+    this.services.tray.activities.open(id || this.nextId);
     sessionStorage.setItem(OPEN_CHAT_KEY, id);
     this.showBusy();
   }
@@ -68,11 +91,16 @@ export class Conversation {
   /** With `content`, asks that question first. Resolves once that is stored, unless the chat is busy. */
   private respond(parentIn: (branch: Message[]) => string | null, content?: string): Promise<unknown> | undefined {
     if (this.isAnswering(this.id)) return undefined;
-    const chat = this.id || newId();
+    const chat = this.id || this.nextId;
     const created = Date.now();
     const reply: Message = { chat, id: newId(), parent: null, created, role: "assistant", content: "" };
     reply.ending = "unfinished";
-    const answer = new Answer(this.services, reply, () => chat === this.id && this.transcript.refreshSoon());
+    const answer = new Answer(
+      this.services,
+      reply,
+      () => chat === this.id && this.transcript.refreshSoon(),
+      (activity) => this.searches.set(chat, activity),
+    );
     this.answers.set(chat, answer);
     if (this.id === NEW_CHAT) this.composer.moveTo(chat);
     this.setId(chat);
@@ -127,9 +155,12 @@ export class Conversation {
   private reload(): Promise<void> {
     return this.inTurn(async () => {
       const { id } = this;
-      const { messages = [], current } = (id !== NEW_CHAT && (await this.services.store.read(id))) || {};
+      const [chat, files = []] =
+        id === NEW_CHAT ? [] : await Promise.all([this.services.store.read(id), readAttachments(id)]);
       if (id !== this.id) return;
-      if (id !== NEW_CHAT && messages.length === 0 && !this.isAnswering(id)) return void this.open(); // it is gone
+      if (id !== NEW_CHAT && !chat && !this.isAnswering(id)) return void this.open(); // it is gone
+      const { messages = [], current } = chat ?? {};
+      this.services.tray.show(files);
       const live = this.answers.get(id)?.reply;
       this.tree = new Tree(messages.map((message) => (message.id === live?.id ? live : message)));
       this.branch = this.tree.branch(current);

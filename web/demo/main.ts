@@ -1,10 +1,12 @@
 /** The chat page. */
 
-import { messageOf } from "../errors";
 import { startServiceWorker } from "../offline/register";
 import { Conversation } from "./conversation";
+import { EncoderSlot } from "./documents/encoder";
+import { Tray } from "./documents/tray";
 import { byId } from "./dom";
-import { clearProblems, showProblem } from "./notices";
+import { takeFiles } from "./incoming";
+import { causeOf, clearProblems, showProblem } from "./notices";
 import { Picker } from "./picker";
 import { Settings, type Site } from "./settings";
 import { Sidebar } from "./sidebar";
@@ -43,13 +45,15 @@ slot.onWanted = () => picker.open();
 const first = slot.remembered;
 slot.load(first);
 
-const conversation = new Conversation({ store, slot, settings }, drafts);
-new Sidebar(store, conversation);
+const encoders = new EncoderSlot(settings, site);
+const conversation = new Conversation({ store, slot, settings, encoders, tray: new Tray(store) }, drafts);
+const sidebar = new Sidebar(store, conversation);
+takeFiles({
+  load: (parts) => picker.choose(parts),
+  import: (file) => sidebar.import(file),
+  attach: (files) => conversation.attach(files),
+});
 byId("open-settings").onclick = () => settings.edit(slot.model?.info.sampling ?? {}, () => slot.load());
 byId("new-chat").onclick = () => conversation.open();
 await conversation.resume();
 if (!first) picker.open();
-
-function causeOf(error: unknown): string {
-  return (error as Error)?.name === "QuotaExceededError" ? "the browser's storage is full" : messageOf(error);
-}

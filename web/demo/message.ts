@@ -1,5 +1,6 @@
 /** Draws one message, with its buttons. */
 
+import { drawSources } from "./documents/sources";
 import { button, copyButton, make, submitOnEnter } from "./dom";
 import { MarkdownView } from "./markdown";
 import type { Message } from "./store/database";
@@ -76,6 +77,7 @@ export class AnswerView extends MessageView {
   private readonly text = new MarkdownView(make("div", { className: "text", dir: "auto" }));
   private readonly raw = make("div", { className: "raw", dir: "auto", hidden: true });
   private readonly notice = make("p", { className: "notice" });
+  private readonly sources = make("div", { className: "sources", hidden: true });
   private readonly rawToggle = button("Raw", () => this.toggleRaw(), { ariaPressed: "false" });
   private readonly buttons = [
     copyButton("Copy", () => splitThought(this.message.content).answer),
@@ -85,14 +87,18 @@ export class AnswerView extends MessageView {
   readonly element = make(
     "article",
     { className: "assistant", ariaLabel: "The model" },
-    ...[this.fold, this.text.element, this.raw, this.notice],
+    ...[this.fold, this.text.element, this.raw, this.sources, this.notice],
     make("div", { className: "actions" }, this.arrows, ...this.buttons),
   );
   private drawn?: string;
 
   override refresh(writing: boolean): void {
-    const { content, notice, ending } = this.message;
+    const { content, notice, ending, sources } = this.message;
     if (content !== this.drawn) this.drawContent();
+    if (sources?.length && this.sources.hidden) {
+      this.sources.append(drawSources(sources));
+      this.sources.hidden = false;
+    }
     const mark = ending && !(writing && ending === "unfinished") ? ENDING_MARKS[ending] : "";
     const said = [notice, mark].filter(Boolean).join(" ");
     if (said !== this.notice.textContent) this.notice.textContent = said;

@@ -1,11 +1,12 @@
 /** The two banners above the box: a problem, and a confirmation. */
 
+import { messageOf } from "../errors";
 import { byId } from "./dom";
 
 /** A problem lasts until it is dismissed, or until the same kind of thing is tried again. */
-type Topic = "answer" | "import" | "model" | "page" | "storage";
+type Topic = "answer" | "attach" | "import" | "model" | "page" | "storage";
 
-interface Offer {
+export interface Offer {
   label: string;
   act(): unknown;
 }
@@ -27,6 +28,10 @@ export function clearProblems(...topics: Topic[]): void {
 
 export function showNote(text: string | null, offer?: Offer): void {
   draw("note", text, offer);
+}
+
+export function causeOf(error: unknown): string {
+  return (error as Error)?.name === "QuotaExceededError" ? "the browser's storage is full" : messageOf(error);
 }
 
 function drawLatestProblem(): void {

@@ -46,13 +46,6 @@ export class Picker {
     );
 
     chooseFiles(byId("open-file"), byId("model-file"), (...files) => this.choose(files));
-    addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
-    addEventListener("drop", (event) => {
-      const files = [...(event.dataTransfer?.files ?? [])];
-      if (files.length === 0) return;
-      event.preventDefault();
-      this.choose(files);
-    });
   }
 
   open(): void {
@@ -61,7 +54,7 @@ export class Picker {
     dialog.showModal();
   }
 
-  private choose(source: Choice): void {
+  choose(source: Choice): void {
     dialog.close();
     this.slot.load(source);
     navigator.storage?.persist?.(); // asks the browser not to evict what is about to be downloaded

@@ -14,6 +14,8 @@ type Values = Loading & Sampling & { system?: string; thinking?: "on" | "off" };
 export interface Site extends Loading {
   format: string;
   model?: string;
+  encoder?: string;
+  encoderBytes?: number;
   hub?: string;
   temperature?: number;
 }
@@ -30,7 +32,7 @@ export class Settings {
   constructor(
     private readonly store: Store,
     stored: SettingValues,
-    { format, model, hub, ...given }: Site,
+    { format, model, encoder, encoderBytes, hub, ...given }: Site,
   ) {
     this.values = { ...stored, ...given };
     store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));

@@ -1,9 +1,8 @@
 /** The list of chats. At a phone's width it is a drawer. */
 
-import { messageOf } from "../errors";
 import type { Conversation } from "./conversation";
 import { button, byId, chooseFiles, make } from "./dom";
-import { clearProblems, showNote, showProblem } from "./notices";
+import { causeOf, clearProblems, showNote, showProblem } from "./notices";
 import type { Chat, WholeChat } from "./store/database";
 import { exportFile, readExport } from "./store/exchange";
 import type { Store } from "./store/store";
@@ -39,7 +38,7 @@ export class Sidebar {
       this.draw();
     };
     byId("export").onclick = async () => {
-      const href = URL.createObjectURL(exportFile(await store.readAll()));
+      const href = URL.createObjectURL(exportFile(await store.readAllWithFiles()));
       make("a", { href, download: "webgguf-chats.json" }).click();
     };
     chooseFiles(byId("import"), byId("import-file"), (file) => this.import(file));
@@ -146,7 +145,7 @@ export class Sidebar {
     showNote(chat ? `Deleted "${chat.title}".` : null, { label: "Undo", act });
   }
 
-  private async import(file: File): Promise<void> {
+  async import(file: File): Promise<void> {
     setOpen(false);
     clearProblems("import");
     showNote(null);
@@ -155,7 +154,7 @@ export class Sidebar {
       await this.store.merge(chats);
       showNote(`Imported ${chats.length} ${chats.length === 1 ? "chat" : "chats"}.`);
     } catch (error) {
-      showProblem("import", `The chats were not imported: ${messageOf(error)}`);
+      showProblem("import", `The chats were not imported: ${causeOf(error)}`);
     }
   }
 }

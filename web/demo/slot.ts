@@ -5,6 +5,7 @@ import { messageOf } from "../errors";
 import { nameOf } from "../sources/http";
 import { partUrls, unsplitName } from "../sources/parts";
 import { byId } from "./dom";
+import { whyNoChat } from "./fit";
 import { clearProblems, showProblem } from "./notices";
 import type { Settings } from "./settings";
 import { showModel, showProgress } from "./status";
@@ -89,9 +90,10 @@ export class ModelSlot {
       const onWarning = (text: string) => showProblem("model", text);
       const model = await load(source, { ...this.settings.loading, signal, onProgress: showProgress, onWarning });
       if (signal.aborted) return model.close();
-      if (!model.info.hasChatTemplate) {
+      const unfit = whyNoChat(model.info);
+      if (unfit) {
         model.close();
-        throw new Error("it has no chat template, so it cannot chat");
+        return showProblem("model", `${titleOf(source)} ${unfit}.`);
       }
       this.model?.close();
       this.model = model;
@@ -124,6 +126,6 @@ export class ModelSlot {
   }
 }
 
-function titleOf(source: Choice): string {
+export function titleOf(source: Choice): string {
   return unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? "")).replace(/\.gguf$/i, "");
 }

@@ -14,20 +14,26 @@ from webgguf.gguf.parts import part_paths
 NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks", "*.mjs")
 
 
-def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any]) -> None:
+def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any], encoder: Path | None = None) -> None:
     """`folder` must be new, empty or an earlier export, in which files that are not webgguf's are left alone."""
     assets, earlier = built_assets(), _earlier_settings(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # First, so that an export that was interrupted can be run again.
-    (folder / SETTINGS_FILE).write_text(json.dumps(site_settings(model, settings), indent=2), "utf-8")
+    (folder / SETTINGS_FILE).write_text(json.dumps(site_settings(model, settings, encoder), indent=2), "utf-8")
     shutil.copytree(assets, folder, ignore=NOT_THE_SITES, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    copies = {folder / unquote(model_url(part)): part for part in (part_paths(model) if model else [])}
+    _replace_model(folder, "model", model, earlier)
+    _replace_model(folder, "encoder", encoder, earlier)
+
+
+def _replace_model(folder: Path, role: str, model: Path | None, earlier: Mapping[str, Any]) -> None:
+    """`role` names both its folder and its setting."""
+    copies = {folder / unquote(model_url(part, role)): part for part in (part_paths(model) if model else [])}
     for copy, part in copies.items():
         if not (copy.exists() and copy.samefile(part)):
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(part, copy)
-    if "model" in earlier:
-        for old in part_paths(folder / "model" / Path(unquote(earlier["model"])).name):
+    if role in earlier:
+        for old in part_paths(folder / role / Path(unquote(earlier[role])).name):
             if old not in copies:
                 old.unlink(missing_ok=True)
 

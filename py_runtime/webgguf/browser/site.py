@@ -1,4 +1,4 @@
-"""The site that hands out the page and one model; everything else happens in the browser."""
+"""The site that hands out the page, one model and perhaps an encoder; everything else happens in the browser."""
 
 import mimetypes
 import os
@@ -37,9 +37,11 @@ HEADERS = {
 }
 
 
-def serve_chat(path: Path, port: int | None, open_browser: bool, settings: Mapping[str, Any]) -> None:
+def serve_chat(
+    path: Path, port: int | None, open_browser: bool, settings: Mapping[str, Any], encoder: Path | None = None
+) -> None:
     """`settings` may hold temperature, context, precision and backend."""
-    serve(create_app(path, settings), f"Chat with {path.name}", port, CHAT_PORT, open_browser)
+    serve(create_app(path, settings, encoder=encoder), f"Chat with {path.name}", port, CHAT_PORT, open_browser)
 
 
 def serve(app: ASGIApp, what: str, port: int | None, usual_port: int, open_browser: bool) -> None:
@@ -59,13 +61,16 @@ def serve(app: ASGIApp, what: str, port: int | None, usual_port: int, open_brows
         create_server(app).run([listener])
 
 
-def create_app(model: Path | None, settings: Mapping[str, Any], extra_routes: Sequence[BaseRoute] = ()) -> Starlette:
+def create_app(
+    model: Path | None, settings: Mapping[str, Any], extra_routes: Sequence[BaseRoute] = (), encoder: Path | None = None
+) -> Starlette:
     return static_app(
         built_assets(),
         [
             *extra_routes,
             *([model_route(f"/model/{model.name}", model)] if model else ()),
-            Route(f"/{SETTINGS_FILE}", lambda _: JSONResponse(site_settings(model, settings))),
+            *([model_route(f"/encoder/{encoder.name}", encoder)] if encoder else ()),
+            Route(f"/{SETTINGS_FILE}", lambda _: JSONResponse(site_settings(model, settings, encoder))),
         ],
     )
 
@@ -96,19 +101,21 @@ def built_assets() -> Path:
     return ASSETS
 
 
-def site_settings(model: Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+def site_settings(model: Path | None, settings: Mapping[str, Any], encoder: Path | None = None) -> dict[str, Any]:
     """What the page reads first. It leaves out defaults, so that they do not outrank a user's own settings."""
     fields = {
         "format": SITE_FORMAT,
         "model": model and model_url(model),
+        "encoder": encoder and model_url(encoder, "encoder"),
+        "encoderBytes": encoder and sum(part.stat().st_size for part in part_paths(encoder)),
         "hub": os.environ.get("HF_ENDPOINT"),
         **settings,
     }
     return {key: value for key, value in fields.items() if value not in (None, "auto")}
 
 
-def model_url(model: Path) -> str:
-    return f"model/{quote(model.name)}"
+def model_url(model: Path, role: str = "model") -> str:
+    return f"{role}/{quote(model.name)}"
 
 
 class _ModelResponse(FileResponse):

@@ -10,10 +10,18 @@ from webgguf.cli.common import runnable_file
 from webgguf.cli.flags import Context, ModelName, Precision, Temperature, one_of
 from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import BROWSER_BACKENDS
+from webgguf.errors import UnsupportedError
+from webgguf.gguf.source import FileSource
+from webgguf.models.encoders import head_of, is_encoder
+from webgguf.sources.cache import header_of
 from webgguf.sources.fetch import DEFAULT_MODEL
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the same each time, if it is free.")]
 NoOpen = Annotated[bool, typer.Option("--no-open", help="Only print the address.")]
+Encoder = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help="An embedding model to search long attachments with. Default: one on the Hub."),
+]
 
 
 def web(
@@ -24,13 +32,14 @@ def web(
     backend: Annotated[str, one_of("Where to run", ("auto", *BROWSER_BACKENDS))] = "auto",
     context: Context = None,
     precision: Precision = "auto",
+    encoder: Encoder = None,
 ) -> None:
     """Open the chat page, with MODEL loading."""
     from webgguf.browser.site import serve_chat
 
     make_request({"temperature": temperature})
     settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
-    serve_chat(runnable_file(model), port, not no_open, settings)
+    serve_chat(_chat_file(model), port, not no_open, settings, _encoder_file(encoder))
 
 
 def export(
@@ -38,12 +47,14 @@ def export(
     model: Annotated[str | None, typer.Option(help="A model to include, which the page then opens with.")] = None,
     temperature: Temperature = None,
     context: Context = None,
+    encoder: Encoder = None,
 ) -> None:
     """Write the chat page as a static site."""
     from webgguf.browser.export import export_site
 
     make_request({"temperature": temperature})
-    export_site(folder, runnable_file(model) if model else None, {"temperature": temperature, "context": context})
+    settings = {"temperature": temperature, "context": context}
+    export_site(folder, _chat_file(model) if model else None, settings, _encoder_file(encoder))
     print(f"Wrote {folder}. Serve it over https, or from localhost.")
 
 
@@ -58,3 +69,20 @@ def notebook(
     with terminal_progress() as progress:
         site = build_site(progress)
     serve_notebooks(site, runnable_file(model), port, not no_open)
+
+
+def _chat_file(name: str) -> Path:
+    path = runnable_file(name)
+    if is_encoder(header_of(FileSource(path))):
+        raise UnsupportedError(f"{path.name} is an encoder, so it cannot chat; an embedding model goes after --encoder")
+    return path
+
+
+def _encoder_file(name: str | None) -> Path | None:
+    if name is None:
+        return None
+    path = runnable_file(name)
+    header = header_of(FileSource(path))
+    if not is_encoder(header) or head_of(header).task != "embed":
+        raise UnsupportedError(f"--encoder takes an embedding model, and {path.name} is not one")
+    return path

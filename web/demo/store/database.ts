@@ -6,12 +6,15 @@ const NAME = "webgguf";
 const VERSION = 1;
 const TITLE_LENGTH = 60;
 
+/** A chat that began with a file is called this until its first question. */
+export const UNTITLED = "Untitled";
+
 export interface Chat {
   id: string;
   title: string;
   /** Milliseconds since 1970. */
   updated: number;
-  /** A message of the branch that is shown. */
+  /** A message of the branch that is shown, or empty if the chat has only files. */
   current: string;
 }
 
@@ -30,15 +33,58 @@ export interface Message {
   ending?: (typeof ENDINGS)[number];
   /** How many tokens of the context the chat took, up to the end of this answer. */
   tokens?: number;
+  /** What this answer was given of the chat's files. */
+  sources?: Source[];
+}
+
+/** A passage, or with no `text` a whole file. */
+export interface Source {
+  name: string;
+  /** From 1, in a PDF. */
+  page?: number;
+  text?: string;
+}
+
+export interface Attachment {
+  chat: string;
+  id: string;
+  name: string;
+  created: number;
+  type: "text" | "pdf";
+  /** A text file has one. */
+  pages: string[];
+}
+
+/** A slice of one of an attachment's `pages`. */
+export interface Span {
+  page: number;
+  start: number;
+  end: number;
+}
+
+export interface Passage extends Span {
+  chat: string;
+  attachment: string;
+  /** The key of the encoder that made the vector. */
+  encoder: string;
+  vector: Float32Array;
+}
+
+export interface WholeAttachment extends Attachment {
+  passages: Passage[];
 }
 
 export interface WholeChat extends Chat {
   messages: Message[];
+  /** Only in a copy that is on its way into or out of the database. */
+  attachments?: WholeAttachment[];
 }
 
-interface Schema extends DBSchema {
+export interface Schema extends DBSchema {
   chats: { key: string; value: Chat };
   messages: { key: [chat: string, id: string]; value: Message };
+  attachments: { key: [chat: string, id: string]; value: Attachment };
+  passages: { key: (string | number)[]; value: Passage };
   drafts: { key: string; value: string };
   settings: { key: string; value: string | number };
 }
@@ -54,6 +100,8 @@ export async function database(): Promise<IDBPDatabase<Schema>> {
     upgrade(db) {
       db.createObjectStore("chats", { keyPath: "id" });
       db.createObjectStore("messages", { keyPath: ["chat", "id"] });
+      db.createObjectStore("attachments", { keyPath: ["chat", "id"] });
+      db.createObjectStore("passages", { keyPath: ["chat", "attachment", "encoder", "page", "start", "end"] });
       db.createObjectStore("drafts");
       db.createObjectStore("settings");
     },
@@ -67,9 +115,14 @@ export async function database(): Promise<IDBPDatabase<Schema>> {
   return opened;
 }
 
-/** Every key of a chat's messages. An array sorts after any string. */
-export function messagesOf(chat: string): IDBKeyRange {
-  return IDBKeyRange.bound([chat], [chat, []]);
+/** Where the database will not open, the page runs on what is in memory, and its first write says why. */
+export function readable(): Promise<IDBPDatabase<Schema> | undefined> {
+  return database().catch(() => undefined);
+}
+
+/** Every key that begins so. An array sorts after any string or number. */
+export function keysUnder(...start: string[]): IDBKeyRange {
+  return IDBKeyRange.bound(start, [...start, []]);
 }
 
 export function newId(): string {
@@ -77,5 +130,5 @@ export function newId(): string {
 }
 
 export function titleFrom(text: string): string {
-  return Array.from(text.trim().replace(/\s+/g, " ")).slice(0, TITLE_LENGTH).join("") || "Untitled";
+  return Array.from(text.trim().replace(/\s+/g, " ")).slice(0, TITLE_LENGTH).join("") || UNTITLED;
 }

@@ -1,6 +1,7 @@
 /** Chats in exported files, of every version. docs/storage.md describes them. */
 
 import { ENDINGS, type Message, titleFrom, type WholeChat } from "./database";
+import { exportAttachment, readAttachment, readSource } from "./exchange-attachments";
 import { Tree } from "./tree";
 
 const VERSION = 2;
@@ -8,7 +9,11 @@ const VERSION = 2;
 type Fields = Record<string, unknown>;
 
 export function exportFile(chats: WholeChat[]): Blob {
-  const bare = chats.map((whole) => ({ ...whole, messages: whole.messages.map(({ chat, ...message }) => message) }));
+  const bare = chats.map(({ messages, attachments, ...record }) => ({
+    ...record,
+    messages: messages.map(({ chat, ...message }) => message),
+    attachments: attachments?.length ? attachments.map(exportAttachment) : undefined,
+  }));
   return new Blob([JSON.stringify({ version: VERSION, chats: bare }, null, 2)], { type: "application/json" });
 }
 
@@ -46,17 +51,19 @@ export function readVersion1Chat(value: unknown): WholeChat | undefined {
 }
 
 function readChat(value: unknown): WholeChat | undefined {
-  const { id, title, updated, current, messages: listed }: Fields = Object(value);
+  const { id, title, updated, current, messages: listed, attachments: files = [] }: Fields = Object(value);
   if (typeof id !== "string" || typeof title !== "string" || typeof current !== "string") return undefined;
-  if (typeof updated !== "number" || !Array.isArray(listed)) return undefined;
+  if (typeof updated !== "number" || !Array.isArray(listed) || !Array.isArray(files)) return undefined;
+  const attachments = files.map((file) => readAttachment(id, file));
+  if (!attachments.every((file) => file !== undefined)) return undefined;
   const messages = listed.flatMap((message) => readMessage(id, message) ?? []);
   const distinct = new Set(messages.map((message) => message.id)).size === listed.length;
   const whole = distinct && new Tree(messages).parentsFirst().length === listed.length;
-  return whole ? { id, title, updated, current, messages } : undefined;
+  return whole ? { id, title, updated, current, messages, attachments } : undefined;
 }
 
 function readMessage(chat: string, value: unknown): Message | undefined {
-  const { id, parent, created, role, content, notice, ending, tokens }: Fields = Object(value);
+  const { id, parent, created, role, content, notice, ending, tokens, sources }: Fields = Object(value);
   if (typeof id !== "string" || (parent !== null && typeof parent !== "string")) return undefined;
   if (typeof created !== "number" || typeof content !== "string") return undefined;
   if (role !== "user" && role !== "assistant") return undefined;
@@ -64,6 +71,7 @@ function readMessage(chat: string, value: unknown): Message | undefined {
     notice: typeof notice === "string" ? notice : undefined,
     ending: ENDINGS.find((known) => known === ending),
     tokens: typeof tokens === "number" ? tokens : undefined,
+    sources: Array.isArray(sources) ? sources.map(readSource) : undefined,
   };
   return { chat, id, parent, created, role, content, ...details };
 }

@@ -1,6 +1,6 @@
 /** Joins two copies of a chat, and loses no text of either. */
 
-import { type Chat, type Message, newId, type WholeChat } from "./database";
+import { type Chat, type Message, newId, UNTITLED, type WholeChat } from "./database";
 import { Tree } from "./tree";
 
 /** Gives the chat's record, and the messages that must be stored beside `ourMessages`. */
@@ -18,8 +18,15 @@ export function merged(ours: Chat | undefined, ourMessages: Message[], theirs: W
     if (!twin || (continues(message, twin) && !continues(twin, message))) messages.push(message);
   }
   const { id, title, updated } = theirs;
-  const current = ours && ours.updated >= updated ? ours.current : (ourIds.get(theirs.current) ?? theirs.current);
-  return { id, title: ours?.title ?? title, updated: Math.max(updated, ours?.updated ?? 0), current, messages };
+  const oursLeads = ours && (ours.updated >= updated || !theirs.current);
+  const current = oursLeads ? ours.current : (ourIds.get(theirs.current) ?? theirs.current);
+  return {
+    id,
+    title: ours && ours.title !== UNTITLED ? ours.title : title,
+    updated: Math.max(updated, ours?.updated ?? 0),
+    current,
+    messages,
+  };
 }
 
 function isSame(a: Message, b: Message): boolean {

@@ -1,6 +1,6 @@
 /** Messages on their way to the database. One that cannot be stored stays here, and is tried again. */
 
-import { type Chat, database, type Message, titleFrom } from "./database";
+import { type Chat, database, type Message, titleFrom, UNTITLED } from "./database";
 
 const RETRY_MS = 3000;
 
@@ -55,7 +55,7 @@ export class Outbox {
 
 /** A chat's record once it has a new message. */
 export function withMessage(chat: Chat | undefined, { chat: id, id: current, created, content }: Message): Chat {
-  return { id, title: chat?.title ?? titleFrom(content), updated: created, current };
+  return { id, title: chat && chat.title !== UNTITLED ? chat.title : titleFrom(content), updated: created, current };
 }
 
 function keyOf({ chat, id }: Message): string {

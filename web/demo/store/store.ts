@@ -1,6 +1,16 @@
 /** Chats, drafts and settings, shared by all tabs. A write touches only what changed, and every tab hears of it. */
 
-import { type Chat, database, type Message, messagesOf, type WholeChat } from "./database";
+import { FILE_STORES, mergeAttachment, readWholeAttachments, wholeAttachments } from "./attachments";
+import {
+  type Attachment,
+  type Chat,
+  database,
+  keysUnder,
+  type Message,
+  readable,
+  type WholeAttachment,
+  type WholeChat,
+} from "./database";
 import { merged } from "./merge";
 import { Outbox, type Unsaved, withMessage } from "./outbox";
 
@@ -47,7 +57,7 @@ export class Store {
     const transaction = (await readable())?.transaction(["chats", "messages"]);
     const [chat, messages] = await Promise.all([
       transaction?.objectStore("chats").get(id),
-      transaction?.objectStore("messages").getAll(messagesOf(id)),
+      transaction?.objectStore("messages").getAll(keysUnder(id)),
     ]);
     return withUnsaved(id, chat, messages ?? [], unsaved);
   }
@@ -55,6 +65,11 @@ export class Store {
   async readAll(): Promise<WholeChat[]> {
     const chats = await Promise.all((await this.chats()).map(({ id }) => this.read(id)));
     return chats.filter((chat) => chat !== undefined);
+  }
+
+  async readAllWithFiles(): Promise<WholeChat[]> {
+    const chats = await this.readAll();
+    return Promise.all(chats.map(async (chat) => ({ ...chat, attachments: await readWholeAttachments(chat.id) })));
   }
 
   /** The last of them becomes its chat's current message. */
@@ -79,32 +94,48 @@ export class Store {
   /** Gives what was deleted, which `merge` can put back. */
   async delete(id: string): Promise<WholeChat | undefined> {
     await this.outbox.flush();
-    const transaction = (await database()).transaction(["chats", "messages", "drafts"], "readwrite");
+    const transaction = (await database()).transaction(["chats", "messages", "drafts", ...FILE_STORES], "readwrite");
     const [chats, messages] = [transaction.objectStore("chats"), transaction.objectStore("messages")];
-    const [chat, stored] = await Promise.all([
+    const [chat, stored, attachments] = await Promise.all([
       chats.get(id),
-      messages.getAll(messagesOf(id)),
+      messages.getAll(keysUnder(id)),
+      wholeAttachments(transaction, id),
+      ...FILE_STORES.map((name) => transaction.objectStore(name).delete(keysUnder(id))),
       chats.delete(id),
-      messages.delete(messagesOf(id)),
+      messages.delete(keysUnder(id)),
       transaction.objectStore("drafts").delete(id),
       transaction.done,
     ]);
     const deleted = withUnsaved(id, chat, stored, this.outbox.all);
     this.outbox.drop(id);
     this.announce({ kind: "deleted", id });
-    return deleted;
+    return deleted && { ...deleted, attachments };
+  }
+
+  /** Removes a file from its chat, and gives it with its passages. */
+  async detach(file: Attachment): Promise<WholeAttachment> {
+    const transaction = (await database()).transaction(FILE_STORES, "readwrite");
+    const keys = keysUnder(file.chat, file.id);
+    const [passages] = await Promise.all([
+      transaction.objectStore("passages").getAll(keys),
+      ...FILE_STORES.map((name) => transaction.objectStore(name).delete(keys)),
+      transaction.done,
+    ]);
+    this.announce({ kind: "chats", ids: [file.chat] });
+    return { ...file, passages };
   }
 
   /** Adds what these copies have that the stored chats lack: all of it, or none. */
   async merge(copies: WholeChat[]): Promise<void> {
     await this.outbox.flush();
-    const transaction = (await database()).transaction(["chats", "messages"], "readwrite", DURABLY);
+    const transaction = (await database()).transaction(["chats", "messages", ...FILE_STORES], "readwrite", DURABLY);
     const [chats, messages] = [transaction.objectStore("chats"), transaction.objectStore("messages")];
     const mergeAll = async () => {
       for (const copy of copies) {
-        const ours = await Promise.all([chats.get(copy.id), messages.getAll(messagesOf(copy.id))]);
+        const ours = await Promise.all([chats.get(copy.id), messages.getAll(keysUnder(copy.id))]);
         const { messages: added, ...chat } = merged(...ours, copy);
         await Promise.all([chats.put(chat), ...added.map((message) => messages.put(message))]);
+        for (const file of copy.attachments ?? []) await mergeAttachment(transaction, file);
       }
     };
     await Promise.all([mergeAll(), transaction.done]);
@@ -155,11 +186,6 @@ export class Store {
     if (change.kind === "deleted") this.outbox.flush(); // there may be room now
     for (const listener of this.listeners) listener(change);
   }
-}
-
-/** Where the database will not open, the page runs on what is in memory, and its first write says why. */
-function readable() {
-  return database().catch(() => undefined);
 }
 
 async function entriesOf(name: "drafts" | "settings") {

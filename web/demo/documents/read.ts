@@ -1,0 +1,35 @@
+/** Takes the text out of a file. An error's message says what is wrong with "it". */
+
+import { messageOf } from "../../errors";
+import { bytes } from "../status";
+import type { Attachment } from "../store/database";
+import { checkLength, MOST_BYTES } from "./limits";
+import { decodeText } from "./text";
+
+export async function readFile(
+  file: File,
+  signal: AbortSignal,
+  onPage: (done: number, total: number) => void,
+): Promise<Pick<Attachment, "type" | "pages">> {
+  if (file.size > MOST_BYTES) throw new Error(`it is ${bytes(file.size)}, over the limit of ${bytes(MOST_BYTES)}`);
+  const data = new Uint8Array(await file.arrayBuffer().catch(unreadable));
+  if (data.length > 0 && (/\.pdf$/i.test(file.name) || String.fromCharCode(...data.subarray(0, 5)) === "%PDF-")) {
+    const pages = await (await pdfReader()).readPdf(data, signal, onPage);
+    if (pages.some(Boolean)) return { type: "pdf", pages };
+    throw new Error("its pages have no text, as when they are scanned. Run it through OCR, and attach the result");
+  }
+  const text = decodeText(data).trimEnd();
+  if (!text) throw new Error("it is empty");
+  checkLength(text.length);
+  return { type: "text", pages: [text] };
+}
+
+function pdfReader(): Promise<typeof import("../extras/pdf")> {
+  return import(new URL("./pdf.js", import.meta.url).href).catch((error) => {
+    throw new Error(`the page's PDF reader did not load (${messageOf(error)}). Reload the page while online`);
+  });
+}
+
+function unreadable(): never {
+  throw new Error("it cannot be read. It may be a folder, or have been moved");
+}
