@@ -14,7 +14,7 @@ from js import Blob
 from pyodide.ffi import to_js
 
 from webgguf.api.embedding import listed
-from webgguf.api.loading import aload, read_model, start_in_browser
+from webgguf.api.loading import load_in_worker, read_model, start_in_browser
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
 from webgguf.backends import browser
@@ -80,18 +80,25 @@ class Methods:
 
     # For web/client: text in, text out.
 
-    async def load(self, request: WorkerRequest, url: str | None = None, cache: bool = True, **settings: Any) -> None:
+    async def load(
+        self,
+        request: WorkerRequest,
+        url: str | None = None,
+        cache: bool = True,
+        for_chat: bool = False,
+        **settings: Any,
+    ) -> None:
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
-        source: Any = await open_source(url or request.data, request.progress, cache)
-        self._model = await aload(source, progress=request.progress, **settings)
+        source = await open_source(url or request.data, request.progress, cache)
+        self._model = await load_in_worker(source, LoadOptions(**settings), request.progress, for_chat)
         request.reply("item", _described(self._model.info, self._model._chat_format, self._model._recommended))
 
-    async def rehearse(self, request: WorkerRequest, url: str, **settings: Any) -> None:
+    async def rehearse(self, request: WorkerRequest, url: str, for_chat: bool = False, **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source = await open_source(url)
         request.progress("Reading the header", 0, source.size)
-        header, tokenizer = await read_model(source)
+        header, tokenizer = await read_model(source, for_chat)
 
         async def rehearsal(backend: str, threads: int | None) -> Any:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))

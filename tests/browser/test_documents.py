@@ -49,6 +49,7 @@ from webgguf.errors import UnsupportedError
 FIXTURES = Path(__file__).with_name("fixtures")
 DEFAULT_ENCODER = "ggml-org/bge-small-en-v1.5-Q8_0-GGUF/resolve/main/bge-small-en-v1.5-q8_0.gguf"
 NOTE = "# Café 🦙\n\nThe key is <b>under</b> the mat.\nSecond line."
+WORDS = "heron river bank fish waits stands rises under over slowly stone reed water morning the a"
 JAPANESE = "鍵は玄関の下にあります。"
 # Records the passages that go to the encoder. Past `sessionStorage.allowed` calls, it never gets them.
 RECORD_EMBEDDING = """
@@ -71,7 +72,7 @@ HAND_OVER = """([how, files, text]) => {
 
 def prose(seed, sentences):
     chance = random.Random(seed)
-    words = ["heron", "river", "bank", "fish", "waits", "stands", "rises", "under", "over", "slowly", "stone", "reed", "water", "morning", "the", "a"]
+    words = WORDS.split()
     return " ".join(
         " ".join(chance.choices(words, k=chance.randint(4, 9))).capitalize() + "." for _ in range(sentences)
     )
@@ -146,14 +147,14 @@ def test_text_reads_the_same_however_it_was_saved(waiting):
     }
     attach(waiting, saved)
     expect(chips(waiting)).to_have_text(list(saved))
-    assert pages_by_name(waiting) == dict.fromkeys(saved, [NOTE])
+    assert pages_by_name(waiting) == {name: [NOTE] for name in saved}
 
     attach(waiting, {"clean.md": NOTE.encode()} | {f"{number}.txt": b"x" for number in range(13)})
     expect(waiting.get_by_role("alert")).to_have_text("12.txt was not attached: a chat's limit is 20 files.")
     expect(chips(waiting)).to_have_count(20)
 
 
-def test_each_bad_file_is_named_and_the_good_ones_are_read(page, model, tmp_path):
+def test_each_bad_file_is_named_and_the_good_ones_are_read(page, tmp_path):
     page.set_content("<h1>Café office</h1><p style='break-before: page'>Second page")
     good = {
         "printed.pdf": (page.pdf(), ["Café office", "Second page"]),
@@ -185,7 +186,7 @@ def test_each_bad_file_is_named_and_the_good_ones_are_read(page, model, tmp_path
         assert not page.evaluate("performance.getEntriesByType('resource').some(({ name }) => /pdf/.test(name))")
         attach(page, {name: data for name, (data, _) in (bad | good).items()})
         expect(page.get_by_role("alert")).to_be_visible()
-        said = page.get_by_role("alert").inner_text().splitlines()
+        said = page.get_by_role("alert").inner_text().split("\n\n")
         for line, (name, (_, cause)) in zip(said, bad.items(), strict=True):
             assert line.startswith(f"{name} was not attached: {cause}")
         assert pages_by_name(page) == {"first.txt": ["x"]} | {name: pages for name, (_, pages) in good.items()}
@@ -306,13 +307,20 @@ def test_the_encoder_waits_for_consent_and_a_refusal_or_a_failure_loses_nothing(
         button(page, "hello").click()
         page.get_by_label("URL or Hub name").fill(f"{site.origin}/files/{DEFAULT_ENCODER}")
         button(page, "Look up").click()
-        expect(page.locator("#verdict")).to_contain_text("is an encoder, which embeds text for search, so it cannot")
+        expect(page.locator("#verdict")).to_contain_text("is an encoder, a model for searching text, so it cannot")
         expect(page.locator("#download")).to_be_hidden()
         page.set_input_files("#model-file", encoder)
-        expect(page.get_by_role("alert")).to_contain_text("finder #1 is an encoder")
+        expect(page.get_by_role("alert")).to_contain_text("finder #1.gguf is an encoder")
         converse(page, "Still there?")
 
+        button(page, "Settings").click()
+        page.get_by_label("Context", exact=True).fill("128")
+        button(page, "Apply").click()
+        send(page, "No room?")
+        expect(page.get_by_role("alert")).to_contain_text("the context has no room for a passage")
 
+
+@pytest.mark.heavy
 def test_embedding_resumes_and_vectors_belong_to_their_encoder(recorded, model, encoder, tmp_path):
     page, served = recorded, Path(shutil.copy(encoder, tmp_path / "served.gguf"))
     with serving(model, tmp_path, encoder=served, context=2048) as site:
@@ -339,7 +347,7 @@ def test_embedding_resumes_and_vectors_belong_to_their_encoder(recorded, model, 
         page.reload()
         converse(page, BOOK[7])
         assert given(page)[0] == ["book.pdf, page 8", BOOK[7]]
-        assert sum(page.evaluate("embedded"), []) == BOOK
+        assert page.evaluate("embedded.flat()") == BOOK
 
     # Another site has the first encoder, under another name.
     with serving(model, tmp_path, encoder=encoder, context=2048) as site:
@@ -380,6 +388,7 @@ def test_passages_cover_any_text_and_none_is_cut_short(recorded, model, encoder,
     np.testing.assert_allclose(vectors, expected, atol=1e-3)
 
 
+@pytest.mark.heavy
 def test_a_site_on_debians_nginx_reads_and_searches_offline(recorded, model, encoder, tmp_path):
     page, folder = recorded, tmp_path / "host"
     sites.export(folder / "some/path", str(model), context=1024, encoder=str(encoder))
@@ -404,7 +413,7 @@ def test_the_commands_refuse_the_wrong_kind_of_model_and_an_export_drops_its_old
     for wrong in model, encoder_variant("bert-rank").file:
         with pytest.raises(UnsupportedError, match=f"--encoder takes an embedding model, and {wrong.name} is not"):
             sites.export(tmp_path, encoder=str(wrong))
-    with pytest.raises(UnsupportedError, match="is an encoder, so it cannot chat"):
+    with pytest.raises(UnsupportedError, match=r"is an encoder, .* so it cannot chat"):
         sites.web(str(encoder), no_open=True)
     assert list(tmp_path.iterdir()) == []
     export_site(tmp_path, None, {}, encoder)

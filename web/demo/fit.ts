@@ -1,4 +1,4 @@
-import type { Info, LoadOptions } from "../client/index";
+import type { LoadOptions } from "../client/index";
 import { start } from "../client/start";
 import { messageOf, WebggufError } from "../errors";
 import { nameOf, UNKNOWN_SIZE } from "../sources/http";
@@ -9,12 +9,6 @@ export interface Verdict {
   summary: string;
   /** What the button that loads the model says. There is none for a model that cannot chat. */
   offer?: string;
-}
-
-/** The end of a sentence about a model, if it cannot chat. An encoder may well have a template. */
-export function whyNoChat({ task, hasChatTemplate }: Info): string | undefined {
-  if (task === "generate") return hasChatTemplate ? undefined : "has no chat template, so it cannot chat";
-  return `is an encoder, which ${task === "embed" ? "embeds" : "ranks"} text for search, so it cannot chat`;
 }
 
 /** No browser tells how much memory a GPU has. So a worker reads the header, and really allocates the model. */
@@ -33,8 +27,7 @@ export async function judgeFit(url: string, options: LoadOptions): Promise<Verdi
       },
     });
     connection.close("the rehearsal is over");
-    const unfit = whyNoChat(info);
-    if (unfit) return { summary: `${nameOf(url)} ${unfit}.` };
+    if (!info.hasChatTemplate) return { summary: `${nameOf(url)} has no chat template, so it cannot chat.` };
     // Where memory is shared with the system, an allocation can succeed and still not be there when it is used.
     const fits = doubts.length === 0;
     if (fits) offer = cached ? "Load" : "Download";

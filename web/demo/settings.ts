@@ -38,9 +38,10 @@ export class Settings {
     store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));
   }
 
-  get loading(): Loading {
+  /** `forChat` has the worker refuse an encoder by its header, before these settings or its weights can get in the way. */
+  get loading(): Loading & { forChat: true } {
     const { backend, context, precision, kvType, gpuLayers } = this.values;
-    return { backend, context, precision, kvType, gpuLayers };
+    return { backend, context, precision, kvType, gpuLayers, forChat: true };
   }
 
   get system(): string | undefined {

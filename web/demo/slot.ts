@@ -5,7 +5,6 @@ import { messageOf } from "../errors";
 import { nameOf } from "../sources/http";
 import { partUrls, unsplitName } from "../sources/parts";
 import { byId } from "./dom";
-import { whyNoChat } from "./fit";
 import { clearProblems, showProblem } from "./notices";
 import type { Settings } from "./settings";
 import { showModel, showProgress } from "./status";
@@ -90,10 +89,9 @@ export class ModelSlot {
       const onWarning = (text: string) => showProblem("model", text);
       const model = await load(source, { ...this.settings.loading, signal, onProgress: showProgress, onWarning });
       if (signal.aborted) return model.close();
-      const unfit = whyNoChat(model.info);
-      if (unfit) {
+      if (!model.info.hasChatTemplate) {
         model.close();
-        return showProblem("model", `${titleOf(source)} ${unfit}.`);
+        throw new Error("it has no chat template, so it cannot chat");
       }
       this.model?.close();
       this.model = model;

@@ -22,6 +22,7 @@ from webgguf.engine.plan import Memory
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
+from webgguf.models.encoders import refuse_for_chat
 from webgguf.models.entries import check_model
 from webgguf.program import Executor
 from webgguf.progress import StageProgress
@@ -71,6 +72,10 @@ async def aload(
     return await runner.await_(finish())
 
 
+async def load_in_worker(source: Any, options: LoadOptions, progress: StageProgress, for_chat: bool) -> Model:
+    return await runner.await_(_fetch(source, options, progress)(for_chat=for_chat))
+
+
 def load_tokenizer(source: Location) -> Tokenizer:
     """Reads no weights, so a vocabulary-only GGUF works."""
     location = source if runner.IN_BROWSER else _local_path(source, None, to_run=False)
@@ -81,9 +86,11 @@ def load_tokenizer(source: Location) -> Tokenizer:
     return runner.wait(read())
 
 
-async def read_model(source: Source) -> tuple[Header, Tokenizer]:
+async def read_model(source: Source, for_chat: bool = False) -> tuple[Header, Tokenizer]:
     """Raises every error that a file can give, so that a bad one opens no device."""
     header = await read_header(source)
+    if for_chat:
+        refuse_for_chat(header)
     check_model(header)
     return header, Tokenizer.from_header(header)
 
@@ -120,7 +127,7 @@ def _browser_memory() -> Memory | None:
 
 def _fetch(
     source: Location, options: LoadOptions, progress: StageProgress | None
-) -> Callable[[], Coroutine[Any, Any, Model]]:
+) -> Callable[..., Coroutine[Any, Any, Model]]:
     """Outside a browser, blocks until the model is on this disk. Returns the rest of the load."""
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
@@ -143,9 +150,11 @@ async def _open(location: Location, progress: StageProgress | None = None) -> So
     return FileSource(Path(location))
 
 
-async def _load(location: Location, options: LoadOptions, progress: StageProgress | None) -> Model:
+async def _load(
+    location: Location, options: LoadOptions, progress: StageProgress | None, for_chat: bool = False
+) -> Model:
     source = await _open(location, progress)
-    header, tokenizer = await read_model(source)
+    header, tokenizer = await read_model(source, for_chat)
     chat_format = ChatFormat.from_header(header, tokenizer)
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)

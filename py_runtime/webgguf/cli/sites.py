@@ -12,7 +12,7 @@ from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import BROWSER_BACKENDS
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.source import FileSource
-from webgguf.models.encoders import head_of, is_encoder
+from webgguf.models.encoders import head_of, is_encoder, refuse_for_chat
 from webgguf.sources.cache import header_of
 from webgguf.sources.fetch import DEFAULT_MODEL
 
@@ -73,8 +73,7 @@ def notebook(
 
 def _chat_file(name: str) -> Path:
     path = runnable_file(name)
-    if is_encoder(header_of(FileSource(path))):
-        raise UnsupportedError(f"{path.name} is an encoder, so it cannot chat; an embedding model goes after --encoder")
+    refuse_for_chat(header_of(FileSource(path)))
     return path
 
 

@@ -53,6 +53,11 @@ def is_encoder(header: Header) -> bool:
     return encoder is not None and (not encoder.causal or ModelFile(header).option("pooling_type", 0) > 0)
 
 
+def refuse_for_chat(header: Header) -> None:
+    if is_encoder(header):
+        raise UnsupportedError(f"{header.name} is an encoder, a model for searching text, so it cannot chat")
+
+
 def head_of(header: Header) -> Head:
     """Many published rerankers lack the key. Without it, other models take the mean, as in sentence-transformers."""
     file = ModelFile(header)

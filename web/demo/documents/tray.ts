@@ -39,7 +39,7 @@ export class Tray {
           if (!signal.aborted) refusals.push(`${file.name} was not attached: ${causeOf(error)}.`);
         });
       }
-      if (refusals.length > 0) showProblem("attach", refusals.join("\n"));
+      if (refusals.length > 0) showProblem("attach", refusals.join("\n\n"));
       if (this.readings.get(chat)?.ended === ended) this.cancel(chat);
     };
     const ended: Promise<void> = attachAll();
