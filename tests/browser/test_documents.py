@@ -165,7 +165,11 @@ def test_each_bad_file_is_named_and_the_good_ones_are_read(page, tmp_path):
     bad = {
         "scan.pdf": (draw_pdf([SCAN, SCAN]), "its pages have no text, as when they are scanned"),
         "locked.pdf": (draw_pdf(["Secret"], password="sesame"), "it is locked with a password"),
-        "cut.pdf": (draw_pdf(["Text"])[:150], "it is damaged"),
+        "cut.pdf": (page.pdf()[:-2000], "it is damaged"),
+        "rotten.pdf": (
+            re.sub(rb"(?s)(?<= stream\n).*?(?=\nendstream)", lambda data: bytes(len(data[0])), page.pdf()),
+            "it is damaged",
+        ),
         "page.pdf": (b"<html>Please sign in</html>", "it is damaged, or is not a PDF"),
         "long.pdf": (draw_pdf(["a"] * 2001), "it has 2,001 pages, over the limit of 2,000"),
         "empty.pdf": (b"", "it is empty"),

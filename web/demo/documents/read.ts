@@ -14,9 +14,7 @@ export async function readFile(
   if (file.size > MOST_BYTES) throw new Error(`it is ${bytes(file.size)}, over the limit of ${bytes(MOST_BYTES)}`);
   const data = new Uint8Array(await file.arrayBuffer().catch(unreadable));
   if (data.length > 0 && (/\.pdf$/i.test(file.name) || String.fromCharCode(...data.subarray(0, 5)) === "%PDF-")) {
-    const pages = await (await pdfReader()).readPdf(data, signal, onPage);
-    if (pages.some(Boolean)) return { type: "pdf", pages };
-    throw new Error("its pages have no text, as when they are scanned. Run it through OCR, and attach the result");
+    return { type: "pdf", pages: await (await pdfReader()).readPdf(data, signal, onPage) };
   }
   const text = decodeText(data).trimEnd();
   if (!text) throw new Error("it is empty");

@@ -74,7 +74,7 @@ export class Tray {
     await this.store.merge([holding(chat, [attachment])]);
     const { length } = contents.pages;
     const blank = contents.pages.filter((text) => !text).length;
-    if (blank) showNote(`${name} has no text on ${blank} of its ${length} pages. If they are scanned, they go unread.`);
+    if (blank) showNote(`${name} has no text on ${blank} of its ${length} pages. Scanned or damaged pages go unread.`);
   }
 
   private chip(file: Attachment): HTMLElement {

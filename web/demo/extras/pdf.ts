@@ -57,7 +57,18 @@ async function pagesOf(pdf: PDFDocumentProxy, onPage: OnPage): Promise<string[]>
     checkLength(characters);
     pages.push(text);
   }
-  return pages;
+  if (characters > 0) return pages;
+  if (!(await drawsAnything(pdf))) throw new Error("it is damaged, or its pages are blank");
+  throw new Error("its pages have no text, as when they are scanned. Run it through OCR, and attach the result");
+}
+
+/** pdf.js takes a page whose contents are corrupt for an empty one. */
+async function drawsAnything(pdf: PDFDocumentProxy): Promise<boolean> {
+  for (let number = 1; number <= pdf.numPages; number++) {
+    const { fnArray } = await (await pdf.getPage(number)).getOperatorList();
+    if (fnArray.length > 0) return true;
+  }
+  return false;
 }
 
 async function textOf(pdf: PDFDocumentProxy, number: number): Promise<string> {
