@@ -14,6 +14,8 @@ type Values = Loading & Sampling & { system?: string; thinking?: "on" | "off" };
 export interface Site extends Loading {
   format: string;
   model?: string;
+  encoder?: string;
+  encoderBytes?: number;
   hub?: string;
   temperature?: number;
 }
@@ -30,15 +32,16 @@ export class Settings {
   constructor(
     private readonly store: Store,
     stored: SettingValues,
-    { format, model, hub, ...given }: Site,
+    { format, model, encoder, encoderBytes, hub, ...given }: Site,
   ) {
     this.values = { ...stored, ...given };
     store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));
   }
 
-  get loading(): Loading {
+  /** `forChat` has the worker refuse an encoder by its header, before these settings or its weights can get in the way. */
+  get loading(): Loading & { forChat: true } {
     const { backend, context, precision, kvType, gpuLayers } = this.values;
-    return { backend, context, precision, kvType, gpuLayers };
+    return { backend, context, precision, kvType, gpuLayers, forChat: true };
   }
 
   get system(): string | undefined {

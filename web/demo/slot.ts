@@ -124,6 +124,6 @@ export class ModelSlot {
   }
 }
 
-function titleOf(source: Choice): string {
+export function titleOf(source: Choice): string {
   return unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? "")).replace(/\.gguf$/i, "");
 }
