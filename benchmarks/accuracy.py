@@ -27,7 +27,9 @@ def passages(ids: list[int], length: int) -> list[list[int]]:
 async def answer_logits(model: webgguf.Model, ids: list[int], length: int, stepwise: bool) -> np.ndarray:
     chunks = []
     for passage in passages(ids, length):
-        async for _ in model._open_engine.logits([int(passage[0] == 0)]):  # another first token, so that nothing is reused
+        async for _ in model._open_engine.logits(
+            [int(passage[0] == 0)]
+        ):  # another first token, so that nothing is reused
             pass
         chunks += [chunk async for chunk in model._open_engine.logits(passage, stepwise, skip=length)]
     return np.frombuffer(b"".join(chunks), np.float32).reshape(-1, model.info.vocabulary)

@@ -116,6 +116,13 @@ def test_probabilities(run_notebook: Callable[[str], list[Locator]]) -> None:
     expect(plot.locator("canvas")).to_be_visible()
 
 
+def test_search(run_notebook: Callable[[str], list[Locator]]) -> None:
+    vectors, nearest, plot, _ = run_notebook("search")
+    expect(vectors).to_contain_text("(9, 384)")
+    expect(nearest).to_contain_text("[('owl', ")
+    expect(plot.locator("canvas")).to_be_visible()
+
+
 def test_precision(run_notebook: Callable[[str], list[Locator]]) -> None:
     loading, comparison = run_notebook("precision")
     expect(loading).to_contain_text(re.compile(r"f16 on .*f32 on", re.DOTALL))

@@ -14,35 +14,49 @@ from zipfile import ZipFile
 
 from filelock import FileLock
 from starlette.applications import Starlette
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from webgguf.browser.pyodide_wheel import write_wheels
-from webgguf.browser.site import built_assets, model_route, serve, static_app
+from webgguf.browser.site import ModelResponse, built_assets, model_route, serve, static_app
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_names
 from webgguf.progress import StageProgress
 from webgguf.sources import cache
+from webgguf.sources.fetch import resolve
 
 NOTEBOOK_PORT = 28418
 TOOLS = ("jupyterlite-core", "jupyterlite-pyodide-kernel", "jupyter-server", "pip")
 KERNEL_SETTINGS = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
 FIRST_SCRIPT = "config-utils.js"
 OUR_SCRIPT = "lite.js"
+ENCODER_URL = "/encoder.gguf"
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def serve_notebooks(site: Path, model: Path, port: int | None, open_browser: bool) -> None:
-    serve(notebook_app(site, model), f"Notebooks with {model.name}", port, NOTEBOOK_PORT, open_browser)
+def serve_notebooks(site: Path, model: Path, encoder: Path | None, port: int | None, open_browser: bool) -> None:
+    serve(notebook_app(site, model, encoder), f"Notebooks with {model.name}", port, NOTEBOOK_PORT, open_browser)
 
 
-def notebook_app(site: Path, model: Path) -> Starlette:
+def notebook_app(site: Path, model: Path, encoder: Path | None = None) -> Starlette:
     if len(part_names(model.name)) > 1:
         raise Error(f"{model.name} is split, so it cannot be served as /model.gguf; load it in a notebook by its URL")
     script = "".join(
         path.read_text("utf-8") for path in (built_assets() / "notebooks" / OUR_SCRIPT, site / FIRST_SCRIPT)
     )
     fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
-    return static_app(site, [fixed, model_route("/model.gguf", model)])
+    encoding = model_route(ENCODER_URL, encoder) if encoder else Route(ENCODER_URL, _send_default_encoder)
+    return static_app(site, [fixed, model_route("/model.gguf", model), encoding])
+
+
+def _send_default_encoder(_: Request) -> Response:
+    """It is fetched only now, since most notebooks never want it."""
+    try:
+        return ModelResponse(resolve(DEFAULT_ENCODER), media_type="application/octet-stream")
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return Response(status_code=404)
 
 
 def build_site(progress: StageProgress) -> Path:

@@ -118,7 +118,7 @@ def model_url(model: Path, role: str = "model") -> str:
     return f"{role}/{quote(model.name)}"
 
 
-class _ModelResponse(FileResponse):
+class ModelResponse(FileResponse):
     chunk_size = 1 << 20  # each chunk is a trip to a thread
 
 
@@ -133,7 +133,7 @@ def model_route(path: str, model: Path) -> Route:
         file = files.get(request.path_params.get("name", name))
         if not file or not file.is_file():
             raise HTTPException(404)
-        return _ModelResponse(file, media_type="application/octet-stream")
+        return ModelResponse(file, media_type="application/octet-stream")
 
     # A file's name may hold braces, which a route would take for a parameter.
     return Route(f"{folder}/{{name}}" if folder else path, send_model)

@@ -62,13 +62,14 @@ def notebook(
     model: Annotated[str, typer.Option(help="The model that the notebooks find at /model.gguf.")] = DEFAULT_MODEL,
     port: Port = None,
     no_open: NoOpen = False,
+    encoder: Annotated[str | None, typer.Option(help="What they find at /encoder.gguf. Default: MiniLM.")] = None,
 ) -> None:
     """Open JupyterLite, with webgguf in its Pyodide kernel."""
     from webgguf.browser.notebook import build_site, serve_notebooks
 
     with terminal_progress() as progress:
         site = build_site(progress)
-    serve_notebooks(site, runnable_file(model), port, not no_open)
+    serve_notebooks(site, runnable_file(model), _encoder_file(encoder), port, not no_open)
 
 
 def _chat_file(name: str) -> Path:
