@@ -1,5 +1,6 @@
 """Our files against a llama.cpp built from source, and against its converter's. `make test-llama-cpp` runs this."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,10 @@ import gguf
 import numpy as np
 import pytest
 
+import webgguf
+from tests.support.edit_gguf import edited
+from tests.support.encoders import encoder_variant, results_of
+from tests.support.gguf_bytes import header_of
 from tests.support.llama_cpp import CASES, assert_llama_cpp_agrees, build_reader
 from tests.support.published import published_deepseek4
 from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint
@@ -28,6 +33,7 @@ NEWER_CASES = {
 }
 # Its converter fails on a Gemma 4 whose heads all have one width.
 CONVERTIBLE = [name for name in VARIANTS if name != "gemma4"]
+THEIR_ENCODERS = ("xlm-roberta-cls", "xlm-roberta-rank", "modern-bert", "modern-bert-rank-cls", "qwen3-last")
 # It writes these keys but never reads them.
 UNREAD = ("yarn_attn_factor", "yarn_beta_fast")
 # It fuses these pairs, in a form that older readers lack.
@@ -91,6 +97,17 @@ def test_we_write_the_tensors_of_its_converter(converted, variant):
         # NumPy's exp and torch's may differ in the last place.
         np.testing.assert_allclose(data, expected, rtol=1e-6 if name.endswith("ssm_a") else 0, err_msg=name)
     assert not ours
+
+
+def test_encoders_from_its_converter_agree_with_transformers(tmp_path):
+    """It is not given the tiny tokenizers, so each file gets ours."""
+    variants = {name: encoder_variant(name) for name in THEIR_ENCODERS}
+    folders = [shutil.copytree(variant.file.parent, tmp_path / name) for name, variant in variants.items()]
+    subprocess.run([sys.executable, ROOT / "tests/support/their_converter.py", SOURCE, *folders], check=True)
+    for folder, (ours, expected) in zip(folders, variants.values(), strict=True):
+        keys = {key: value for key, value in header_of(ours).metadata.items() if key.startswith("tokenizer.")}
+        with webgguf.load(edited(folder / "theirs.gguf", folder / "whole.gguf", keys), "numpy") as model:
+            np.testing.assert_allclose(results_of(model), expected, atol=0.1, err_msg=folder.name)  # it is Q8_0
 
 
 @pytest.mark.parametrize(

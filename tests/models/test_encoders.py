@@ -13,6 +13,7 @@ from tests.support.encoders import ENCODER_VARIANTS, QUERY, TEXTS, encoder_varia
 from tests.support.gguf_bytes import header_of
 from tests.support.posing import pose_as
 from tests.support.tiny import tiny_gguf
+from webgguf.conformance.prompt_cases import USUAL_TILES
 from webgguf.engine.tuning import Speed
 from webgguf.models.encoders import ENCODERS
 
@@ -59,7 +60,7 @@ def test_other_back_ends_agree(backend):
     "speed", [Speed(6e13, fast_bytes=True), Speed(1e12, fast_matrices=True)], ids=["int8", "matrix"]
 )
 def test_the_kernels_of_a_fast_gpu_agree(speed, monkeypatch):
-    pose_as(monkeypatch, "dawn", speed, software=False)
+    pose_as(monkeypatch, "dawn", speed, software=False, tile=USUAL_TILES["matrix" if speed.fast_matrices else "int8"])
     file = encoder_variant("bert-dense", "Q8_0").file
     with webgguf.load(file, "vulkan") as model, webgguf.load(file, "numpy") as oracle:
         kernels = {kernel.name for kernel in model._engine._program.kernels}

@@ -21,6 +21,7 @@ CONFIG = {
 _DECODER = {"num_key_value_heads": 1, "head_dim": 32}
 _MODERN = {"local_attention": 8, "global_attn_every_n_layers": 2, "pad_token_id": 0}
 _MODERN |= {"bos_token_id": 1, "cls_token_id": 1, "eos_token_id": 2, "sep_token_id": 2}
+_MODERN |= {"layer_norm_eps": 1e-5}  # published configs have it beside norm_eps, and llama.cpp needs it
 _GEMMA = {"use_bidirectional_attention": True, "sliding_window": 8, "query_pre_attn_scalar": 32, "num_hidden_layers": 6}
 # By the class of transformers: its kind of tokenizer, and its own settings.
 ENCODERS = {
