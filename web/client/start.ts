@@ -23,11 +23,14 @@ export async function startOrFallBack(source: ModelSource, options: LoadOptions)
   }
 }
 
-/** Starts a worker and a model in it. `rehearse` does all that `load` does except read the weights. */
+/**
+ * Starts a worker and a model in it. `rehearse` does all that `load` does except read the weights.
+ * `forChat` is the chat page's own option, which refuses an encoder.
+ */
 export async function start(
   method: "load" | "rehearse",
   source: ModelSource,
-  { onProgress, onWarning = console.warn, signal, hub, ...settings }: LoadOptions,
+  { onProgress, onWarning = console.warn, signal, hub, forChat, ...settings }: LoadOptions & { forChat?: true },
 ): Promise<{ connection: Connection; info: Info }> {
   signal?.throwIfAborted();
   refuseUnknown(settings, OPTIONS.load);
@@ -38,7 +41,11 @@ export async function start(
   try {
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
-    for await (const [kind, value] of connection.call<unknown>(method, { url, ...snakeCased(settings) }, files)) {
+    for await (const [kind, value] of connection.call<unknown>(
+      method,
+      { url, ...snakeCased({ ...settings, forChat }) },
+      files,
+    )) {
       if (kind === "item") {
         const info = camelCased(value as object) as Info;
         return { connection, info: { ...info, sampling: camelCased(info.sampling) } };
