@@ -55,8 +55,8 @@ def test_texts_are_taken_only_as_the_device_needs_them(model):
     async def first_batch():
         return await anext(model._engine.encode(taken.append(0) or Text([1] * 100, 100) for _ in range(1000)))
 
-    assert len(webgguf.api.runner.wait(first_batch())) == 2 * 96 * 4
-    assert len(taken) == 5
+    assert len(webgguf.api.runner.wait(first_batch())) == 5 * 96 * 4  # the C core's batch is 512 tokens
+    assert len(taken) == 11
 
 
 def test_a_long_text_is_refused_by_its_index_or_cut(model):

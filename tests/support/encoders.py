@@ -11,7 +11,7 @@ from tests.support.encoder_checkpoints import encoder_checkpoint, reference
 from webgguf.convert.writer import convert
 
 QUERY = "is the river rising?"
-# One text is longer than a tile of keys, and together they are more than one batch of the C core.
+# Some are longer than a tile of keys.
 TEXTS = ["the herons are standing on the far bank, waiting for 12 fish. " * times for times in (1, 3, 2, 1)] + ["a"]
 TEXTS = [text.strip() for text in TEXTS]
 ENCODER_VARIANTS = {

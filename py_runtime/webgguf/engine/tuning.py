@@ -112,8 +112,8 @@ def prefill_rows(caps: Caps, speed: Speed, cells: int) -> int:
 
 
 def encoder_rows(caps: Caps, speed: Speed) -> int:
-    """An encoder is narrow, so a GPU needs more of its rows to be full. On a processor they stay in cache."""
-    return prefill_rows(caps, speed, cells=1 << 20) * (4 if caps.gpu else 2)
+    """An encoder is narrow, so it takes more of its rows to fill a device."""
+    return prefill_rows(caps, speed, cells=1 << 20) * 4
 
 
 def tokens_per_submit(header: Header, speed: Speed, context: int) -> float:
