@@ -139,18 +139,13 @@ def test_text_reads_the_same_however_it_was_saved(waiting):
         "bom.txt": NOTE.encode("utf-8-sig"),
         "crlf.txt": f"{NOTE}\n".replace("\n", "\r\n").encode(),
         "cr": NOTE.replace("\n", "\r").encode(),
-        **{f"{order}.txt": NOTE.encode(order) for order in ("utf-16-le", "utf-16-be")},
-        **{
-            f"marked {order}.txt": f"\ufeff{NOTE}".replace("\n", "\r\n").encode(order)
-            for order in ("utf-16-le", "utf-16-be")
-        },
     }
     attach(waiting, saved)
     expect(chips(waiting)).to_have_text(list(saved))
     assert pages_by_name(waiting) == {name: [NOTE] for name in saved}
 
-    attach(waiting, {"clean.md": NOTE.encode()} | {f"{number}.txt": b"x" for number in range(13)})
-    expect(waiting.get_by_role("alert")).to_have_text("12.txt was not attached: a chat's limit is 20 files.")
+    attach(waiting, {"clean.md": NOTE.encode()} | {f"{number}.txt": b"x" for number in range(17)})
+    expect(waiting.get_by_role("alert")).to_have_text("16.txt was not attached: a chat's limit is 20 files.")
     expect(chips(waiting)).to_have_count(20)
 
 
@@ -162,6 +157,7 @@ def test_each_bad_file_is_named_and_the_good_ones_are_read(page, tmp_path):
         "no printing.pdf": (draw_pdf(["Open to all"], password=""), ["Open to all"]),
         "download": (draw_pdf(["One\nTwo", SCAN, "Three"]), ["One\nTwo", "", "Three"]),
     }
+    not_utf_8 = "it is neither a PDF nor UTF-8 text. If it is text, save it as UTF-8"
     bad = {
         "scan.pdf": (draw_pdf([SCAN, SCAN]), "its pages have no text, as when they are scanned"),
         "locked.pdf": (draw_pdf(["Secret"], password="sesame"), "it is locked with a password"),
@@ -174,10 +170,9 @@ def test_each_bad_file_is_named_and_the_good_ones_are_read(page, tmp_path):
         "long.pdf": (draw_pdf(["a"] * 2001), "it has 2,001 pages, over the limit of 2,000"),
         "empty.pdf": (b"", "it is empty"),
         "blank.txt": ("\r\n \n".encode("utf-8-sig"), "it is empty"),
-        "photo.png": (page.screenshot(), "it is a binary file"),
-        "zeros.txt": (bytes(100), "it is a binary file"),
-        "ansi.txt": ("Café".encode("cp1252"), "its text is not valid UTF-8. Save it as UTF-8"),
-        "wide.txt": (NOTE.encode("utf-32"), "its text is UTF-32"),
+        "photo.png": (page.screenshot(), not_utf_8),
+        "zeros.txt": (bytes(100), not_utf_8),
+        **{f"{coding}.txt": ("Café".encode(coding), not_utf_8) for coding in ("cp1252", "utf-16", "utf-16-le")},
         "long.txt": (b"a" * 2_000_001, "its text is longer than the limit of 2,000,000 characters"),
     }
     with (huge := tmp_path / "huge.pdf").open("wb") as file:

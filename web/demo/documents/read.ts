@@ -4,7 +4,6 @@ import { messageOf } from "../../errors";
 import { bytes } from "../status";
 import type { Attachment } from "../store/database";
 import { checkLength, MOST_BYTES } from "./limits";
-import { decodeText } from "./text";
 
 export async function readFile(
   file: File,
@@ -20,6 +19,16 @@ export async function readFile(
   if (!text) throw new Error("it is empty");
   checkLength(text.length);
   return { type: "text", pages: [text] };
+}
+
+function decodeText(data: Uint8Array): string {
+  try {
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(data);
+    if (!text.includes("\0")) return text.replace(/\r\n?/g, "\n");
+  } catch {
+    // It gets the same message as a file with zeros in it.
+  }
+  throw new Error("it is neither a PDF nor UTF-8 text. If it is text, save it as UTF-8 and attach it again");
 }
 
 function pdfReader(): Promise<typeof import("../extras/pdf")> {
