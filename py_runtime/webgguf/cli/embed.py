@@ -14,7 +14,6 @@ import typer
 
 from webgguf.api import runner
 from webgguf.api.text_format import KINDS
-from webgguf.atomic import replacing
 from webgguf.cli.common import open_model
 from webgguf.cli.flags import Json, ModelName, OneSequenceFlags
 from webgguf.cli.progress import terminal_progress
@@ -92,6 +91,8 @@ def _lines_of(texts: list[str] | None, file: Path | None) -> Iterator[Lines]:
 
 def _save(batches: Iterable[Any], out: Path, shape: tuple[int, int]) -> None:
     from numpy.lib.format import write_array_header_1_0
+
+    from webgguf.atomic import replacing
 
     with replacing(out) as draft, draft.open("wb") as sink:
         write_array_header_1_0(sink, {"descr": "<f4", "fortran_order": False, "shape": shape})
