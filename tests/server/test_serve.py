@@ -265,7 +265,8 @@ def test_a_bad_request_is_a_400_that_names_the_cause(keyless, body, cause):
 
 def test_other_refusals_have_openais_shape(keyless):
     refusals = [
-        (404, "/v1/embeddings", ask(keyless, {}, "/v1/embeddings")),
+        (404, "/v1/moderations", ask(keyless, {}, "/v1/moderations")),
+        (400, "cannot embed", ask(keyless, {"input": "a"}, "/v1/embeddings")),
         (405, "GET", ask(keyless, None, CHAT, "GET")),
         (413, "limit of 4 MiB", ask(keyless, None, **{"Content-Length": str(1 << 30)})),
         (413, "limit of 4 MiB", ask(keyless, repeat(bytes(1 << 20), 5))),
