@@ -26,6 +26,17 @@ def client(page: Page, site: Site) -> Page:
     return open_blank(page, site)
 
 
+def memory_that_grows(times: int) -> str:
+    return f"""{{
+      const {{ grow }} = WebAssembly.Memory.prototype;
+      let left = {times};
+      WebAssembly.Memory.prototype.grow = function (pages) {{
+        if (left-- <= 0) throw new RangeError("no more");
+        return grow.call(this, pages);
+      }};
+    }}"""
+
+
 def assert_answers_as_numpy_does(page: Page, tiny: Tiny) -> None:
     assert page.evaluate("([prompt, count]) => greedy(prompt, count)", [tiny.prompt, len(tiny.tokens)]) == tiny.tokens
 
@@ -106,9 +117,10 @@ def test_ids_are_the_models_own_and_a_follow_up_is_as_a_fresh_run(client: Page, 
             "StorageManager.prototype.getDirectory = () => new Promise(() => close());",
             "the worker died: it was ended",
         ),
-        ("WebAssembly.Memory.prototype.grow = () => { throw new RangeError('no more'); };", "ran out of memory"),
+        (memory_that_grows(times=0), "ran out of memory"),
+        (memory_that_grows(times=1), "the worker ran out of memory"),
     ],
-    ids=["throws", "is killed", "runs out of memory"],
+    ids=["throws", "is killed", "runs out of memory", "runs out of memory later"],
 )
 def test_a_worker_that_fails_while_loading_rejects(
     client: Page, site: Site, smollm: Callable[[str], Path], sabotage: str, cause: str

@@ -6,7 +6,7 @@ type CreateModule = NonNullable<PyodideConfig["createPyodideModule"]>;
 /** The private parts of Pyodide's Emscripten module that `adaptRestore` needs. */
 interface Internals {
   HEAP32: Int32Array;
-  growMemory(bytes: number): unknown;
+  growMemory(bytes: number): 1 | undefined;
   __PyRuntime: number;
   __PyEM_EMSCRIPTEN_TRAMPOLINE_OFFSET: number;
   API: { restoreSnapshot(snapshot: Uint8Array): unknown };
@@ -53,7 +53,8 @@ function adaptRestore<Module>(module: Module): Module {
   const own = HEAP32.slice(word, word + 1);
   const { restoreSnapshot } = API;
   API.restoreSnapshot = (snapshot) => {
-    if (snapshot.length > internals.HEAP32.byteLength) internals.growMemory(snapshot.length);
+    const fits = snapshot.length <= internals.HEAP32.byteLength || internals.growMemory(snapshot.length);
+    if (!fits) throw new Error("it ran out of memory while starting Python");
     const config = restoreSnapshot(snapshot);
     internals.HEAP32.set(own, word); // growing replaces the view
     return config;
