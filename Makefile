@@ -11,6 +11,8 @@ apt_install = @test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | so
 	{ $(SUDO) apt-get update && $(SUDO) apt-get install -y $(2) $(1); }
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+# Containers often set this, and then each of the tests' subprocesses compiles every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp test-platforms
 .PHONY: lint wheel wheels pyodide-wheel browsers
@@ -74,9 +76,9 @@ browsers:
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-# The stem is an extra in pyproject.toml.
+# The stem is an extra in pyproject.toml. Most of its modules are never imported, so none is compiled ahead.
 $(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --editable '.[$*]'
+	$(VENV)/bin/python -m pip install --no-compile --editable '.[$*]'
 	touch $@
 
 $(CONDA)/.complete: scripts/conda_tools.py | $(VENV)/.has-dev
