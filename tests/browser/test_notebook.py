@@ -25,6 +25,11 @@ ENDLESS = """said = None
 while True:
     {loop}("Hi"):
         said = said or not print({count}, piece.text, flush=True)"""
+STOPPED_AS_IT_ENDS = """import asyncio
+from webgguf.api import runner
+async def work():
+    asyncio.current_task().add_done_callback(lambda _: runner.interrupt())
+runner.wait(work())"""
 COUNT_ENDS = """self.ended = 0;
 for (const [{ prototype }, name] of [[Worker, "terminate"], [GPUDevice, "destroy"]]) {
   const end = prototype[name];
@@ -161,6 +166,7 @@ def test_stop_keeps_the_model_and_a_second_load_frees_it(page: Page, lite: Path,
         output = start(asking, 'next(kept[0].complete("Hi")).text')
         expect(output).to_have_text(re.compile("'la'$"))
         assert page.locator(RED_OUTPUT).all_text_contents() == []
+        expect(start(asking, STOPPED_AS_IT_ENDS).locator(RED_OUTPUT)).to_contain_text("KeyboardInterrupt")
 
 
 @pytest.fixture(scope="module")

@@ -32,9 +32,10 @@ class CellWatcher:
             self._cell.add_done_callback(lambda _: self._forget_replaced())
 
     def _on_stop(self, event: Any) -> None:
-        if event.data == self._shell.kernel.get_parent()["header"]["session"]:
-            for task in runner.blocked_on or filter(None, [self._cell]):
-                task.cancel()
+        if event.data != self._shell.kernel.get_parent()["header"]["session"]:
+            return
+        if not runner.interrupt() and self._cell:
+            self._cell.cancel()
 
     def _forget_replaced(self) -> None:
         """`Out` and `_` keep whatever a cell showed, so a model would outlive the last of its variables."""

@@ -22,7 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 IN_BROWSER = sys.platform == "emscripten"
 
-blocked_on: set[asyncio.Task[Any]] = set()  # in a browser, the work that blocking calls are waiting for
+_interrupted: dict[asyncio.Task[Any], bool] = {}  # in a browser, for the work that each blocking call waits for
 _this_thread = threading.local()
 _models: WeakSet[object] = WeakSet()
 
@@ -72,15 +72,32 @@ def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _background())
 
 
+def interrupt() -> bool:
+    """Ends every blocking call in a browser with CancelledError, and says whether there was one."""
+    for task in _interrupted:
+        _interrupted[task] = True
+        task.cancel()
+    return bool(_interrupted)
+
+
+def _wait_in_browser(work: Coroutine[Any, Any, T]) -> T:
+    from pyodide.ffi import run_sync
+
+    task = asyncio.ensure_future(work)
+    _interrupted[task] = False
+    try:
+        run_sync(asyncio.wait([task]))
+    finally:
+        interrupted = _interrupted.pop(task)
+    result = task.result()
+    if interrupted:  # after the work ended, and before this call resumed
+        raise asyncio.CancelledError
+    return result
+
+
 def wait(work: Coroutine[Any, Any, T]) -> T:
     if IN_BROWSER:
-        from pyodide.ffi import run_sync
-
-        task = asyncio.ensure_future(work)
-        blocked_on.add(task)
-        task.add_done_callback(blocked_on.discard)
-        run_sync(asyncio.wait([task]))
-        return task.result()
+        return _wait_in_browser(work)
     if _on_the_loop():
         work.close()
         raise Error("a callback cannot load or run a model, since it would wait for itself; do that after it returns")
