@@ -27,14 +27,11 @@ def client(page: Page, site: Site) -> Page:
 
 
 def memory_that_grows(times: int) -> str:
-    return f"""{{
-      const {{ grow }} = WebAssembly.Memory.prototype;
-      let left = {times};
-      WebAssembly.Memory.prototype.grow = function (pages) {{
-        if (left-- <= 0) throw new RangeError("no more");
-        return grow.call(this, pages);
-      }};
-    }}"""
+    return f"""{PROBE}probe.growthsLeft = {times};
+    wrap(WebAssembly.Memory.prototype, "grow", (proceed) => {{
+      if (probe.growthsLeft-- <= 0) throw new RangeError("no more");
+      return proceed();
+    }});"""
 
 
 def assert_answers_as_numpy_does(page: Page, tiny: Tiny) -> None:

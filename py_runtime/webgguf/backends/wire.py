@@ -20,6 +20,6 @@ def error_fields(error: BaseException) -> dict[str, str]:
     if isinstance(error, errors.Error):
         return {"name": type(error).__name__, "message": str(error)}
     cause = "the worker ran out of memory" if isinstance(error, MemoryError) else f"{type(error).__name__}: {error}"
-    if isinstance(error, SystemError):  # what CPython raises when one of its own allocations fails
+    if isinstance(error, SystemError):  # Pyodide can raise this in place of MemoryError when its memory cannot grow
         cause = f"the worker ran out of memory, it seems ({cause})"
     return {"name": "Error", "message": cause}
