@@ -52,6 +52,22 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class StateBuffer:
+    """Some heads of a cache, a ring or recurrent state. Strides are in bytes.
+
+    Cell `c` of sequence `s` in head `h` is at `h * head_stride + s * sequence_stride + c * cell_bytes`.
+    """
+
+    buffer: int
+    heads: int
+    head_stride: int
+    sequence_stride: int
+    cell_bytes: int
+    tokens_a_cell: int
+    saved: int | None  # the buffer of its saved copy; None for a cache, whose cells are in the order of the tokens
+
+
+@dataclass(frozen=True)
 class Plane:
     """Bytes `start` to `start + size` of block `b` go to `offset + b * size`. `offset` is a multiple of 16."""
 
@@ -154,6 +170,7 @@ class Program:
     variants: dict[str, list[Variant]] = field(default_factory=dict)  # of an entry, the most particular first
     submit_limits: dict[str, int] = field(default_factory=dict)  # a GPU gets these entries so many dispatches at a time
     ports: dict[str, int] = field(default_factory=dict)  # the buffers that the host writes and reads, by name
+    state: list[StateBuffer] = field(default_factory=list)  # all that a sequence leaves behind; none under offload
 
     def entry_for(self, entry: str, rows: int, position: int) -> str:
         """The entry, or its variant, that is fastest for so many rows this far into the context."""

@@ -12,6 +12,7 @@ const load: Record<keyof LoadOptions, true> = {
   kvType: true,
   gpuLayers: true,
   parallel: true,
+  promptCache: true,
   cache: true,
   hub: true,
   onWarning: true,

@@ -13,6 +13,8 @@ export interface LoadOptions {
   gpuLayers?: number | "auto";
   /** How many answers share each step, each with its own context. More wait their turn. The default is 1. */
   parallel?: number;
+  /** Save what the model reads under this name in the origin private file system, and reuse it in later loads. */
+  promptCache?: string;
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */

@@ -20,6 +20,7 @@ from webgguf.engine import EncoderLike, EngineLike, start_engine
 from webgguf.engine.layout import trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory
+from webgguf.engine.prompt_cache import Disk
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
@@ -44,12 +45,14 @@ def load(
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
+    prompt_cache: Location | None = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
 
     `parallel` answers can share each step, and each has a context of its own.
+    `prompt_cache` is a folder that keeps what the model has read, so that a later run need not read it again.
     """
-    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel)
+    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache)
     finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
     return runner.wait(finish())
 
@@ -66,8 +69,9 @@ async def aload(
     kv_type: str = "auto",
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
+    prompt_cache: Location | None = None,
 ) -> Model:
-    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel)
+    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache)
     fetch = partial(_fetch, source, options, progress or notebook_progress())
     finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
     return await runner.await_(finish())
@@ -104,6 +108,7 @@ async def start_in_browser(
     open_executor: Callable[[str, int | None], Awaitable[Executor]],
     progress: StageProgress | None = None,
     check_gpu: bool = True,
+    disk: Disk | None = None,
 ) -> EngineLike | EncoderLike:
     executor = await open_executor(options.backend, options.threads)
     open_host = partial(open_executor, "wasm", options.threads)
@@ -117,6 +122,7 @@ async def start_in_browser(
         memory=_browser_memory(),
         tokenizer=tokenizer,
         check_gpu=check_gpu,
+        disk=disk,
     )
 
 

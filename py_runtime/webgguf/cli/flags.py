@@ -45,8 +45,9 @@ class FlagGroup:
     defaults: Mapping[str, Any]  # None for a flag that is left out
     combine: Callable[..., Any]
 
-    def without(self, name: str) -> "FlagGroup":
-        return FlagGroup({key: flag for key, flag in self.flags.items() if key != name}, self.defaults, self.combine)
+    def without(self, *names: str) -> "FlagGroup":
+        flags = {name: flag for name, flag in self.flags.items() if name not in names}
+        return FlagGroup(flags, self.defaults, self.combine)
 
 
 def _load_options(gpu_layers: Any = None, **others: Any) -> LoadOptions:
@@ -73,6 +74,10 @@ LOAD = FlagGroup(
             int,
             typer.Option(min=1, max=MAX_PARALLEL, help="Sequences that share each step, each with its own context."),
         ],
+        "prompt_cache": Annotated[
+            str | None,
+            typer.Option(metavar="DIR", help="Save what is read in this folder, and reuse it in later runs."),
+        ],
     },
     vars(LoadOptions()),
     _load_options,
@@ -95,8 +100,10 @@ SAMPLING = FlagGroup(
     Options,
 )
 
-LoadFlags = Annotated[LoadOptions, LOAD]
-OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel")]
+ServeFlags = Annotated[LoadOptions, LOAD]
+TalkFlags = Annotated[LoadOptions, LOAD.without("parallel")]
+LoadFlags = Annotated[LoadOptions, LOAD.without("prompt_cache")]
+OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", "prompt_cache")]
 SamplingFlags = Annotated[Options, SAMPLING]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from webgguf.cli.common import describe, open_model
-from webgguf.cli.flags import LoadFlags, ModelName
+from webgguf.cli.flags import ModelName, ServeFlags
 from webgguf.errors import Error
 
 GRACE_SECONDS = 10  # for answers to finish once the server is told to stop
@@ -23,7 +23,7 @@ def serve(
     api_key: ApiKey = None,
     queue: Annotated[int, typer.Option(min=0, help="Requests that may wait. More get a 429.")] = 32,
     *,
-    options: LoadFlags,
+    options: ServeFlags,
 ) -> None:
     """Serve MODEL with OpenAI's API."""
     from webgguf.hosting import create_server, listen, origin_of

@@ -12,7 +12,7 @@ import typer
 from webgguf.api.model import Piece
 from webgguf.api.options import make_request
 from webgguf.cli.common import describe, open_model, print_json, printable
-from webgguf.cli.flags import Json, ModelName, OneSequenceFlags, SamplingFlags
+from webgguf.cli.flags import Json, ModelName, SamplingFlags, TalkFlags
 from webgguf.cli.streams import input_is_waiting
 from webgguf.errors import ContextError, DeviceError, Error
 from webgguf.evaluate.textfile import read_blocks
@@ -30,7 +30,7 @@ def chat(
     system: System = None,
     *,
     options: SamplingFlags,
-    load_options: OneSequenceFlags,
+    load_options: TalkFlags,
 ) -> None:
     """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
     make_request(options)
@@ -72,7 +72,7 @@ def run(
     stop: Annotated[list[str] | None, typer.Option(help="End before this text. May be repeated.")] = None,
     json_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file that the answer must satisfy.")] = None,
     grammar: Annotated[Path | None, typer.Option(help="A GBNF file that the answer must follow.")] = None,
-    load_options: OneSequenceFlags,
+    load_options: TalkFlags,
     as_json: Json = False,
 ) -> None:
     """Print one answer."""
@@ -111,6 +111,7 @@ def run(
             "text": "".join(piece.text for piece in pieces),
             "tokens": [token for piece in pieces for token in piece.tokens],
             "prompt_tokens": last.usage.prompt_tokens,
+            "cached_tokens": last.usage.cached_tokens,
             "finish_reason": last.finish_reason,
             "notice": last.notice,
             "backend": loaded.info.backend,

@@ -12,6 +12,7 @@ from webgguf.gguf.header import Header
 from webgguf.models import layer_count
 from webgguf.models.encoders import build_encoder, is_encoder
 from webgguf.models.entries import Graphs, build_decoder
+from webgguf.models.state import state_buffers
 from webgguf.program import Caps, Program, Variant
 from webgguf.step import TILE_ROWS
 
@@ -93,7 +94,8 @@ def lay_out(
             return alone._replace(on_host=True)
 
     cache, context = cache_form(caps, options), context_of(header, options)
-    entries, rewind, state = graphs_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
+    graphs = graphs_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
+    entries = graphs.entries
     prompts = [Variant(name, entry.rows) for name, entry in entries.items() if entry.kind == "prompt"]
     rows = prompts[0].max_rows
     front: Program | None = None
@@ -104,10 +106,12 @@ def lay_out(
     program = compile_program(entries, tuned(caps, speed, options.precision), sizes_only=sizes_only)
     if front:
         handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
+    else:
+        program.state = state_buffers(graphs.listed, program)
     if caps.gpu:
         tokens = tokens_per_submit(header, speed, context)
         for each in [*prompts, *program.variants[prompts[0].name]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
     alignment = TILE_ROWS if caps.gpu and not front else 0
-    return Layout(program, front, handovers, False, context, cache, rows, alignment, rewind, state)
+    return Layout(program, front, handovers, False, context, cache, rows, alignment, graphs.rewind, graphs.state)

@@ -1,5 +1,6 @@
 """How a model is to be loaded. The Python, command-line and JavaScript forms all become one `LoadOptions`."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,7 @@ class LoadOptions:
     kv_type: str = "auto"
     gpu_layers: GpuLayers = None  # the last ones, with the head; None is all
     parallel: int = 1  # how many answers can share a step
+    prompt_cache: str | os.PathLike[str] | None = None  # a folder for saved prompts; in a browser, its name in OPFS
 
     def __post_init__(self) -> None:
         choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
@@ -41,6 +43,10 @@ class LoadOptions:
         if self.gpu_layers not in (None, "auto"):
             self._require_whole("gpu_layers", 0, MAX_LAYERS)
         self._require_whole("parallel", 1, MAX_PARALLEL)
+        if self.prompt_cache is not None and not (
+            isinstance(self.prompt_cache, str | os.PathLike) and self.prompt_cache
+        ):
+            raise Error(f"prompt_cache must name a folder, not {self.prompt_cache!r}")
 
     def _require_whole(self, name: str, low: int, high: int) -> None:
         """Also makes a NumPy integer a plain one, which JSON can carry."""

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from webgguf.engine.answer import Answer
 from webgguf.engine.masks import PATIENCE_SECONDS, Masks
 from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
+from webgguf.engine.prompt_cache import PromptCache
 from webgguf.engine.protocol import Step
 from webgguf.engine.slots import Slot, Slots
 from webgguf.engine.steppers import Member, SoloStepper, Stepper, stepper_for
@@ -18,13 +20,17 @@ from webgguf.program import GpuExecutor
 from webgguf.step import Sampling, Steering
 
 LOGITS_READ_BYTES = 16 << 20
+TRANSFER_POLL_SECONDS = 0.01  # how long a new answer may wait, while the only others are being restored
 
 
 class Engine:
     """Calls may interleave freely. One that is not being read gives up its slot, and later rebuilds it."""
 
-    def __init__(self, slots: Slots, matcher: Callable[[str], Awaitable[Matcher]]) -> None:
+    def __init__(
+        self, slots: Slots, matcher: Callable[[str], Awaitable[Matcher]], prompts: PromptCache | None = None
+    ) -> None:
         self.info = slots.info
+        self.prompts = prompts
         self._slots = slots
         self._matcher = matcher
         self._answers: list[Answer] = []  # in order of arrival
@@ -49,6 +55,8 @@ class Engine:
         masks = Masks(matcher, lambda: len(self._answers) > 1) if matcher else None
         answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks)
         self._answers.append(answer)
+        if self.prompts:
+            self.prompts.enrol(answer)
         try:
             while True:
                 if not answer.finished and (not self._loop or self._loop.done()):
@@ -63,6 +71,10 @@ class Engine:
             self._answers.remove(answer)
             if masks:
                 masks.close()
+            if self.prompts and self.prompts.disk:
+                saving, task = asyncio.ensure_future(self._save(answer)), asyncio.current_task()
+                if not (task and task.cancelling()):  # the caller may exit as soon as it has its answer
+                    await asyncio.shield(saving)
 
     async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         slots, owner, row_bytes = self._slots, object(), 4 * self.info.vocabulary
@@ -82,7 +94,11 @@ class Engine:
     async def measure(
         self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0
     ) -> dict[str, Any]:
-        return await measure(self, prompt_tokens, steps, depth, runs, temperature)
+        prompts, self.prompts = self.prompts, None  # its prompts are meant to be read
+        try:
+            return await measure(self, prompt_tokens, steps, depth, runs, temperature)
+        finally:
+            self.prompts = prompts
 
     async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
         """Each kernel's time in a chunk of prefill and in a step of every slot, after `depth` tokens."""
@@ -107,7 +123,7 @@ class Engine:
         return {"prefill_rows": rows, "prefill": prefill, "decode": step}
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self.prompts = True, None
         self._fail(Error("the model is closed"))
         if self._loop:
             self._loop.cancel()
@@ -122,6 +138,7 @@ class Engine:
                     await self._prefill()
                     await self._decode()
                 await asyncio.sleep(0)  # readers go first, since one may stop its answer
+                await self._wait_for_transfers()
         except Exception as error:
             self._fail(error)
 
@@ -130,13 +147,45 @@ class Engine:
         admitted = {slot.answer for slot in slots.all}
         for answer in [answer for answer in self._answers if answer.wanted and answer not in admitted]:
             if all(slot.answer and slot.answer.wanted for slot in slots.all):
-                return
+                break
             await self._drain()
             slot = slots.take(answer, answer.tokens)
-            kept = slots.cut(slot, answer.tokens[:-1])
-            answer.cached = kept if answer.cached is None else answer.cached
-            slots.write_answer(slot, answer)
-            slot.pending_chunks = slots.prefill(slot, answer.tokens[:-1])
+            if self.prompts:
+                self.prompts.swap(slot, answer)
+            if not slot.transfer:
+                self._begin(slot, answer)
+        for slot in slots.all:
+            if slot.answer and slot.transfer and slot.transfer.done():
+                await self._drain()
+                slot.transfer.result()
+                slot.transfer = None
+                if slot.answer:
+                    self._begin(slot, slot.answer)
+
+    def _begin(self, slot: Slot, answer: Answer) -> None:
+        kept = self._slots.cut(slot, answer.tokens[:-1])
+        answer.cached = kept if answer.cached is None else answer.cached
+        if self.prompts:
+            self.prompts.occupy(slot, answer)
+        self._slots.write_answer(slot, answer)
+        slot.pending_chunks = self._slots.prefill(slot, answer.tokens[:-1])
+
+    async def _wait_for_transfers(self) -> None:
+        transfers = [slot.transfer for slot in self._slots.all if slot.answer and slot.transfer]
+        if transfers and not self._members():
+            await asyncio.wait(transfers, timeout=TRANSFER_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _save(self, answer: Answer) -> None:
+        """Writes what a finished answer leaves in its slot to the disk."""
+        with suppress(Error):  # the next step meets a lost device too
+            async with self._lock:
+                if not (slot := next((slot for slot in self._slots.all if slot.owner is answer), None)):
+                    return
+                await self._drain()  # the answer's row may still be stepping
+                if self.prompts:
+                    self.prompts.save(slot)
+            if slot.transfer:
+                await asyncio.wait([slot.transfer])
 
     async def _prefill(self) -> None:
         """About a chunk's worth in all, for the prompts that have least to go, so that others wait no longer."""
@@ -209,7 +258,8 @@ class Engine:
             await asyncio.wait(upcoming, timeout=left if left > 0 else patience, return_when=asyncio.FIRST_COMPLETED)
 
     def _members(self) -> list[Member]:
-        return [Member(slot, slot.answer) for slot in self._slots.all if slot.answer and slot.answer.wanted]
+        settled = [slot for slot in self._slots.all if not slot.transfer]
+        return [Member(slot, slot.answer) for slot in settled if slot.answer and slot.answer.wanted]
 
     async def _drain(self) -> None:
         if self._stepper:

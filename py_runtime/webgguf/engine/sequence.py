@@ -1,6 +1,6 @@
 """What the device's state holds of a sequence, and how much of that a new prompt can use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 def common_prefix(a: list[int], b: list[int]) -> int:
@@ -29,6 +29,12 @@ class Sequence:
             self.saved_tokens = self.saved_reach = 0
         del self.tokens[kept:]
         return entry
+
+    def usable(self, wanted: list[int]) -> int:
+        """How many tokens `cut_to` would keep."""
+        trial = replace(self, tokens=self.tokens.copy())
+        trial.cut_to(wanted)
+        return len(trial.tokens)
 
     def extend(self, tokens: list[int]) -> None:
         self.tokens += tokens

@@ -1,5 +1,6 @@
 """The device's state as slots of one sequence each, and how tokens get into them."""
 
+import asyncio
 import struct
 from array import array
 from collections.abc import Awaitable, Iterator
@@ -33,6 +34,7 @@ class Slot:
     sequence: Sequence
     owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
     pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
+    transfer: "asyncio.Future[object] | None" = None  # to or from the prompt cache; its Answer waits for that
     prompt_reach: int = 0  # the sequence's reach before any step of decode
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
@@ -42,6 +44,11 @@ class Slot:
     @property
     def answer(self) -> Answer | None:
         return self.owner if isinstance(self.owner, Answer) and not self.owner.finished else None
+
+    def end_transfer(self) -> None:
+        if self.transfer:
+            self.transfer.cancel()
+        self.transfer = None
 
     def row(self, token: int, position: int) -> Row:
         return Row(token, position, self.first_cell + position)
@@ -90,6 +97,7 @@ class Slots:
             return Merit(free=not slot.answer, resting=resting, shared_tokens=shared, age=-slot.last_taken)
 
         slot = max(self.all, key=merit)
+        slot.end_transfer()
         slot.owner, slot.pending_chunks, slot.last_taken = owner, None, 1 + max(each.last_taken for each in self.all)
         return slot
 
@@ -97,6 +105,7 @@ class Slots:
         """For a slot whose state may be nonsense."""
         slot.owner, slot.pending_chunks, slot.sequence = None, None, Sequence(self.limits.rewind)
         slot.spoiled = True
+        slot.end_transfer()
 
     def cut(self, slot: Slot, tokens: list[int]) -> int:
         """Keeps what the slot has of these tokens, and says how many that is."""

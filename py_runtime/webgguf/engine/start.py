@@ -14,6 +14,7 @@ from webgguf.engine.layout import Layout, Machine
 from webgguf.engine.offload import Offloaded
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import Memory, Planner
+from webgguf.engine.prompt_cache import Disk, open_prompt_cache
 from webgguf.engine.protocol import Info
 from webgguf.engine.scheduler import Engine
 from webgguf.engine.slots import Limits, Slots
@@ -41,10 +42,11 @@ async def start_engine(
     memory: Memory | None = None,
     tokenizer: Tokenizer | None = None,
     check_gpu: bool = True,
+    disk: Disk | None = None,
 ) -> Engine | Encoder:
     """Takes over the executor, and closes it if the model cannot start.
 
-    `open_host` opens the C core, for offload and to check a GPU against.
+    `open_host` opens the C core, for offload and to check a GPU against. `disk` stands for `options.prompt_cache`.
     """
     opened = [executor]
     try:
@@ -95,7 +97,9 @@ async def start_engine(
         info = replace(info, precision="f32", task=task, dimensions=output_width(header))
         return Encoder(executor, layout.program, info, pooling, rows, rows // ROWS_A_TEXT)
     limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment)
-    return Engine(Slots(executor, layout.program, info, limits), _grammars(header, tokenizer).matcher)
+    slots = Slots(executor, layout.program, info, limits)
+    prompts = open_prompt_cache(slots, header, machine.speed, options.precision, disk)
+    return Engine(slots, _grammars(header, tokenizer).matcher, prompts)
 
 
 def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:

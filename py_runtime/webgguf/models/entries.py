@@ -12,7 +12,7 @@ from webgguf.models.encoders import build_encoder, is_encoder
 from webgguf.models.file import ModelFile
 from webgguf.models.layers import Layers
 from webgguf.models.sampler import Sampler
-from webgguf.models.state import State
+from webgguf.models.state import State, StateTensor
 from webgguf.step import Row
 
 SHORTER_PROMPTS = (32, 128, 512)
@@ -22,6 +22,7 @@ class Graphs(NamedTuple):
     entries: dict[str, Entry]
     rewind: int  # how many tokens the state can be taken back without `restore`
     state: frozenset[str]  # the names of the caches and rings
+    listed: tuple[StateTensor, ...] = ()
 
 
 def check_model(header: Header) -> None:
@@ -81,7 +82,7 @@ def build_decoder(
     entries["steer"] = Entry("other", (sampler.steer(),), deferred=sequences == 1)
     entries["logprobs"] = Entry("other", (sampler.logprobs(),), deferred=True)
     entries |= {graph.name: Entry("other", (graph,)) for graph in state.copies(batch.first_rows(1))}
-    return Graphs(entries, state.rewind, state.names)
+    return Graphs(entries, state.rewind, state.names, state.listed)
 
 
 def _batch(rows: int) -> Value:

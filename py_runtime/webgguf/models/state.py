@@ -3,11 +3,41 @@
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
+from webgguf.program import Program, StateBuffer
+
+
+class StateTensor(NamedTuple):
+    """As a `StateBuffer`, before it has been given buffers."""
+
+    name: str
+    heads: int
+    head_stride: int
+    sequence_stride: int
+    cell_bytes: int
+    tokens_a_cell: int
+    saved: str | None
+
+
+def state_buffers(tensors: tuple[StateTensor, ...], program: Program) -> list[StateBuffer]:
+    """A cache that passes the binding limit has several buffers, which take its heads in order."""
+    shards: dict[str, list[int]] = {}
+    for index, buffer in enumerate(program.buffers):
+        if buffer.role == "state":
+            shards.setdefault(buffer.name, []).append(index)
+    listed = []
+    for name, heads_left, head_stride, sequence_stride, cell_bytes, tokens_a_cell, saved in tensors:
+        for shard, index in enumerate(shards[name]):
+            heads = min(heads_left, program.buffers[index].size // head_stride)
+            copy = shards[saved][shard] if saved else None
+            listed.append(StateBuffer(index, heads, head_stride, sequence_stride, cell_bytes, tokens_a_cell, copy))
+            heads_left -= heads
+    return listed
 
 
 class State:
@@ -21,6 +51,7 @@ class State:
         self.tensors: dict[str, Value] = {}
         self.saved: dict[Value, Value] = {}
         self._heads: dict[Value, int] = {}  # of the caches, in which each head has a run for each sequence
+        self._ratios: dict[Value, int] = {}
         self.rewind = context  # how many tokens can be taken back without the saved copies
 
     def ring_for(self, window: int) -> int:
@@ -35,7 +66,7 @@ class State:
         cache = self._tensor(
             name, self.dtype, heads, self.sequences * (ring or max(1, self.context // ratio)), head_dim
         )
-        self._heads[cache] = heads
+        self._heads[cache], self._ratios[cache] = heads, ratio
         return self._forgetful(cache, rewind=self.rows) if ring else cache
 
     def recurrent(self, name: str, cells: int, *shape: int) -> Value:
@@ -44,6 +75,19 @@ class State:
     @property
     def names(self) -> frozenset[str]:
         return frozenset([*self.tensors, *(copy.tensor.name for copy in self.saved.values())])
+
+    @property
+    def listed(self) -> tuple[StateTensor, ...]:
+        """What a saved prompt holds."""
+
+        def described(name: str, value: Value) -> StateTensor:
+            heads, saved = self._heads.get(value, 1), self.saved.get(value)
+            head_stride = value.tensor.nbytes // heads
+            cell_bytes = head_stride // value.shape[1 if value in self._heads else 0]
+            strides = head_stride, head_stride // self.sequences, cell_bytes
+            return StateTensor(name, heads, *strides, self._ratios.get(value, 1), saved.tensor.name if saved else None)
+
+        return tuple(described(name, value) for name, value in self.tensors.items())
 
     def copies(self, batch: Value) -> list[Graph]:
         """`reset`, and with rings `save` and `restore`. Each acts on the sequence of the batch's first row."""
