@@ -195,6 +195,7 @@ typedef struct {
 INLINE Slice decode(Format format, const uint8_t *panel, uint32_t lane, uint32_t slice) {
   Blocks blocks = {panel + slice / format.slices * format.bytes * PANEL, lane};
   Slice out = {0};
+  OPAQUE(blocks.start);
 #define X(name, ID, ...) if (format.id == ID) decode_##name(&out, blocks, slice % format.slices);
   QUANTIZED(X)
 #undef X

@@ -100,6 +100,8 @@ INLINE void dot_quads(Ints *totals, const Words *weights, const Quantized *x, ui
       UNROLLED for (uint32_t i = first; i < first + quads; i++) {
         low = dot_add(low, weights[i] & 0x0f0f0f0f, x[row].quads[i]);
         high = dot_add(high, weights[i] >> 4 & 0x0f0f0f0f, x[row].quads[i]);
+        OPAQUE(low);
+        OPAQUE(high);
       }
       totals[row] = dot_total(low) + dot_total(high) * 16;
     }
@@ -110,7 +112,10 @@ INLINE void dot_quads(Ints *totals, const Words *weights, const Quantized *x, ui
   UNROLLED for (uint32_t start = first; start < first + quads; start += run) {
     Ints sums[DOT_ROWS] = {0};
     UNROLLED for (uint32_t i = start; i < start + run; i++)
-      UNROLLED for (uint32_t row = 0; row < count; row++) sums[row] = dot_add(sums[row], weights[i], x[row].quads[i]);
+      UNROLLED for (uint32_t row = 0; row < count; row++) {
+        sums[row] = dot_add(sums[row], weights[i], x[row].quads[i]);
+        OPAQUE(sums[row]);
+      }
     UNROLLED for (uint32_t row = 0; row < count; row++) totals[row] += dot_total(sums[row]);
   }
 }
@@ -118,6 +123,8 @@ INLINE void dot_quads(Ints *totals, const Words *weights, const Quantized *x, ui
 INLINE void add_rows(Sums *restrict sums, uint32_t column, const Slice *w, const Quantized *restrict x, uint32_t count,
                      uint32_t bits, uint32_t span) {
   uint32_t quads = span / 4, parts = SLICE / span;
+  OPAQUE(x);
+  OPAQUE(sums);
   UNROLLED for (uint32_t part = 0; part < parts; part++) {
     Ints dots[DOT_ROWS];
     dot_quads(dots, w->quants, x, count, part * quads, quads, bits);

@@ -26,6 +26,15 @@ INLINE Floats load_halves(const void *from);
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
+// Hides how a value was made. For WASM, clang would nest a chain of dot products, which puts all their loads first,
+// where an engine spills them; and it would turn a pointer's constant offsets into additions. On Zen 5 this makes
+// products 1.7 times as fast.
+#ifdef __wasm__
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+#else
+#define OPAQUE(value) (void)0
+#endif
+
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
