@@ -20,6 +20,7 @@ class Row(NamedTuple):
 
 TOKEN, POSITION, CELL, DONE = range(4)
 
+VERIFY_ROWS = 16  # the most tokens that one pass checks, drafts included
 TILE_ROWS = 64  # no tile of queries crosses a multiple of this
 NOT_FINITE = -1  # what `sample` gives in place of a token when a logit is NaN or +inf
 PENALTY_WINDOW = 64  # how many recent tokens the repetition penalty sees, as in llama.cpp

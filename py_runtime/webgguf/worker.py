@@ -90,7 +90,7 @@ class Methods:
     ) -> None:
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source = await open_source(url or request.data, request.progress, cache)
-        self._model = await load_in_worker(source, LoadOptions(**settings), request.progress, for_chat)
+        self._model = await load_in_worker(source, LoadOptions(**settings), request.progress, for_chat, cache)
         request.reply("item", _described(self._model.info, self._model._chat_format, self._model._recommended))
 
     async def rehearse(self, request: WorkerRequest, url: str, for_chat: bool = False, **settings: Any) -> None:

@@ -33,6 +33,9 @@ class Gated:
     def accept(self, token):
         self._matcher.accept(token)
 
+    def forced_tokens(self):
+        return self._matcher.forced_tokens()
+
     def mask(self):
         self._made += 1
         if self._made in self._late:

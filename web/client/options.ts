@@ -13,6 +13,7 @@ const load: Record<keyof LoadOptions, true> = {
   gpuLayers: true,
   parallel: true,
   promptCache: true,
+  draft: true,
   cache: true,
   hub: true,
   onWarning: true,

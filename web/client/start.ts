@@ -41,9 +41,10 @@ export async function start(
   try {
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
+    const draft = await draftOf(settings.draft, hub);
     for await (const [kind, value] of connection.call<unknown>(
       method,
-      { url, ...snakeCased({ ...settings, forChat }) },
+      { url, ...snakeCased({ ...settings, draft, forChat }) },
       files,
     )) {
       if (kind === "item") {
@@ -60,6 +61,12 @@ export async function start(
   } finally {
     signal?.removeEventListener("abort", abort);
   }
+}
+
+/** Python refuses what is no string. */
+async function draftOf(draft: unknown, hub?: string): Promise<unknown> {
+  const isModel = draft instanceof URL || (typeof draft === "string" && !["", "auto", "lookup", "off"].includes(draft));
+  return isModel ? addressOf(String(draft), hub) : draft;
 }
 
 function filesOf(source: ModelSource): Blob[] | undefined {

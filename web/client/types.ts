@@ -15,6 +15,8 @@ export interface LoadOptions {
   parallel?: number;
   /** Save what the model reads under this name in the origin private file system, and reuse it in later loads. */
   promptCache?: string;
+  /** What guesses tokens ahead, for speed alone: one of these, or the URL or Hub name of a smaller model. */
+  draft?: "auto" | "lookup" | "off" | (string & {});
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -148,6 +150,9 @@ export interface Usage {
   completionTokens: number;
   prefillS: number;
   decodeS: number;
+  /** Guessed ahead and checked; and of those, the ones that were right. */
+  draftedTokens: number;
+  acceptedTokens: number;
 }
 
 export interface Info {

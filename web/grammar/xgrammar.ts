@@ -74,6 +74,10 @@ class Matcher {
     return this.matcher.acceptToken(token);
   }
 
+  forcedText(): string {
+    return this.matcher.findJumpForwardString();
+  }
+
   dispose(): void {
     this.matcher.dispose();
   }

@@ -4,6 +4,7 @@ import asyncio
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,11 +17,12 @@ from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
 from webgguf.api.text_format import TextFormat
 from webgguf.chat.prompt import ChatFormat
-from webgguf.engine import EncoderLike, EngineLike, start_engine
+from webgguf.engine import EncoderLike, Engine, EngineLike, start_engine
 from webgguf.engine.layout import trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory
 from webgguf.engine.prompt_cache import Disk
+from webgguf.engine.speculation.smaller import check_drafter, drafter_options
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
@@ -46,13 +48,17 @@ def load(
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
     prompt_cache: Location | None = None,
+    draft: Location = "auto",
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
 
     `parallel` answers can share each step, and each has a context of its own.
     `prompt_cache` is a folder that keeps what the model has read, so that a later run need not read it again.
+    `draft` says what guesses tokens ahead, for speed alone: "auto", "lookup", "off", or a smaller model's source.
     """
-    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache)
+    options = LoadOptions(
+        backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache, draft
+    )
     finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
     return runner.wait(finish())
 
@@ -70,15 +76,20 @@ async def aload(
     gpu_layers: GpuLayers = None,
     parallel: int = 1,
     prompt_cache: Location | None = None,
+    draft: Location = "auto",
 ) -> Model:
-    options = LoadOptions(backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache)
+    options = LoadOptions(
+        backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache, draft
+    )
     fetch = partial(_fetch, source, options, progress or notebook_progress())
     finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
     return await runner.await_(finish())
 
 
-async def load_in_worker(source: Any, options: LoadOptions, progress: StageProgress, for_chat: bool) -> Model:
-    return await runner.await_(_fetch(source, options, progress)(for_chat=for_chat))
+async def load_in_worker(
+    source: Any, options: LoadOptions, progress: StageProgress, for_chat: bool, cache: bool
+) -> Model:
+    return await runner.await_(_fetch(source, options, progress)(for_chat=for_chat, cache=cache))
 
 
 def load_tokenizer(source: Location) -> Tokenizer:
@@ -139,7 +150,10 @@ def _fetch(
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
     watch_cells()
-    return partial(_load, source if runner.IN_BROWSER else _local_path(source, progress), options, progress)
+    if not runner.IN_BROWSER:
+        source = _local_path(source, progress)
+        options = replace(options, draft=_local_path(options.drafter, progress)) if options.drafter else options
+    return partial(_load, source, options, progress)
 
 
 def _local_path(source: Location, progress: StageProgress | None, to_run: bool = True) -> Path:
@@ -150,28 +164,37 @@ def _local_path(source: Location, progress: StageProgress | None, to_run: bool =
     return resolve(source, progress, check_runnable if to_run else Tokenizer.from_header)
 
 
-async def _open(location: Location, progress: StageProgress | None = None) -> Source:
+async def _open(location: Location, progress: StageProgress | None = None, cache: bool = True) -> Source:
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_source
 
-        return await open_source(location, progress)
+        return await open_source(location, progress, cache)
     return FileSource(Path(location))
 
 
 async def _load(
-    location: Location, options: LoadOptions, progress: StageProgress | None, for_chat: bool = False
+    location: Location, options: LoadOptions, progress: StageProgress | None, for_chat: bool = False, cache: bool = True
 ) -> Model:
-    source = await _open(location, progress)
+    source = await _open(location, progress, cache)
     header, tokenizer = await read_model(source, for_chat)
     chat_format = ChatFormat.from_header(header, tokenizer)
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
+    if options.drafter:
+        draft_source = await _open(options.drafter, progress, cache)
+        draft_header, draft_tokenizer = await read_model(draft_source)
+        check_drafter(header, draft_header)
 
     preparing = asyncio.ensure_future(tokenizer._prepare())  # in the waits for the device and the weights
     try:
         engine = await _start(location, source, header, tokenizer, options, progress)
     finally:
         preparing.cancel()
+    if options.drafter and isinstance(engine, Engine):  # a headless browser has started its own
+        settings = drafter_options(options, engine.info)
+        await engine.draft_with(
+            _start(options.drafter, draft_source, draft_header, draft_tokenizer, settings, progress)
+        )
     embedder = None
     if engine.info.task != "generate":
         embedder = Embedder(cast(EncoderLike, engine), TextFormat(header, tokenizer, engine.info.context))

@@ -18,7 +18,7 @@ from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
-from webgguf.engine import EncoderLike, EngineLike, Logprob
+from webgguf.engine import EncoderLike, EngineLike, Logprob, Step
 from webgguf.errors import ContextError, Error, UnsupportedError
 from webgguf.tokenizer.stream import TextStream
 from webgguf.tokenizer.tokenizer import Tokenizer
@@ -45,6 +45,8 @@ class Usage:
     completion_tokens: int
     prefill_s: float  # until the first token
     decode_s: float  # from the first token to the last
+    drafted_tokens: int = 0  # that were guessed ahead, and checked
+    accepted_tokens: int = 0  # of those, each of which saved a step
 
 
 @dataclass(frozen=True)
@@ -277,13 +279,13 @@ class Model:
     ) -> AsyncGenerator[Piece, None]:
         stream = TextStream(self.tokenizer, request.stop, begins_text, parser.markers if parser else ())
         started = first = latest = time.perf_counter()
-        made, cached, stopped = 0, 0, False
+        made, stopped, step = 0, False, Step([], 0)
         text, unsent, scores = "", [], []
         steps = self._open_engine.generate(prompt, request.max_tokens, request.sampling, request.steering)
         async with aclosing(steps):
             async for step in steps:
                 latest = time.perf_counter()
-                first, cached = first if made else latest, step.cached
+                first = first if made else latest
                 for index, token in enumerate(step.tokens):
                     if stopped := token in self.tokenizer.end_ids:
                         break
@@ -304,7 +306,7 @@ class Model:
         if not stopped and made < request.max_tokens:
             full = f"The answer was cut off: the context of {self.info.context:,} tokens is full."
             notice = f"{notice} {full}" if notice else full
-        usage = Usage(len(prompt), cached, made, first - started, latest - first)
+        usage = Usage(len(prompt), step.cached, made, first - started, latest - first, step.drafted, step.accepted)
         text += stream.flush()
         parts = parser.push(text, last=True) if parser else ReplyParts(text)
         reason = "length" if not stopped else "tool_calls" if parser and parser.called else "stop"

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from webgguf.api.options import Options
-from webgguf.engine.options import BACKENDS, KV_TYPES, MAX_PARALLEL, PRECISIONS, LoadOptions
+from webgguf.engine.options import BACKENDS, DRAFTS, KV_TYPES, MAX_PARALLEL, PRECISIONS, LoadOptions
 
 
 def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
@@ -78,6 +78,9 @@ LOAD = FlagGroup(
             str | None,
             typer.Option(metavar="DIR", help="Save what is read in this folder, and reuse it in later runs."),
         ],
+        "draft": Annotated[
+            str, typer.Option(help=f"What guesses tokens ahead, for speed: {', '.join(DRAFTS)}, or a smaller model.")
+        ],
     },
     vars(LoadOptions()),
     _load_options,
@@ -102,8 +105,8 @@ SAMPLING = FlagGroup(
 
 ServeFlags = Annotated[LoadOptions, LOAD]
 TalkFlags = Annotated[LoadOptions, LOAD.without("parallel")]
-LoadFlags = Annotated[LoadOptions, LOAD.without("prompt_cache")]
-OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", "prompt_cache")]
+LoadFlags = Annotated[LoadOptions, LOAD.without("prompt_cache", "draft")]
+OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", "prompt_cache", "draft")]
 SamplingFlags = Annotated[Options, SAMPLING]
 
 

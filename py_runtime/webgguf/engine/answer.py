@@ -2,10 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from webgguf.engine.masks import Masks
 from webgguf.engine.protocol import Logprob, Step
 from webgguf.step import Sampling, Steering
+
+if TYPE_CHECKING:
+    from webgguf.engine.speculation.drafters import Drafter
 
 MOST_UNREAD = 8  # steps; an answer whose reader is this far behind rests, and may lose its slot
 
@@ -18,6 +22,9 @@ class Answer:
     sampling: Sampling
     steering: Steering | None
     masks: Masks | None
+    drafters: "list[Drafter]" = field(default_factory=list)
+    drafted: int = 0  # tokens
+    accepted: int = 0  # of those
     cached: int | None = None  # how many of the prompt's tokens its first slot had
     finished: bool = False
     unread: "asyncio.Queue[Step | Exception | None]" = field(default_factory=asyncio.Queue)
@@ -32,7 +39,7 @@ class Answer:
 
     def extend(self, tokens: list[int], logprobs: list[Logprob]) -> None:
         self.tokens += tokens
-        self.unread.put_nowait(Step(tokens, self.cached or 0, logprobs))
+        self.unread.put_nowait(Step(tokens, self.cached or 0, logprobs, self.drafted, self.accepted))
 
     def finish(self, error: Exception | None = None) -> None:
         if not self.finished:

@@ -10,6 +10,7 @@ from webgguf.engine.tuning import Speed, encoder_rows, prefill_rows, tokens_per_
 from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.models import layer_count
+from webgguf.models.drafting import Drafts
 from webgguf.models.encoders import build_encoder, is_encoder
 from webgguf.models.entries import Graphs, build_decoder
 from webgguf.models.state import state_buffers
@@ -68,7 +69,10 @@ def graphs_for(header: Header, machine: Machine, options: LoadOptions, end_ids: 
     cells = context * options.parallel
     rows = min(prefill_rows(caps, machine.speed, cells) for caps in (machine.device, machine.host) if caps)
     short_prompts = machine.device.gpu and not machine.device.software and not machine.host
-    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel, short_prompts)
+    drafts: Drafts = (
+        "none" if options.draft == "off" else "own" if options.draft == "auto" and not machine.host else "given"
+    )
+    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel, short_prompts, drafts)
 
 
 def _encoder_for(header: Header, machine: Machine, context: int) -> Graphs:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from webgguf import chores
 from webgguf.errors import Error
-from webgguf.grammar.matching import Matcher
+from webgguf.grammar.forcing import Matcher
 
 PATIENCE_SECONDS = 0.002  # that others wait for a mask, beyond the forward pass; a JSON schema's takes under 0.1 ms
 COSTLY_SECONDS = 0.02  # masks that take longer are made one at a time, which leaves the other cores to the model
@@ -20,9 +20,14 @@ _one_at_a_time = threading.Lock()
 
 
 class Masks:
-    """`upcoming` gives the mask of the next token, or the error that ends the answer."""
+    """`upcoming` gives the mask of the next token, or the error that ends the answer.
 
-    def __init__(self, matcher: Matcher, has_company: Callable[[], bool]) -> None:
+    Once it has, and if the answer `drafts`, `forced` is the tokens that the grammar leaves no choice about.
+    """
+
+    def __init__(self, matcher: Matcher, has_company: Callable[[], bool], drafts: bool = False) -> None:
+        self.forced: list[int] = []
+        self._drafts = drafts
         self._matcher = matcher
         self._has_company = has_company
         self._thread = ThreadPoolExecutor(1, "webgguf-masks") if chores.HAS_THREADS else None
@@ -60,6 +65,7 @@ class Masks:
                 if token is not None:
                     self._matcher.accept(token)
                 mask = self._matcher.mask()
+                self.forced = self._matcher.forced_tokens() if self._drafts else []
             except Error as error:
                 return error
             self._cost = clock() - started

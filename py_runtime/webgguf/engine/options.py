@@ -11,6 +11,7 @@ BACKENDS = ("auto", "webgpu", "wasm", "vulkan", "metal", "d3d12", "cpu", "sycl",
 BROWSER_BACKENDS = ("webgpu", "wasm")
 PRECISIONS = ("auto", "f16", "f32")
 KV_TYPES = ("auto", "f16", "f32", "q8_0")
+DRAFTS = ("auto", "lookup", "off")  # anything else names a smaller model
 MAX_CONTEXT = 1 << 21
 MAX_PARALLEL = 64
 MAX_THREADS = 256
@@ -30,6 +31,7 @@ class LoadOptions:
     gpu_layers: GpuLayers = None  # the last ones, with the head; None is all
     parallel: int = 1  # how many answers can share a step
     prompt_cache: str | os.PathLike[str] | None = None  # a folder for saved prompts; in a browser, its name in OPFS
+    draft: str | os.PathLike[str] = "auto"
 
     def __post_init__(self) -> None:
         choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
@@ -47,6 +49,13 @@ class LoadOptions:
             isinstance(self.prompt_cache, str | os.PathLike) and self.prompt_cache
         ):
             raise Error(f"prompt_cache must name a folder, not {self.prompt_cache!r}")
+        if not (isinstance(self.draft, str | os.PathLike) and self.draft):
+            raise Error(f"draft must be {', '.join(DRAFTS)} or a smaller model's source, not {self.draft!r}")
+
+    @property
+    def drafter(self) -> str | os.PathLike[str] | None:
+        """The source of the smaller model, if one is to draft."""
+        return None if self.draft in DRAFTS else self.draft
 
     def _require_whole(self, name: str, low: int, high: int) -> None:
         """Also makes a NumPy integer a plain one, which JSON can carry."""

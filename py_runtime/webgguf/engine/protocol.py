@@ -37,6 +37,8 @@ class Step:
     tokens: list[int]
     cached: int  # how many of the prompt's tokens were in the cache already
     logprobs: list[Logprob] = field(default_factory=list)  # one a token, if they were asked for
+    drafted: int = 0  # tokens, in the answer so far
+    accepted: int = 0  # of those
 
 
 class EngineLike(Protocol):

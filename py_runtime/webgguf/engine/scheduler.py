@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from webgguf.engine.answer import Answer
 from webgguf.engine.masks import PATIENCE_SECONDS, Masks
@@ -12,10 +12,12 @@ from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
 from webgguf.engine.prompt_cache import PromptCache
 from webgguf.engine.protocol import Step
+from webgguf.engine.sequence import common_prefix
 from webgguf.engine.slots import Slot, Slots
-from webgguf.engine.steppers import Member, SoloStepper, Stepper, stepper_for
+from webgguf.engine.speculation import DraftEngine, Speculation, Verifier
+from webgguf.engine.steppers import Member, SoloStepper, Stepper
 from webgguf.errors import Error
-from webgguf.grammar.matching import Matcher
+from webgguf.grammar.forcing import Matcher
 from webgguf.program import GpuExecutor
 from webgguf.step import Sampling, Steering
 
@@ -34,7 +36,8 @@ class Engine:
         self._slots = slots
         self._matcher = matcher
         self._answers: list[Answer] = []  # in order of arrival
-        self._stepper: Stepper | None = None
+        self._stepper: Stepper | Verifier | None = None
+        self._speculation = Speculation(slots)
         self._loop: asyncio.Task[None] | None = None
         self._chunk: Awaitable[bytes] | None = None  # settles when the latest chunk of prefill has run
         self._lock = asyncio.Lock()
@@ -52,8 +55,9 @@ class Engine:
         end = min(len(prompt) + limit, self.info.context)
         if end <= len(prompt):
             return
-        masks = Masks(matcher, lambda: len(self._answers) > 1) if matcher else None
-        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks)
+        drafters = self._speculation.drafters()
+        masks = Masks(matcher, lambda: len(self._answers) > 1, bool(drafters)) if matcher else None
+        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks, drafters)
         self._answers.append(answer)
         if self.prompts:
             self.prompts.enrol(answer)
@@ -95,10 +99,11 @@ class Engine:
         self, prompt_tokens: int, steps: int, depth: int, runs: int, temperature: float = 0.0
     ) -> dict[str, Any]:
         prompts, self.prompts = self.prompts, None  # its prompts are meant to be read
+        drafts, self._speculation.enabled = self._speculation.enabled, False  # and its random text would mislead
         try:
             return await measure(self, prompt_tokens, steps, depth, runs, temperature)
         finally:
-            self.prompts = prompts
+            self.prompts, self._speculation.enabled = prompts, drafts
 
     async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
         """Each kernel's time in a chunk of prefill and in a step of every slot, after `depth` tokens."""
@@ -122,12 +127,25 @@ class Engine:
             step = await profile(device, slots.program, decode, count, (depth + 1) / context)
         return {"prefill_rows": rows, "prefill": prefill, "decode": step}
 
+    def cached(self, tokens: list[int]) -> int:
+        return max(common_prefix(slot.sequence.tokens, tokens) for slot in self._slots.all)
+
+    async def draft_with(self, starting: Awaitable[object]) -> None:
+        """Takes over the engine of a smaller model, or closes if that cannot start."""
+        try:
+            self._speculation.smaller = cast(DraftEngine, await starting)
+        except BaseException:
+            self.close()
+            raise
+
     def close(self) -> None:
         self._closed, self.prompts = True, None
         self._fail(Error("the model is closed"))
         if self._loop:
             self._loop.cancel()
         self._slots.close()
+        if self._speculation.smaller:
+            self._speculation.smaller.close()
 
     async def _run(self) -> None:
         """Runs for as long as any answer is wanted."""
@@ -237,11 +255,11 @@ class Engine:
             return [each for each in self._members() if not (each.slot.pending_chunks or each.answer.awaits_mask)]
 
         await self._wait_for_masks()
-        if self._stepper and self._stepper.members != ready():
+        if self._stepper and (self._stepper.members != ready() or self._speculation.ends(self._stepper)):
             await self._drain()
             await self._wait_for_masks()
         if not self._stepper and (members := ready()):
-            self._stepper = stepper_for(self._slots, members)
+            self._stepper = self._speculation.stepper_for(members)
         if self._stepper:
             await self._stepper.advance()
 

@@ -35,7 +35,6 @@ class Slot:
     owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
     pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
     transfer: "asyncio.Future[object] | None" = None  # to or from the prompt cache; its Answer waits for that
-    prompt_reach: int = 0  # the sequence's reach before any step of decode
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
     steered: bool = False  # its steering on the device is not all zeros
@@ -111,7 +110,7 @@ class Slots:
         """Keeps what the slot has of these tokens, and says how many that is."""
         entry = slot.sequence.cut_to(tokens)
         if entry and (self._has_rings or slot.spoiled):  # a plain cache is only ever overwritten
-            self._submit_for(slot, entry)
+            self.submit_for(slot, entry)
             slot.spoiled = False
         return len(slot.sequence.tokens)
 
@@ -129,9 +128,8 @@ class Slots:
                 if to_go := len(tokens) - first - len(rows):
                     yield to_go
             if end < len(tokens):
-                self._submit_for(slot, "save")
+                self.submit_for(slot, "save")
                 slot.sequence.save()
-        slot.prompt_reach = slot.sequence.reach
 
     def fits_one_pass(self, slot: Slot, tokens: list[int]) -> bool:
         """A prompt that is asked again goes the way that it went before, so that a seed repeats its answer."""
@@ -145,7 +143,7 @@ class Slots:
         self.write_rows([slot.row(tokens[position], position) for position in reversed(range(first, len(tokens)))])
         self.submit("prefill_logits", len(tokens) - first, first)
         slot.sequence.extend(tokens[first:-1])
-        slot.prompt_reach, slot.one_pass_end = slot.sequence.reach, len(tokens)
+        slot.one_pass_end = len(tokens)
 
     def packed_rows(self, slot: Slot, tokens: list[int]) -> int | None:
         """The rows that the rest of these tokens take in a shared chunk, or None if they cannot share one."""
@@ -164,14 +162,13 @@ class Slots:
             padded = rest + [0] * (-len(rest) % self.limits.run_alignment)
             rows += [slot.row(token, position) for position, token in enumerate(padded, first)]
             slot.sequence.extend(rest)
-            slot.prompt_reach = slot.sequence.reach
         if rows:
             self.write_rows(rows)
             self.submit("prefill", len(rows), 0)
 
     def write_answer(self, slot: Slot, answer: Answer) -> None:
         """Writes what the end of a step needs to know of an answer."""
-        self.write("history", 4 * slot.first_cell, array("i", answer.tokens).tobytes())
+        self.write_history(slot, 0, answer.tokens)
         if not answer.steering and not slot.steered:
             return
         steering, zeros = answer.steering or Steering(), bytes(4 * self.info.vocabulary)
@@ -186,6 +183,9 @@ class Slots:
         for port, data in (records | {"banned": zeros[: 4 * mask_words(self.info.vocabulary)]}).items():
             self.write(port, slot.index * len(data), data)
         slot.steered = bool(answer.steering)
+
+    def write_history(self, slot: Slot, first: int, tokens: list[int]) -> None:
+        self.write("history", 4 * (slot.first_cell + first), array("i", tokens).tobytes())
 
     def allow(self, slot: Slot, mask: bytes) -> None:
         self.write("banned", slot.index * len(mask), mask.translate(INVERTED))
@@ -205,6 +205,6 @@ class Slots:
     def read(self, port: str, offset: int, size: int) -> Awaitable[bytes]:
         return self.device.read(self.program.ports[port], offset, size)
 
-    def _submit_for(self, slot: Slot, entry: str) -> None:
+    def submit_for(self, slot: Slot, entry: str) -> None:
         self.write_run(slot, [0], 0)
         self.device.submit(entry)

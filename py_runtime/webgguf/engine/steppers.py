@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from array import array
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Set
 from typing import NamedTuple
 
 from webgguf.compiler import DEEP_POSITION
@@ -23,10 +23,65 @@ class Member(NamedTuple):
     slot: Slot
     answer: Answer
 
+    @property
+    def unread(self) -> list[int]:
+        """The tokens that the slot has yet to take in: the last, and any that it was rolled back over."""
+        return self.answer.tokens[len(self.slot.sequence.tokens) :]
+
 
 class Readback(NamedTuple):
     tokens: Awaitable[bytes]  # of each step in turn, one a member
     logprobs: Awaitable[bytes] | None = None
+
+    async def by_row(self, rows: int) -> list[tuple[list[int], list[float]]]:
+        tokens = array("i", await self.tokens).tolist()
+        scores = array("f", await self.logprobs if self.logprobs else b"").tolist()
+        width = len(scores) // rows
+        return [(tokens[row::rows], scores[row * width : (row + 1) * width]) for row in range(rows)]
+
+
+def write_step(slots: Slots, members: list[Member]) -> None:
+    """Makes row `i` the last token of member `i`."""
+    slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
+    slots.write_rows([slot.row(answer.tokens[-1], len(answer.tokens) - 1) for slot, answer in members])
+
+
+def queue_steering(slots: Slots, members: list[Member], left_behind: Set[Answer] = frozenset()) -> Readback:
+    """From a row of logits for each member, to its token."""
+    for slot, answer in members:
+        if answer.masks and not answer.finished and answer not in left_behind:
+            if isinstance(mask := answer.masks.upcoming.result(), Error):
+                answer.finish(mask)
+            else:
+                slots.allow(slot, mask)
+    rows = len(members)
+    slots.device.submit("steer", rows)
+    tokens, logprobs = slots.read("tokens", 0, 4 * rows), None
+    if any(answer.steering and answer.steering.logprobs is not None for _, answer in members):
+        slots.device.submit("logprobs", rows)
+        logprobs = slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary))
+    return Readback(tokens, logprobs)
+
+
+def deliver(slots: Slots, member: Member, tokens: list[int], scores: list[float]) -> bool:
+    """Gives the answer its tokens up to the first end token, unless they show that the model has failed."""
+    slot, answer = member
+    ends = slots.limits.end_ids if answer.sampling.stop_at_end else frozenset()
+    last = next((i for i, token in enumerate(tokens) if token in ends or token == NOT_FINITE), len(tokens) - 1)
+    if tokens[last] == NOT_FINITE:
+        slots.forget(slot)
+        answer.finish(FormatError("the model's logits are NaN or infinite; its weights may be damaged"))
+        return False
+    logprobs = []
+    if answer.steering and answer.steering.logprobs is not None:
+        top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))
+        logprobs = [Logprob(tokens[0], scores[0], top[: answer.steering.logprobs])]
+    answer.extend(tokens[: last + 1], logprobs)
+    if tokens[last] in ends or len(answer.tokens) == answer.end:
+        answer.finish()
+    elif answer.masks:
+        answer.masks.follow(tokens[0])
+    return True
 
 
 def stepper_for(slots: Slots, members: list[Member]) -> "Stepper":
@@ -42,16 +97,21 @@ class Stepper(ABC):
         self.members = members
         self._slots = slots
         self._positions = [len(answer.tokens) - 1 for _, answer in members]  # of the first step
+        self._reaches = [slot.sequence.reach for slot, _ in members]  # before it
         self._max_steps = min(answer.end - len(answer.tokens) for _, answer in members)
         self._forwarded = 0  # steps whose forward pass has been submitted
         self._sampled = 0  # steps whose sampling has been submitted too
-        self._received = 0  # steps whose tokens have come back
+        self.received = 0  # steps whose tokens have come back
         self._first_received_at = 0.0
         self._left_behind: set[Answer] = set()  # whose rows still run, though nothing that they give is kept
         self.waited = 0.0  # seconds, for the latest tokens
         self._reads: deque[Readback] = deque()
-        slots.write("settings", 0, b"".join(answer.sampling.pack() for _, answer in members))
-        slots.write_rows([slot.row(answer.tokens[-1], len(answer.tokens) - 1) for slot, answer in members])
+        self.single_steps = 0  # so many at first have no others queued behind them
+        write_step(slots, members)
+
+    @property
+    def queued(self) -> int:
+        return self._forwarded - self.received
 
     async def advance(self) -> None:
         """Tops up the queue, and hands over the tokens of its oldest submit. No member may be awaiting a mask."""
@@ -64,7 +124,7 @@ class Stepper(ABC):
         if self._sampled < self._forwarded:
             self._leave_the_late()
         try:
-            while self._received < self._forwarded and any(self._is_live(answer) for _, answer in self.members):
+            while self.received < self._forwarded and any(self._is_live(answer) for _, answer in self.members):
                 if not self._reads:
                     self._queue(1)
                 await self._receive()
@@ -92,50 +152,27 @@ class Stepper(ABC):
 
     def _lead(self) -> int:
         """How many steps to keep queued. It grows from 1, so that the first token waits for no others."""
-        if self._received == 0 or not self._slots.device.caps.runs_ahead:
+        if self.received <= self.single_steps or not self._slots.device.caps.runs_ahead:
             return 1
-        rate = (self._received - 1) / max(time.perf_counter() - self._first_received_at, 1e-6)
-        return min(MAX_LEAD_STEPS, 2 + min(self._received, int(rate * LEAD_SECONDS)))
+        rate = (self.received - 1) / max(time.perf_counter() - self._first_received_at, 1e-6)
+        return min(MAX_LEAD_STEPS, 2 + min(self.received - self.single_steps, int(rate * LEAD_SECONDS)))
 
     def _queue_up_to(self, lead: int, steps_a_submit: int) -> None:
-        while self._sampled < self._max_steps and self._sampled - self._received + steps_a_submit <= lead:
+        while self._sampled < self._max_steps and self._sampled - self.received + steps_a_submit <= lead:
             self._queue(min(steps_a_submit, self._max_steps - self._sampled))
 
     async def _receive(self) -> None:
-        read, rows = self._reads.popleft(), len(self.members)
         started = time.perf_counter()
-        tokens = array("i", await read.tokens).tolist()
+        results = await self._reads.popleft().by_row(len(self.members))
         self.waited = time.perf_counter() - started
-        scores = array("f", await read.logprobs if read.logprobs else b"").tolist()
-        self._received += len(tokens) // rows
+        self.received += len(results[0][0])
         self._first_received_at = self._first_received_at or time.perf_counter()
-        width = len(scores) // rows
-        for row, (slot, answer) in enumerate(self.members):
-            try:
-                if self._is_live(answer):
-                    self._accept(slot, answer, tokens[row::rows], scores[row * width : (row + 1) * width])
-            except Error as error:
-                answer.finish(error)
-
-    def _accept(self, slot: Slot, answer: Answer, tokens: list[int], scores: list[float]) -> None:
-        """Gives the answer its tokens up to the first end token."""
-        ends = self._slots.limits.end_ids if answer.sampling.stop_at_end else frozenset()
-        last = next((i for i, token in enumerate(tokens) if token in ends or token == NOT_FINITE), len(tokens) - 1)
-        if tokens[last] == NOT_FINITE:
-            self._slots.forget(slot)
-            raise FormatError("the model's logits are NaN or infinite; its weights may be damaged")
-        logprobs = []
-        if answer.steering and answer.steering.logprobs is not None:
-            top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))
-            logprobs = [Logprob(tokens[0], scores[0], top[: answer.steering.logprobs])]
-        slot.sequence.tokens += [answer.tokens[-1], *tokens[:last]]
-        answer.extend(tokens[: last + 1], logprobs)
-        if tokens[last] in ends:  # the steps that are still queued change nothing
-            slot.sequence.reach = max(slot.prompt_reach, len(answer.tokens) - 1)
-        if tokens[last] in ends or len(answer.tokens) == answer.end:
-            answer.finish()
-        elif answer.masks:
-            answer.masks.follow(tokens[0])
+        for member, reach, (tokens, scores) in zip(self.members, self._reaches, results, strict=True):
+            slot, answer = member
+            if self._is_live(answer) and deliver(self._slots, member, tokens, scores):
+                slot.sequence.tokens += member.unread[:-1]
+                if answer.finished:  # by itself, so the steps that are still queued change nothing
+                    slot.sequence.reach = max(reach, len(answer.tokens) - 1)
 
 
 class SoloStepper(Stepper):
@@ -172,40 +209,24 @@ class BatchStepper(Stepper):
 
     def __init__(self, slots: Slots, members: list[Member]) -> None:
         super().__init__(slots, members)
-        self._scored = any(answer.steering and answer.steering.logprobs is not None for _, answer in members)
         self._masked = any(answer.masks for _, answer in members)
         # A mask needs the token before it, but logits do not. So they go first, unless a mask is likely to be late.
         self._runs_ahead = self._masked and not any(answer.masks and answer.masks.was_late for _, answer in members)
 
     def _fill_queue(self) -> None:
         self._queue_up_to(1 if self._masked else self._lead(), 1)
-        if self._runs_ahead and self._forwarded < self._max_steps:
+        if self._runs_ahead and self.single_steps < self._forwarded < self._max_steps:
             self._queue_forward()
 
     def _queue(self, steps: int) -> None:
         for _ in range(steps):
             if self._forwarded == self._sampled:
                 self._queue_forward()
-            self._queue_sampling()
+            self._reads.append(queue_steering(self._slots, self.members, self._left_behind))
+            self._sampled += 1
 
     def _queue_forward(self) -> None:
         slots, rows = self._slots, len(self.members)
         forward = "forward" if rows == 1 else "forward_many"
         slots.submit(forward, rows, max(self._positions) + self._forwarded)
         self._forwarded += 1
-
-    def _queue_sampling(self) -> None:
-        slots, rows = self._slots, len(self.members)
-        for slot, answer in self.members:
-            if answer.masks and self._is_live(answer):
-                if isinstance(mask := answer.masks.upcoming.result(), Error):
-                    answer.finish(mask)
-                else:
-                    slots.allow(slot, mask)
-        slots.device.submit("steer", rows)
-        tokens, logprobs = slots.read("tokens", 0, 4 * rows), None
-        if self._scored:
-            slots.device.submit("logprobs", rows)
-            logprobs = slots.read("logprobs", 0, 4 * rows * logprobs_width(slots.info.vocabulary))
-        self._reads.append(Readback(tokens, logprobs))
-        self._sampled += 1

@@ -65,6 +65,9 @@ class LlguidanceMatcher:
         self._matcher.consume_token(token)
         self._check()
 
+    def forced_text(self) -> bytes:
+        return self._matcher.deep_copy().compute_ff_bytes()  # which moves the parser on, and may pass its limits
+
     def _check(self) -> None:
         if self._matcher.is_error():
             cause = self._matcher.get_error().splitlines()[0].partition(";")[0]  # the rest advises on its own settings

@@ -4,11 +4,12 @@ import json
 import threading
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from webgguf.chores import aside
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
+from webgguf.grammar.forcing import Matcher
 from webgguf.grammar.llguidance import Llguidance, LlguidanceMatcher
 from webgguf.grammar.notation import TOKEN_MARK, token_spelling
 from webgguf.grammar.rules import (
@@ -36,15 +37,6 @@ from webgguf.tokenizer.tokenizer import Tokenizer
 KEPT_GRAMMARS = 4  # compiled, for a request's other answers and for the next turn of a chat
 
 
-class Matcher(Protocol):
-    """An answer's place in its grammar."""
-
-    def mask(self) -> bytes:
-        """A bit a token, in whole 32-bit words, set for those that may come next."""
-
-    def accept(self, token: int) -> None: ...
-
-
 class Grammars:
     """Makes matchers for one model, and does no work until the first."""
 
@@ -64,7 +56,7 @@ class Grammars:
     async def matcher(self, grammar: str) -> Matcher:
         """`grammar` is from `compose`."""
         if self._start_xgrammar:
-            return await self._xgrammar.matcher(self._rules(grammar))
+            return Matcher(await self._xgrammar.matcher(self._rules(grammar)), self._tokenizer)
         return await aside(lambda: self._native_matcher(grammar))
 
     def _native_matcher(self, grammar: str) -> Matcher:
@@ -74,7 +66,7 @@ class Grammars:
         with self._lock:
             others = [(text, kept) for text, kept in self._compiled.items() if text != grammar]
             self._compiled = dict([*others, (grammar, compiled)][-KEPT_GRAMMARS:])
-            return compiled.copy()
+            return Matcher(compiled.copy(), self._tokenizer)
 
     def _rules(self, grammar: str) -> list[Node]:
         composed = json.loads(grammar)

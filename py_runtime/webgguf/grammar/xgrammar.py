@@ -38,3 +38,6 @@ class _Matcher:
     def accept(self, token: int) -> None:
         if not self._handle.accept(token):
             raise Error(f"the schema or grammar does not allow token {token}")
+
+    def forced_text(self) -> bytes:
+        return str(self._handle.forcedText()).encode(errors="ignore")

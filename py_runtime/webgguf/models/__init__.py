@@ -11,12 +11,16 @@ from webgguf.models.encoders import ENCODERS
 from webgguf.models.file import ModelFile
 from webgguf.models.layers import Layers
 
+# From a token and the hidden state before it, to the next hidden state and its logits.
+DraftBlock = Callable[[Layers, Value], tuple[Value, Value]]
+
 
 @dataclass(frozen=True)
 class Architecture:
     body: Callable[[Layers, Value], Value]  # from embeddings to hidden states, after the last norm
     embed: Callable[[Layers], Value] = Layers.embed
     head: Callable[[Layers, Value], Value] = Layers.logits
+    draft_block: DraftBlock | None = None  # which only some of its files have
 
     def forward(self, net: Layers) -> Value:
         return self.head(net, self.body(net, self.embed(net)))
@@ -31,7 +35,7 @@ ARCHITECTURES = {
     "phi3": Architecture(phi3.body),
     "qwen2": Architecture(qwen2.body),
     "qwen3": Architecture(qwen3.body),
-    "qwen35": Architecture(qwen35.body),
+    "qwen35": Architecture(qwen35.body, draft_block=qwen35.draft_block),
     "qwen3moe": Architecture(qwen3moe.body),
     "smollm3": Architecture(smollm3.body),
 }

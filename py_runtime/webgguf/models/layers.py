@@ -74,6 +74,14 @@ class Layers:
     def add(self, x: Value, branch: Value) -> Value:
         return self.graph.map("add", x, branch)
 
+    def joined(self, a: Value, b: Value) -> Value:
+        """Side by side. Each is repeated, and then kept in only its half."""
+        first, second = (
+            self.graph.map("mul", self.graph.columns(x, 0, x.width, times=2), self.file.constant(f"half.{i}", mask))
+            for i, (x, mask) in enumerate([(a, [1.0, 0.0]), (b, [0.0, 1.0])])
+        )
+        return self.add(first, second)
+
     def with_number(self, function: Function, x: Value, number: float) -> Value:
         return self.graph.map(function, x, self.file.constant(f"number.{number}", [number]))
 
@@ -147,6 +155,11 @@ class Layers:
         weights = self.file.flat(f"{name}.weight", x.width, taps)
         ring = self.state.recurrent(name, taps, x.width)
         return self.graph.causal_conv(x, weights, ring, self.located(taps), self.consecutive, silu, *gates)
+
+    def delayed(self, x: Value, name: str) -> Value:
+        """Each row gets that of the token before it, or zeros: a convolution whose taps are 1 and 0."""
+        taps, ring = self.file.constant("delay", [1.0, 0.0] * x.width), self.state.recurrent(name, 2, x.width)
+        return self.graph.causal_conv(x, taps, ring, self.located(2), self.consecutive)
 
     def feed_forward(self, x: Value, layer: int, activation: Function = "silu_mul") -> Value:
         hidden = self.file.count("feed_forward_length", layer=layer)

@@ -19,6 +19,24 @@ def body(net: Layers, x: Value) -> Value:
     return net.norm(x, "output_norm")
 
 
+def draft_block(net: Layers, hidden: Value) -> tuple[Value, Value]:
+    """One more layer of attention, over a token's embedding and the hidden state before it."""
+    layer, file = net.count, net.file
+    name = f"blk.{layer}.nextn"
+
+    def own(part: str, otherwise: str) -> str:
+        return f"{name}.{part}" if file.has(f"{name}.{part}.weight") else otherwise
+
+    embedding = net.norm(net.embed(own("embed_tokens", "token_embd")), f"{name}.enorm")
+    x = net.linear(net.joined(embedding, net.norm(hidden, f"{name}.hnorm")), f"{name}.eh_proj", net.width)
+    rope = read_rope(file, net.head_dim, adjacent=False)
+    x = net.add(x, gated_attention(net, net.norm(x, f"blk.{layer}.attn_norm"), layer, rope))
+    x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
+    x = net.norm(x, own("shared_head_norm", "output_norm"))
+    head = own("shared_head_head", "")
+    return x, net.linear(x, head, net.vocabulary) if head else net.logits(x)
+
+
 def gated_attention(net: Layers, h: Value, layer: int, rope: Rope) -> Value:
     heads, kv_heads = net.head_counts(layer)
     matrices = net.file.alternating(f"blk.{layer}.attn_q.weight", heads, net.head_dim, net.width)

@@ -2,7 +2,7 @@
 
 from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
-from webgguf.step import SAMPLING_RECORD, logprobs_width, mask_words
+from webgguf.step import SAMPLING_RECORD, VERIFY_ROWS, logprobs_width, mask_words
 
 
 class Sampler:
@@ -19,6 +19,14 @@ class Sampler:
         """For one sequence that has no steering."""
         graph = Graph(1, "pick")
         self._sample_and_advance(graph, self._logits.first_rows(1))
+        return graph
+
+    def pick_verified(self, logits: Tensor) -> Graph:
+        """A token for every row of `verify`, each with settings of its own. No row advances."""
+        graph = Graph(VERIFY_ROWS, "pick_verified")
+        settings = Tensor("verified_settings", "i32", (graph.rows, self._settings.width), "state").whole(row_axis=0)
+        token = graph.sample(logits.whole(row_axis=0), self._batch.first_rows(graph.rows), self._history, settings)
+        graph.keep(token, Tensor("verified_tokens", "i32", (graph.rows, 1), "state"))
         return graph
 
     def steer(self) -> Graph:

@@ -50,6 +50,7 @@ class State:
         self.rows = rows  # in the largest batch
         self.tensors: dict[str, Value] = {}
         self.saved: dict[Value, Value] = {}
+        self._checkpoints: dict[Value, Value] = {}
         self._heads: dict[Value, int] = {}  # of the caches, in which each head has a run for each sequence
         self._ratios: dict[Value, int] = {}
         self.rewind = context  # how many tokens can be taken back without the saved copies
@@ -74,7 +75,8 @@ class State:
 
     @property
     def names(self) -> frozenset[str]:
-        return frozenset([*self.tensors, *(copy.tensor.name for copy in self.saved.values())])
+        copies = [*self.saved.values(), *self._checkpoints.values()]
+        return frozenset([*self.tensors, *(copy.tensor.name for copy in copies)])
 
     @property
     def listed(self) -> tuple[StateTensor, ...]:
@@ -92,13 +94,7 @@ class State:
     def copies(self, batch: Value) -> list[Graph]:
         """`reset`, and with rings `save` and `restore`. Each acts on the sequence of the batch's first row."""
         reset, save, restore = (Graph(1, name) for name in ("reset", "save", "restore"))
-
-        def copy(graph: Graph, like: Value, target: Value, source: Value | None) -> None:
-            heads = self._heads.get(like, 1)
-            run = prod(like.shape) // heads // self.sequences
-            view = partial(Value, shape=(heads, self.sequences, run), strides=(self.sequences * run, run, 1))
-            graph.copy(view(target.tensor), source and view(source.tensor), batch, self.context)
-
+        copy = partial(self._copy, batch)
         for tensor in self.tensors.values():
             if self.sequences == 1:
                 reset.fill(tensor, 0.0)
@@ -108,6 +104,22 @@ class State:
             copy(save, ring, saved, ring)
             copy(restore, ring, ring, saved)
         return [reset, save, restore] if self.saved else [reset]
+
+    def checkpoints(self, batch: Value) -> list[Graph]:
+        """With recurrent state, `checkpoint` and `roll_back`, which undo a pass. Caches need only be written over."""
+        checkpoint, roll_back = Graph(1, "checkpoint"), Graph(1, "roll_back")
+        for ring in self.saved:
+            if ring not in self._heads:
+                kept = self._checkpoints[ring] = replace(ring.tensor, name=f"{ring.tensor.name}.checkpoint").whole()
+                self._copy(batch, checkpoint, ring, kept, ring)
+                self._copy(batch, roll_back, ring, ring, kept)
+        return [checkpoint, roll_back] if self._checkpoints else []
+
+    def _copy(self, batch: Value, graph: Graph, like: Value, target: Value, source: Value | None) -> None:
+        heads = self._heads.get(like, 1)
+        run = prod(like.shape) // heads // self.sequences
+        view = partial(Value, shape=(heads, self.sequences, run), strides=(self.sequences * run, run, 1))
+        graph.copy(view(target.tensor), source and view(source.tensor), batch, self.context)
 
     def _tensor(self, name: str, dtype: str, *shape: int) -> Value:
         return self.tensors.setdefault(name, Tensor(name, dtype, shape, "state").whole())
