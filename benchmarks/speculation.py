@@ -54,7 +54,8 @@ desks, wich can be booked a week ahead. The library will stay open untill eight 
 Thursdays, and the council has promised to review the weekend hours in the spring.
 """
 PROMPTS = {
-    "rewriting code": f"Add type hints to this code. Reply with the whole of it.\n\n```python\n{CODE}```",
+    "rewriting code": f"Rename `orders` to `sales` in this code, and change nothing else.\n\n```python\n{CODE}```",
+    "adding to code": f"Add type hints to this code. Reply with the whole of it.\n\n```python\n{CODE}```",
     "rewriting a passage": f"Correct the spelling in this passage, and change nothing else.\n\n{PASSAGE}",
     "free prose": "Write a story about a lighthouse keeper who finds a message in a bottle.",
 }

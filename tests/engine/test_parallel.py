@@ -200,6 +200,9 @@ def test_masked_answers_come_and_go_among_free_ones(name, monkeypatch):
         def accept(self, token):
             self.odd = bool(token % 2)
 
+        def forced_tokens(self):
+            return []
+
     asked, masked = prompts(7), Steering(grammar="alternating")
     with webgguf.load(variant(name).file, "cpu", CONTEXT, "f32", parallel=3) as model:
         monkeypatch.setattr(model._engine, "_matcher", lambda _: asyncio.sleep(0, Alternating()))
