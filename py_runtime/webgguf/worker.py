@@ -9,8 +9,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
+from weakref import WeakSet
 
-from js import Blob
+from js import Blob, console
 from pyodide.ffi import to_js
 
 from webgguf.api.embedding import listed
@@ -22,6 +23,7 @@ from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
+from webgguf.engine.prompt_cache.in_browser import own_folder, served_disk
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -78,6 +80,9 @@ class Methods:
     _engine: Any  # an engine or an encoder; the other side asks only for what it can do
     _executor: BrowserExecutor
 
+    def __init__(self) -> None:
+        self._generating: WeakSet[asyncio.Task[Any]] = WeakSet()
+
     # For web/client: text in, text out.
 
     async def load(
@@ -91,6 +96,7 @@ class Methods:
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         source = await open_source(url or request.data, request.progress, cache)
         self._model = await load_in_worker(source, LoadOptions(**settings), request.progress, for_chat, cache)
+        warnings.showwarning = lambda message, *_, **__: console.warn(str(message))  # the request is about to end
         request.reply("item", _described(self._model.info, self._model._chat_format, self._model._recommended))
 
     async def rehearse(self, request: WorkerRequest, url: str, for_chat: bool = False, **settings: Any) -> None:
@@ -107,7 +113,9 @@ class Methods:
         chat_format = ChatFormat.from_header(header, tokenizer)
         request.reply("item", _described(engine.info, chat_format, recommended_sampling(header)))
 
-    async def chat(self, request: WorkerRequest, **arguments: Any) -> None:
+    async def chat(self, request: WorkerRequest, saved_as: str | None = None, **arguments: Any) -> None:
+        own_folder.set(saved_as)
+
         def on_prompt(tokens: int, notice: str | None) -> None:
             request.reply("progress", {"tokens": tokens, "notice": notice})
 
@@ -163,12 +171,22 @@ class Methods:
 
         return deliver()
 
-    async def start_engine(self, request: WorkerRequest, url: str, options: dict[str, Any]) -> None:
+    async def start_engine(
+        self, request: WorkerRequest, url: str, options: dict[str, Any], disk: dict[str, str] | None
+    ) -> None:
         source = await open_source(url, cache=False)
         header = await read_header(source)
         wanted = LoadOptions(**options)
         open_host = partial(open_executor, "wasm", wanted.threads)
-        self._engine = await start_engine(header, source, self._executor, wanted, request.progress, open_host=open_host)
+        self._engine = await start_engine(
+            header,
+            source,
+            self._executor,
+            wanted,
+            request.progress,
+            open_host=open_host,
+            disk=served_disk(**disk) if disk else None,
+        )
         request.reply("item", self._engine.info)
 
     async def speed(self, request: WorkerRequest) -> None:
@@ -178,7 +196,13 @@ class Methods:
         self, request: WorkerRequest, prompt: list[int], limit: int, sampling: Any, steering: Any
     ) -> None:
         steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering))
+        self._generating.add(cast(asyncio.Task[Any], asyncio.current_task()))
         await self._stream(request, steps)
+
+    async def saved(self, request: WorkerRequest) -> None:
+        if cancelled := [task for task in self._generating if task.cancelling()]:
+            await asyncio.wait(cancelled)
+        await self._engine.saved()
 
     async def logits(self, request: WorkerRequest, ids: list[int], stepwise: bool, skip: int) -> None:
         await self._stream(request, self._engine.logits(ids, stepwise, skip))

@@ -39,6 +39,15 @@ def test_run_gives_the_apis_answer_however_the_prompt_arrives(tiny_llama, tmp_pa
     assert cli_json("run", tiny_llama, "héllo\nworld", "--raw", *GREEDY)["prompt_tokens"] < result["prompt_tokens"]
 
 
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("wasm", marks=pytest.mark.heavy)])
+def test_a_second_run_does_not_read_a_saved_prompt_again(tmp_path, backend):
+    model = scripted_gguf(tmp_path / "hello.gguf", ["Hello", " there"])
+    command = "run", model, "a long question " * 25, "--backend", backend, "--context", 1024
+    first, second = (cli_json(*command, "--prompt-cache", tmp_path / "prompts") for _ in range(2))
+    assert (first["text"], first["cached_tokens"]) == ("Hello there", 0)
+    assert (second["text"], second["cached_tokens"]) == ("Hello there", first["prompt_tokens"] - 1)
+
+
 @pytest.mark.parametrize("command", ["--help", "run"])
 def test_a_command_imports_no_library_that_it_does_not_use(tiny_llama, command):
     arguments = [command] if command == "--help" else [command, tiny_llama, "hi", "-n", "1", "--backend", "cpu"]

@@ -78,7 +78,7 @@ function writeAll(handle: AccessHandle, bytes: Uint8Array, at: number): void {
   handle.flush();
 }
 
-async function openHandle(folder: FileSystemDirectoryHandle, name: string): Promise<AccessHandle> {
+export async function openHandle(folder: FileSystemDirectoryHandle, name: string): Promise<AccessHandle> {
   const file = await folder.getFileHandle(name, { create: true });
   for (let attempt = 1; ; attempt++) {
     try {

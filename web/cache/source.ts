@@ -6,6 +6,7 @@ import { BlobSource, checkBounds, type Source } from "../sources/source";
 import { lockOf, otherPlace, type Place, removeFolder, wholeCopies } from "./entries";
 import { REVALIDATE_MS } from "./fallback";
 import { EntryFile } from "./file";
+import { cachedPrompts, deleteCachedPrompts } from "./prompts";
 
 const CHUNK_BYTES = 8 << 20;
 const CHUNKS_IN_FLIGHT = 4;
@@ -74,6 +75,12 @@ export class CachedSource implements Source {
     return this.origin.readInto(offset, into);
   }
 
+  /** Asked after a load. A stored copy never changes, so the time of its download tells it from any other. */
+  async identity(): Promise<string | undefined> {
+    const copy = (await wholeCopies(this.url)).find(({ entry }) => entry.stamp === this.stamp);
+    return copy ? `${this.url} ${this.stamp} ${copy.entry.began}` : this.origin.identity?.();
+  }
+
   /** Lends `use` the stored file. The download waits for its first read, by when the model is known to fit. */
   async withWeights(reports: Reports, modelSize: number, use: (weights: Source) => Promise<void>): Promise<void> {
     const ended = Promise.withResolvers<boolean>();
@@ -128,7 +135,13 @@ export class CachedSource implements Source {
       let file: EntryFile | undefined;
       try {
         const split = modelSize > size && { modelSize };
-        file = await EntryFile.open({ url, name, size, stamp, stored: 0, ...split }, place, !stamp.startsWith(" "));
+        const open = () =>
+          EntryFile.open({ url, name, size, stamp, stored: 0, ...split }, place, !stamp.startsWith(" "));
+        file = await open().catch(async (error) => {
+          if (error.name !== "QuotaExceededError" || (await cachedPrompts()).length === 0) throw error;
+          await deleteCachedPrompts(); // they are cheaper to make again than a download
+          return open();
+        });
         await this.download(file, reports, signal);
         const loaded = await use(file);
         file.close();

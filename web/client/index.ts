@@ -23,6 +23,7 @@ import type {
 import { vectorsOf } from "./vectors";
 
 export { type CachedModel, cachedModels, deleteCachedModel } from "../cache/entries";
+export { type CachedPrompts, cachedPrompts, deleteCachedPrompts } from "../cache/prompts";
 export type * from "./openai";
 export type * from "./types";
 export type { Model };
@@ -81,9 +82,14 @@ class Model {
     this.connection.close(new WebggufError("Error", "the model is closed"));
   }
 
-  private async *generate(method: "chat" | "complete", input: object, options: ChatOptions): AsyncGenerator<Piece> {
-    const { signal, onPrompt, ...settings } = options;
-    for await (const [kind, value] of this.call<object>(method, input, settings, signal)) {
+  /** `savedAs` is the chat page's own option, which takes the place of `promptCache` for one answer. */
+  private async *generate(
+    method: "chat" | "complete",
+    input: object,
+    options: ChatOptions & { savedAs?: string },
+  ): AsyncGenerator<Piece> {
+    const { signal, onPrompt, savedAs, ...settings } = options;
+    for await (const [kind, value] of this.call<object>(method, { ...input, saved_as: savedAs }, settings, signal)) {
       const { usage } = value as { usage: object | null };
       if (kind === "progress") onPrompt?.(value as Prompt);
       else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;

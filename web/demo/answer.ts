@@ -11,6 +11,7 @@ import type { Settings } from "./settings";
 import type { ModelSlot } from "./slot";
 import { showSpeed } from "./status";
 import type { Message } from "./store/database";
+import { stateName } from "./store/states";
 import type { Store } from "./store/store";
 
 const SAVE_MS = 250; // a crash costs this much of an answer at most
@@ -83,6 +84,7 @@ export class Answer {
     let truncation = "";
     const pieces = model.chat(messages, {
       ...settings.answering(model.info.sampling),
+      ...{ savedAs: stateName(reply.chat) },
       signal: this.stopping.signal,
       onPrompt: ({ tokens, notice }) => {
         truncation = notice ?? "";

@@ -12,6 +12,7 @@ import { Settings, type Site } from "./settings";
 import { Sidebar } from "./sidebar";
 import { ModelSlot } from "./slot";
 import { migrate } from "./store/migrate";
+import { deleteStates } from "./store/states";
 import { Store } from "./store/store";
 
 addEventListener("error", ({ message }) => showProblem("page", `Something went wrong: ${message}`));
@@ -26,6 +27,7 @@ store.onTrouble = (error) => {
     : "";
   if (!text) clearProblems("storage");
   else if (text !== trouble) showProblem("storage", text); // once, and not at each retry
+  if (text && !trouble) deleteStates(); // a chat's words matter more than what can be read again
   trouble = text;
 };
 addEventListener("beforeunload", (event) => trouble && event.preventDefault());
@@ -57,3 +59,4 @@ byId("open-settings").onclick = () => settings.edit(slot.model?.info.sampling ??
 byId("new-chat").onclick = () => conversation.open();
 await conversation.resume();
 if (!first) picker.open();
+deleteStates(() => store.chats()).catch(() => {}); // of chats that are gone

@@ -8,6 +8,7 @@ import { judgeFit } from "./fit";
 import type { Settings } from "./settings";
 import type { Choice, ModelSlot } from "./slot";
 import { bytes } from "./status";
+import { deleteStates, sizeOfStates } from "./store/states";
 
 const SUGGESTIONS = {
   "HuggingFaceTB/SmolLM2-360M-Instruct-GGUF": "Small and quick. A good first choice, and fit for a phone.",
@@ -44,6 +45,12 @@ export class Picker {
         ),
       ),
     );
+
+    byId("clear-states").onclick = async () => {
+      await deleteStates();
+      await this.listCache();
+      address.focus();
+    };
 
     chooseFiles(byId("open-file"), byId("model-file"), (...files) => this.choose(files));
   }
@@ -84,7 +91,11 @@ export class Picker {
 
   private async listCache(): Promise<void> {
     const models = await cachedModels().catch(() => []); // a private window may have no file system
-    byId("cached-section").hidden = models.length === 0;
+    const states = await sizeOfStates();
+    byId("cached-section").hidden = models.length === 0 && states === 0;
+    byId("states").hidden = states === 0;
+    byId("states-text").textContent =
+      `What models have read of your chats takes ${bytes(states)}. Clearing it keeps the chats.`;
     byId("cached").replaceChildren(...models.map((model) => this.cachedItem(model)));
   }
 

@@ -8,6 +8,7 @@ import { byId } from "./dom";
 import { clearProblems, showProblem } from "./notices";
 import type { Settings } from "./settings";
 import { showModel, showProgress } from "./status";
+import { stateName } from "./store/states";
 
 const LAST_MODEL_KEY = "webgguf/last-model";
 const NO_MODEL = ""; // unlike an absent key, this outranks the site's own model
@@ -87,7 +88,8 @@ export class ModelSlot {
   private async replace(source: Choice, signal: AbortSignal): Promise<void> {
     try {
       const onWarning = (text: string) => showProblem("model", text);
-      const model = await load(source, { ...this.settings.loading, signal, onProgress: showProgress, onWarning });
+      const options = { ...this.settings.loading, promptCache: stateName() };
+      const model = await load(source, { ...options, signal, onProgress: showProgress, onWarning });
       if (signal.aborted) return model.close();
       if (!model.info.hasChatTemplate) {
         model.close();

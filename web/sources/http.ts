@@ -53,6 +53,10 @@ class RangeSource implements Source {
     if (into.length > 0) await retrying(() => downloading(this.name, () => this.readRange(offset, into)));
   }
 
+  async identity(): Promise<string | undefined> {
+    return identityOf(this.url, this.size, this.first);
+  }
+
   private async readRange(offset: number, into: Uint8Array): Promise<void> {
     const range = `${offset}-${offset + into.length - 1}`;
     const response = await request(this.url, { headers: { Range: `bytes=${range}` } });
@@ -95,6 +99,10 @@ class SequentialSource implements Source {
   close(): void {
     this.cursor?.close();
     this.cursor = undefined;
+  }
+
+  async identity(): Promise<string | undefined> {
+    return identityOf(this.url, this.size, this.first);
   }
 
   private async advance(offset: number, into: Uint8Array): Promise<void> {
@@ -149,6 +157,10 @@ async function sizeOf(url: string, partial: Response): Promise<number> {
 
 function validatorOf({ headers }: Response): string {
   return headers.get("ETag") ?? headers.get("Last-Modified") ?? "";
+}
+
+function identityOf(url: string, size: number, first: Response): string | undefined {
+  return validatorOf(first) ? `${url} ${validatorOf(first)} ${size}` : undefined;
 }
 
 function checkUnchanged(first: Response, later: Response): void {

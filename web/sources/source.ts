@@ -1,4 +1,5 @@
 import { messageOf, WebggufError } from "../errors";
+import { digestOf } from "./digest";
 
 const reading = new Set<StreamCursor>(); // a stream that nothing refers to could be collected with a read pending
 const SPARE_BYTES = 256 << 10;
@@ -12,6 +13,8 @@ export interface Source {
   readInto(offset: number, into: Uint8Array): Promise<void>;
   /** Ends a download that is under way. */
   close?(): void;
+  /** Text that no source with other bytes has, if there is any. */
+  identity?(): Promise<string | undefined>;
 }
 
 export class BlobSource implements Source {
@@ -32,6 +35,10 @@ export class BlobSource implements Source {
     } catch (cause) {
       throw new WebggufError("Error", `cannot read ${this.name}: ${messageOf(cause)}`);
     }
+  }
+
+  identity(): Promise<string> {
+    return digestOf(this.blob);
   }
 }
 

@@ -1,5 +1,7 @@
 /** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
+import { PrivatePrompts } from "../cache/prompt-store";
+import { ServedPrompts } from "../cache/served-prompts";
 import { CachedSource, type Reports, withCachedParts } from "../cache/source";
 import { type Executor, openExecutor } from "../executor/open";
 import type { Progress } from "../executor/program";
@@ -39,6 +41,16 @@ export const host = {
     await source.readInto(offset, bytes);
     return bytes;
   },
+
+  /** Weights that nothing vouches for get an identity of their own, which no later load shares. */
+  async identify(source: JoinedSource): Promise<string> {
+    const parts = await Promise.all(source.parts.map((part) => part.identity?.().catch(() => undefined)));
+    return (parts.every(Boolean) ? parts : crypto.getRandomValues(new Uint32Array(4))).join("\n");
+  },
+
+  openPrompts: (name: string) => new PrivatePrompts(name),
+
+  openServedPrompts: (url: string) => new ServedPrompts(url),
 
   openExecutor,
 

@@ -26,7 +26,7 @@ from webgguf.engine.speculation.smaller import check_drafter, drafter_options
 from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
-from webgguf.models.encoders import refuse_for_chat
+from webgguf.models.encoders import is_encoder, refuse_for_chat
 from webgguf.models.entries import check_model
 from webgguf.program import Executor
 from webgguf.progress import StageProgress
@@ -209,14 +209,15 @@ async def _start(
     options: LoadOptions,
     progress: StageProgress | None,
 ) -> EngineLike | EncoderLike:
+    disk = None if is_encoder(header) else await _disk(source, options)
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor
 
-        return await start_in_browser(header, source, tokenizer, options, open_executor, progress)
+        return await start_in_browser(header, source, tokenizer, options, open_executor, progress, disk=disk)
     if options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_engine
 
-        return await start_remote_engine(Path(location), options, progress)
+        return await start_remote_engine(Path(location), options, progress, disk=disk)
 
     from webgguf.api.device_memory import memory_of
     from webgguf.api.devices import open_device
@@ -228,5 +229,18 @@ async def _start(
     executor = await open_device(options.backend, options.device, options.threads)
     memory = memory_of(executor)
     return await start_engine(
-        header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer
+        header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer, disk=disk
     )
+
+
+async def _disk(source: Source, options: LoadOptions) -> Disk | None:
+    if options.prompt_cache is None:
+        return None
+    if runner.IN_BROWSER:
+        from webgguf.engine.prompt_cache.in_browser import private_disk
+
+        return private_disk(str(options.prompt_cache), source)
+    from webgguf.engine.prompt_cache import folder, weights  # spelled so, the browser's snapshot leaves them out
+
+    store = folder.FolderStore(options.prompt_cache)
+    return Disk.of(store, await weights.weights_digest(cast(FileSource, source)))

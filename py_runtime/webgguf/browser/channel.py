@@ -6,13 +6,13 @@ import json
 import secrets
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from socket import socket
 from typing import Any, NamedTuple
 
-from starlette.routing import WebSocketRoute
+from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from webgguf.backends.wire import error_named
@@ -33,7 +33,7 @@ class Reply(NamedTuple):
 class Channel:
     """Owns a browser and the server that it talks to. The server has its own thread, so any event loop may call."""
 
-    def __init__(self, model: Path | None) -> None:
+    def __init__(self, model: Path | None, routes: Sequence[BaseRoute] = ()) -> None:
         self._token = secrets.token_urlsafe()
         self._numbers = itertools.count(1)
         self._listeners: dict[int, Callable[[Reply], None]] = {}
@@ -42,7 +42,7 @@ class Channel:
         self._connected = False
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
 
-        self._server = create_server(create_app(model, {}, [WebSocketRoute("/control", self._relay)]))
+        self._server = create_server(create_app(model, {}, [WebSocketRoute("/control", self._relay), *routes]))
         listener = listen(None)
         try:
             browser = Chromium(f"{origin_of(listener)}/headless.html#{self._token}")

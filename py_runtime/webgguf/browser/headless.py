@@ -4,17 +4,22 @@
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from starlette.routing import BaseRoute
+
 from webgguf.backends.wire import program_json
 from webgguf.browser.channel import Channel
+from webgguf.browser.prompt_routes import prompt_route
 from webgguf.browser.site import model_url
 from webgguf.engine import Info, LoadOptions, Logprob, Sampling, Steering, Step, Text
 from webgguf.engine.layout import Machine
+from webgguf.engine.prompt_cache import Disk
 from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
@@ -26,11 +31,21 @@ TEXTS_A_REQUEST = 512
 
 
 async def start_remote_engine(
-    path: Path, options: LoadOptions, progress: StageProgress | None, *, default_limits: bool = False
+    path: Path,
+    options: LoadOptions,
+    progress: StageProgress | None,
+    *,
+    default_limits: bool = False,
+    disk: Disk | None = None,
 ) -> "RemoteEngine":
-    async with _starting(path, options.backend, options.threads, default_limits) as (channel, _):
-        started = channel.request("start_engine", url=model_url(path), options=options)
-        return RemoteEngine(channel, Info(**await started.result(progress)))
+    routes, lent = [], None
+    if disk:
+        url, route = prompt_route(disk.open())
+        routes, lent = [route], {"url": url, "weights": await disk.weights()}
+    async with _starting(path, options.backend, options.threads, default_limits, routes) as (channel, _):
+        options = replace(options, prompt_cache=None)
+        started = channel.request("start_engine", url=model_url(path), options=options, disk=lent)
+        return RemoteEngine(channel, Info(**await started.result(progress)), saves=bool(disk))
 
 
 async def open_remote_executor(
@@ -50,18 +65,25 @@ async def remote_machine(backend: str, threads: int | None) -> Machine:
 class RemoteEngine:
     """It stands for an engine or an encoder, as `info.task` says."""
 
-    def __init__(self, channel: Channel, info: Info) -> None:
+    def __init__(self, channel: Channel, info: Info, saves: bool) -> None:
         self._channel = channel
+        self._saves = saves
         self.info = info
 
     async def generate(
         self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
     ) -> AsyncGenerator[Step, None]:
         pending = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
-        async with aclosing(pending.items()) as steps:
-            async for step in steps:
-                scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
-                yield Step(step["tokens"], step["cached"], scores)
+        try:
+            async with aclosing(pending.items()) as steps:
+                async for step in steps:
+                    scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
+                    yield Step(step["tokens"], step["cached"], scores)
+        except GeneratorExit:  # to the worker this is a cancel, after which it saves without being waited for
+            if self._saves:
+                with suppress(DeviceError):
+                    await self._channel.request("saved")
+            raise
 
     async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._channel.request("logits", ids=ids, stepwise=stepwise, skip=skip).items()) as chunks:
@@ -116,10 +138,10 @@ class RemoteExecutor:
 
 @asynccontextmanager
 async def _starting(
-    model: Path | None, backend: str, threads: int | None, default_limits: bool
+    model: Path | None, backend: str, threads: int | None, default_limits: bool, routes: Sequence[BaseRoute] = ()
 ) -> AsyncIterator[tuple[Channel, Caps]]:
     """Opens a browser and its device, and ends the browser if that or the block fails."""
-    channel = Channel(model)
+    channel = Channel(model, routes)
     try:
         opened = channel.request("open_executor", backend=backend, threads=threads, default_limits=default_limits)
         try:

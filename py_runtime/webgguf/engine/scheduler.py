@@ -40,6 +40,7 @@ class Engine:
         self._speculation = Speculation(slots)
         self._loop: asyncio.Task[None] | None = None
         self._chunk: Awaitable[bytes] | None = None  # settles when the latest chunk of prefill has run
+        self._saving: set[asyncio.Future[None]] = set()
         self._lock = asyncio.Lock()
         self._closed = False
 
@@ -77,8 +78,15 @@ class Engine:
                 masks.close()
             if self.prompts and self.prompts.disk:
                 saving, task = asyncio.ensure_future(self._save(answer)), asyncio.current_task()
+                self._saving.add(saving)
+                saving.add_done_callback(self._saving.discard)
                 if not (task and task.cancelling()):  # the caller may exit as soon as it has its answer
                     await asyncio.shield(saving)
+
+    async def saved(self) -> None:
+        """Waits until what cancelled answers had read is on the disk too."""
+        if self._saving:
+            await asyncio.wait(self._saving)
 
     async def logits(self, ids: list[int], stepwise: bool = False, skip: int = 0) -> AsyncGenerator[bytes, None]:
         slots, owner, row_bytes = self._slots, object(), 4 * self.info.vocabulary

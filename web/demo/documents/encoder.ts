@@ -2,6 +2,7 @@
 
 import { wholeCopies } from "../../cache/entries";
 import { load, type Model } from "../../client/index";
+import { digestOf } from "../../sources/digest";
 import { nameOf, stampOf } from "../../sources/http";
 import type { Job } from "../activity";
 import { HUB, wholeModels } from "../address";
@@ -10,7 +11,6 @@ import { titleOf } from "../slot";
 import { bytes } from "../status";
 
 const DEFAULT = { path: "ggml-org/bge-small-en-v1.5-Q8_0-GGUF/resolve/main/bge-small-en-v1.5-q8_0.gguf", bytes: 37e6 };
-const HASHED_BYTES = 16 << 20; // at a time
 
 export interface Encoder {
   model: Model;
@@ -89,13 +89,5 @@ export class EncoderSlot {
 async function keyOf(url: string): Promise<string> {
   const [copy] = await wholeCopies(url);
   if (!copy) return `${url} ${await stampOf(url)}`; // the browser could not keep it
-  const digests: ArrayBuffer[] = [];
-  for (let at = 0; at < copy.file.size; at += HASHED_BYTES)
-    digests.push(await sha256(copy.file.slice(at, at + HASHED_BYTES)));
-  const digest = new Uint8Array(await sha256(new Blob(digests)), 0, 16);
-  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
-
-async function sha256(blob: Blob): Promise<ArrayBuffer> {
-  return crypto.subtle.digest("SHA-256", await blob.arrayBuffer());
+  return digestOf(copy.file);
 }

@@ -13,6 +13,7 @@ import {
 } from "./database";
 import { merged } from "./merge";
 import { Outbox, type Unsaved, withMessage } from "./outbox";
+import { deleteState } from "./states";
 
 export type SettingValues = Record<string, string | number | undefined>;
 
@@ -109,6 +110,7 @@ export class Store {
     const deleted = withUnsaved(id, chat, stored, this.outbox.all);
     this.outbox.drop(id);
     this.announce({ kind: "deleted", id });
+    deleteState(id);
     return deleted && { ...deleted, attachments };
   }
 

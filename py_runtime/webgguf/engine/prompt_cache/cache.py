@@ -12,8 +12,9 @@ from weakref import WeakKeyDictionary
 from webgguf.engine.answer import Answer
 from webgguf.engine.prompt_cache import transfer
 from webgguf.engine.prompt_cache.archive import Archive
-from webgguf.engine.prompt_cache.entry import BLOCK_TOKENS, VERSION, digest
-from webgguf.engine.prompt_cache.store import Disk, MemoryStore, Store
+from webgguf.engine.prompt_cache.entry import BLOCK_TOKENS
+from webgguf.engine.prompt_cache.key import KEY_IN_MEMORY, key_of
+from webgguf.engine.prompt_cache.store import NOT_SAVED, Disk, MemoryStore, Store
 from webgguf.engine.sequence import common_prefix
 from webgguf.engine.slots import SAVE_MARGIN, Slot, Slots
 from webgguf.engine.tuning import Speed
@@ -68,7 +69,7 @@ class PromptCache:
         self._memory = MemoryStore(MEMORY_BYTES)
         self._occupants: dict[Slot, Occupant] = {}
         self._disks: WeakKeyDictionary[Answer, Store] = WeakKeyDictionary()
-        self._key = asyncio.ensure_future(self._make_key(precision))
+        self._key = asyncio.ensure_future(key_of(slots, precision, disk.weights())) if disk else None
         self._has_warned = False
 
     def enrol(self, answer: Answer) -> None:
@@ -117,23 +118,13 @@ class PromptCache:
             if not self._has_warned:
                 self._has_warned = True
                 cause = getattr(error, "strerror", None) or str(error) or "memory ran out"
-                warnings.warn(f"a prompt was not saved, so it may be read again: {cause}", stacklevel=1)
+                warnings.warn(f"{NOT_SAVED}: {cause}", stacklevel=1)
             return False
         return True
 
     async def _archive(self, slot: Slot, store: Store) -> Archive:
-        return Archive(self._slots, slot, store, await asyncio.shield(self._key))
-
-    async def _make_key(self, precision: str) -> str:
-        """All that the state depends on, but for the tokens. The context does too: it can choose the rope's factors."""
-        info, program = self._slots.info, self._slots.program
-        state: dict[str, list[int]] = {}  # the same however it is sharded, and however many slots there are
-        for each in program.state:
-            layout = [each.sequence_stride, each.cell_bytes, each.tokens_a_cell]
-            state.setdefault(program.buffers[each.buffer].name, []).extend(layout * each.heads)
-        weights = await self.disk.weights() if self.disk else ""
-        rounding = info.backend, info.adapter if info.gpu_layers else "", info.precision, precision == "f32"
-        return digest(repr((VERSION, weights, rounding, info.context, state)).encode())
+        key = await asyncio.shield(self._key) if self._key and store is not self._memory else KEY_IN_MEMORY
+        return Archive(self._slots, slot, store, key)
 
 
 def _is_worth_saving(slot: Slot, evicted: Occupant, tokens: list[int]) -> bool:

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
+
+NOT_SAVED = "a prompt was not saved, so it may be read again"
 
 
 class StoredFile(NamedTuple):
@@ -35,6 +37,13 @@ class Disk(NamedTuple):
 
     open: Callable[[], Store]  # asked at the start of each answer
     weights: Callable[[], Awaitable[str]]  # what tells them from any others; asked once they have loaded
+
+    @classmethod
+    def of(cls, store: Store, weights: str) -> Self:
+        async def known() -> str:
+            return weights
+
+        return cls(lambda: store, known)
 
 
 class MemoryStore:
