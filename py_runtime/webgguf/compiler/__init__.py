@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 from webgguf.compiler.allocator import Allocator
 from webgguf.compiler.calls import lower_to_calls
@@ -43,9 +44,12 @@ def compile_program(entries: dict[str, Entry], caps: Caps, fused: bool = True, s
 
 
 def _variants(name: str, entry: Entry) -> list[Variant]:
-    if entry.kind == "step":
-        return [Variant(f"{name}_deep", entry.rows, DEEP_POSITION)]
-    return [Variant(f"{name}_{rows}", rows) for rows in entry.fewer_rows if rows < entry.rows]
+    """The most particular first."""
+    fewer = [Variant(f"{name}_{rows}", rows) for rows in entry.fewer_rows if rows < entry.rows]
+    if entry.kind != "step":
+        return fewer
+    pairs = ((Variant(f"{each.name}_deep", each.max_rows, DEEP_POSITION), each) for each in fewer)
+    return [*chain.from_iterable(pairs), Variant(f"{name}_deep", entry.rows, DEEP_POSITION)]
 
 
 def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Lowerer:

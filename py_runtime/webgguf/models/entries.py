@@ -15,6 +15,7 @@ from webgguf.models.sampler import Sampler
 from webgguf.models.state import State, StateTensor
 
 SHORTER_PROMPTS = (32, 128, 512)
+FEWER_SEQUENCES = (4, 8, 16)
 
 
 class Graphs(NamedTuple):
@@ -74,7 +75,8 @@ def build_decoder(
         entries["prefill_logits"] = Entry("prompt", (to_logits("prefill_logits", score_rows, consecutive=False),))
         entries["pick"] = Entry("other", (pick,))
     if sequences > 1:
-        entries["forward_many"] = Entry("step", (to_logits("forward_many", sequences, consecutive=False),))
+        many = to_logits("forward_many", sequences, consecutive=False)
+        entries["forward_many"] = Entry("step", (many,), fewer_rows=FEWER_SEQUENCES)
     entries["steer"] = Entry("other", (sampler.steer(),), deferred=sequences == 1)
     entries["logprobs"] = Entry("other", (sampler.logprobs(),), deferred=True)
     if drafts != "none":
