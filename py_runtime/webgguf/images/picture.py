@@ -1,0 +1,31 @@
+"""A picture, and the tiles in which a model sees it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image file that can be decoded. Its size is as it is shown, after any rotation that the file asks for."""
+
+    data: bytes = field(repr=False, compare=False)
+    digest: bytes  # SHA-256 of `data`
+    width: int
+    height: int
+
+
+class Tile(NamedTuple):
+    """A part of a picture that the tower encodes on its own, to `rows` by `columns` tokens."""
+
+    sizes: tuple[tuple[int, int], ...]  # the picture is resized to each width and height in turn,
+    box: tuple[int, int, int, int]  # and then cut to this left, top, right and bottom
+    rows: int
+    columns: int
+
+    @property
+    def tokens(self) -> int:
+        return self.rows * self.columns
+
+
+# What takes the place of the template's image token: tiles, and text in which control tokens are parsed.
+Framing = list[str | Tile]
