@@ -24,6 +24,7 @@ from webgguf.backends.wire import error_fields
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
 from webgguf.engine.prompt_cache.in_browser import own_folder, served_disk
+from webgguf.engine.speculation.smaller import drafter_options
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
@@ -187,6 +188,12 @@ class Methods:
             open_host=open_host,
             disk=served_disk(**disk) if disk else None,
         )
+        if wanted.drafter:
+            source = await open_source(wanted.drafter, cache=False)
+            header, tokenizer = await read_model(source)
+            settings = drafter_options(wanted, self._engine.info)
+            starting = start_in_browser(header, source, tokenizer, settings, open_executor, request.progress)
+            await self._engine.draft_with(starting)
         request.reply("item", self._engine.info)
 
     async def speed(self, request: WorkerRequest) -> None:

@@ -16,7 +16,7 @@ from starlette.routing import BaseRoute
 from webgguf.backends.wire import program_json
 from webgguf.browser.channel import Channel
 from webgguf.browser.prompt_routes import prompt_route
-from webgguf.browser.site import model_url
+from webgguf.browser.site import model_route, model_url
 from webgguf.engine import Info, LoadOptions, Logprob, Sampling, Steering, Step, Text
 from webgguf.engine.layout import Machine
 from webgguf.engine.prompt_cache import Disk
@@ -38,10 +38,14 @@ async def start_remote_engine(
     default_limits: bool = False,
     disk: Disk | None = None,
 ) -> "RemoteEngine":
-    routes, lent = [], None
+    routes, lent = list[BaseRoute](), None
     if disk:
         url, route = prompt_route(disk.open())
         routes, lent = [route], {"url": url, "weights": await disk.weights()}
+    if options.drafter:
+        drafter = Path(options.drafter)
+        routes.append(model_route(f"/draft/{drafter.name}", drafter))
+        options = replace(options, draft=model_url(drafter, "draft"))
     async with _starting(path, options.backend, options.threads, default_limits, routes) as (channel, _):
         options = replace(options, prompt_cache=None)
         started = channel.request("start_engine", url=model_url(path), options=options, disk=lent)
@@ -78,7 +82,7 @@ class RemoteEngine:
             async with aclosing(pending.items()) as steps:
                 async for step in steps:
                     scores = [Logprob(**each | {"top": [*map(tuple, each["top"])]}) for each in step["logprobs"]]
-                    yield Step(step["tokens"], step["cached"], scores)
+                    yield Step(**step | {"logprobs": scores})
         except GeneratorExit:  # to the worker this is a cancel, after which it saves without being waited for
             if self._saves:
                 with suppress(DeviceError):
