@@ -10,16 +10,18 @@ import zlib
 from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
 from gguf import GGUFReader
 
 import webgguf
+from tests.support.drafts import WithDraftBlock, draft_from, fix_costs
 from tests.support.posing import pose_as
 from tests.support.variants import variant
 from webgguf.api import runner
-from webgguf.engine import Sampling, Steering, layout
+from webgguf.engine import Sampling, Steering, layout, start, tuning
 from webgguf.engine.prompt_cache import cache, folder, transfer
 from webgguf.models import ARCHITECTURES
 
@@ -43,7 +45,9 @@ def small_chunks_and_a_home(monkeypatch, tmp_path_factory):
 
 def load(name="llama", backend="cpu", **options):
     file = name if isinstance(name, Path) else variant(name).file
-    return webgguf.load(file, backend, **{"context": CONTEXT, "precision": "f32", "threads": 1} | options)
+    return webgguf.load(
+        file, backend, **{"context": CONTEXT, "precision": "f32", "threads": 1, "draft": "off"} | options
+    )
 
 
 async def generate(model, prompt, limit):
@@ -62,6 +66,10 @@ def check(fresh, prompt, reply, tolerance=1e-3):
     np.testing.assert_allclose(reply.logprobs, expected[range(len(expected)), reply.tokens], atol=tolerance)
     np.testing.assert_allclose(reply.logprobs, expected.max(axis=1), atol=tolerance)
     return reply.cached
+
+
+def is_again(reply, first, cached):
+    return reply == (first.tokens, pytest.approx(first.logprobs, abs=1e-3), cached)
 
 
 def cached_in_a_new_run(directory, prompt=DOCUMENT, name="llama", **options):
@@ -86,7 +94,7 @@ def test_an_evicted_document_comes_back_from_memory_and_in_a_new_run_from_disk(n
         assert check(fresh, follow_up, ask(model, follow_up)) == len(DOCUMENT) + 5
 
         with load(name, prompt_cache=tmp_path) as saving:
-            assert ask(saving, DOCUMENT) == first
+            assert is_again(ask(saving, DOCUMENT), first, 0)
         for prompt, least in (DOCUMENT, len(DOCUMENT) - 9), (follow_up, len(DOCUMENT) + 5):
             with load(name, prompt_cache=tmp_path, parallel=2) as later:
                 ask(later, SHORT)  # so the document goes to the second slot
@@ -133,7 +141,28 @@ def test_packed_caches_that_are_sharded_by_head_on_a_gpu(kv_type, monkeypatch, t
         first = ask(model, DOCUMENT[:280])
     with load(prompt_cache=tmp_path, **options) as model:
         ask(model, SHORT)
-        assert ask(model, DOCUMENT[:280]) == first._replace(cached=279)
+        assert is_again(ask(model, DOCUMENT[:280]), first, 279)
+
+
+@pytest.mark.heavy
+def test_a_gpu_that_reads_faster_than_it_copies_keeps_nothing_unasked(monkeypatch):
+    for flops, cached in (1e9, 199), (1e13, 0):
+        monkeypatch.setattr(start, "gpu_speed", AsyncMock(return_value=tuning.Speed(flops)))
+        with load(backend="vulkan") as model:
+            assert [ask(model, prompt, 1).cached for prompt in (DOCUMENT[:200], SHORT, DOCUMENT[:200])][2] == cached
+
+
+def test_an_answer_with_rejected_drafts_is_saved_rightly_and_a_draft_block_is_in_the_key(monkeypatch, tmp_path):
+    fix_costs(monkeypatch)
+    file, prompt = WithDraftBlock(tmp_path).file, DOCUMENT[:250]
+    with load(file) as fresh:
+        whole = prompt + ask(fresh, prompt, 30).tokens
+        with load(file, prompt_cache=tmp_path, draft="auto") as model:
+            draft_from(model._engine, [whole])
+            assert prompt + ask(model, prompt, 25).tokens == whole[:-5]
+        with load(file, prompt_cache=tmp_path, draft="auto") as model:
+            assert check(fresh, whole, ask(model, whole)) > len(prompt)
+    assert cached_in_a_new_run(tmp_path, whole, file) == 0
 
 
 def test_only_used_cells_are_copied_and_only_once(monkeypatch, tmp_path):
@@ -250,7 +279,8 @@ def test_a_full_disk_is_said_once_and_memory_takes_its_place(monkeypatch, tmp_pa
     monkeypatch.setattr(Path, "replace", refuse)
     with load(prompt_cache=tmp_path) as model, pytest.warns(UserWarning, match="not saved.*No space") as warned:
         replies = [ask(model, prompt) for prompt in (DOCUMENT, SHORT, DOCUMENT)]
-    assert (replies[2], len(warned), entries(tmp_path)) == (replies[0]._replace(cached=539), 1, [])
+    assert is_again(replies[2], replies[0], 539)
+    assert (len(warned), entries(tmp_path)) == (1, [])
 
 
 def test_a_folder_may_be_cleared_while_it_is_in_use(tmp_path):
@@ -258,7 +288,7 @@ def test_a_folder_may_be_cleared_while_it_is_in_use(tmp_path):
         first = ask(model, DOCUMENT)
         shutil.rmtree(tmp_path / "prompts")
         ask(model, SHORT)
-        assert ask(model, DOCUMENT) == first._replace(cached=539)
+        assert is_again(ask(model, DOCUMENT), first, 539)
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen35"])

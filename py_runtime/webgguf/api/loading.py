@@ -209,7 +209,7 @@ async def _start(
     options: LoadOptions,
     progress: StageProgress | None,
 ) -> EngineLike | EncoderLike:
-    disk = None if is_encoder(header) else await _disk(source, options)
+    disk = None if is_encoder(header) else await _disk(source, options, progress)
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor
 
@@ -233,7 +233,7 @@ async def _start(
     )
 
 
-async def _disk(source: Source, options: LoadOptions) -> Disk | None:
+async def _disk(source: Source, options: LoadOptions, progress: StageProgress | None) -> Disk | None:
     if options.prompt_cache is None:
         return None
     if runner.IN_BROWSER:
@@ -243,4 +243,4 @@ async def _disk(source: Source, options: LoadOptions) -> Disk | None:
     from webgguf.engine.prompt_cache import folder, weights  # spelled so, the browser's snapshot leaves them out
 
     store = folder.FolderStore(options.prompt_cache)
-    return Disk.of(store, await weights.weights_digest(cast(FileSource, source)))
+    return Disk.of(store, await weights.weights_digest(cast(FileSource, source), progress))

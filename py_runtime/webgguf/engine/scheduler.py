@@ -163,6 +163,8 @@ class Engine:
                     await self._admit()
                     await self._prefill()
                     await self._decode()
+                    if any(slot.transfer and not slot.transfer.done() for slot in self._slots.all):
+                        await self._drain()  # or each of its copies would wait behind a whole queue of steps
                 await asyncio.sleep(0)  # readers go first, since one may stop its answer
                 await self._wait_for_transfers()
         except Exception as error:

@@ -5,7 +5,7 @@ import struct
 from array import array
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from webgguf.engine.answer import Answer
 from webgguf.engine.protocol import Info
@@ -34,7 +34,7 @@ class Slot:
     sequence: Sequence
     owner: object = None  # an Answer, or else a call that can take the slot back when it next needs it
     pending_chunks: Iterator[int] | None = None  # the rest of an Answer's prefill
-    transfer: "asyncio.Future[object] | None" = None  # to or from the prompt cache; its Answer waits for that
+    transfer: "asyncio.Future[Any] | None" = None  # to or from the prompt cache; its Answer waits for that
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
     steered: bool = False  # its steering on the device is not all zeros

@@ -124,6 +124,7 @@ export class Store {
       transaction.done,
     ]);
     this.announce({ kind: "chats", ids: [file.chat] });
+    deleteState(file.chat); // which may hold the file's text
     return { ...file, passages };
   }
 

@@ -1,7 +1,10 @@
 """Saves a slot's sequence to a store, and restores one from it, an entry at a time."""
 
+import asyncio
+from collections import deque
+from collections.abc import Coroutine
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from webgguf.chores import aside
 from webgguf.engine.prompt_cache import transfer
@@ -13,7 +16,17 @@ from webgguf.engine.sequence import Sequence, common_prefix
 from webgguf.engine.slots import Slot, Slots
 from webgguf.errors import FormatError
 
+T = TypeVar("T")
+
 RING_COPIES = 4  # kept along one sequence: the two of its latest answer, and of the one before
+
+
+class End(NamedTuple):
+    """Where an entry is to end."""
+
+    length: int  # from the sequence's start
+    ahead: int
+    saved: bool  # any rings come from their saved copy
 
 
 class Part(NamedTuple):
@@ -63,48 +76,72 @@ class Archive:
     def _parts(self, budget: int) -> list[Part]:
         """The whole blocks, and then an entry for each place that the sequence can go on from."""
         sequence, tokens = self._slot.sequence, self._slot.sequence.tokens
-        ends: list[tuple[int, int, list[Span]]] = [(len(tokens), 0, [])]
+        ends = [End(len(tokens), 0, saved=False)]
         if self._has_rings:
-            copies = (sequence.saved_tokens, sequence.saved_reach, True), (len(tokens), sequence.reach, False)
-            ends = [
-                (end, reach - end, transfer.rings(self._slots, self._slot, saved))
-                for end, reach, saved in copies
-                if end and reach - end <= sequence.rewind
-            ]
+            saved = End(sequence.saved_tokens, sequence.saved_reach - sequence.saved_tokens, saved=True)
+            live = End(len(tokens), sequence.reach - len(tokens), saved=False)
+            ends = [end for end in (saved, live) if end.length and end.ahead <= sequence.rewind]
         if not ends:
             return []
-        blocks = whole_blocks(self._key, tokens[: ends[-1][0] - 1])
+        blocks = whole_blocks(self._key, tokens[: ends[-1].length - 1])
 
-        def part(end: int, ahead: int, rings: list[Span]) -> Part:
-            depth = (end - 1) // BLOCK_TOKENS
-            first, parent = depth * BLOCK_TOKENS, blocks[depth - 1].id if depth else self._key
-            own, cells = tokens[first:end], transfer.cells(self._slots, self._slot, first, end)
-            return Part(Name.of(parent, own, bool(rings)), Head(own, ahead), cells + rings)
+        def part(end: End, has_rings: bool) -> Part:
+            depth = (end.length - 1) // BLOCK_TOKENS
+            own = tokens[depth * BLOCK_TOKENS : end.length]
+            name = Name.of(blocks[depth - 1].id if depth else self._key, own, has_rings)
+            return Part(name, Head(own, end.ahead), self._spans(name, depth, end.saved))
 
-        parts = [part(BLOCK_TOKENS * (depth + 1), 0, []) for depth in range(len(blocks))] + [part(*end) for end in ends]
+        parts = [part(End(BLOCK_TOKENS * (depth + 1), 0, saved=False), has_rings=False) for depth in range(len(blocks))]
+        parts += [part(end, self._has_rings) for end in ends]
         while sum(each.size for each in parts) > budget:
             parts.pop()
         return parts if not self._has_rings or any(each.name.has_rings for each in parts) else []
 
     async def _load(self, match: Match, tokens: list[int]) -> Name | None:
-        """Stops at an entry that is damaged or gone, and returns it."""
-        slots, slot, rewind = self._slots, self._slot, self._slots.limits.rewind
-        held = common_prefix(slot.sequence.tokens, tokens) // BLOCK_TOKENS
-        for depth in range(min(held, len(match.entries) - 1), len(match.entries)):
-            name, first = match.entries[depth], depth * BLOCK_TOKENS
-            end, cells = first + name.length, transfer.cells(slots, slot, first, first + name.length)
-            spans = cells + transfer.rings(slots, slot, saved=False) if name.has_rings else cells
-            try:
-                data = await self._store.read(str(name), head_bytes(name) + size_of(spans) + 1)
-                head, state = await aside(partial(decode, name, data, size_of(spans)))
-            except (FormatError, OSError):
-                return name
-            transfer.upload(slots, spans, state)
-            kept = tokens[: min(end, match.length)]
-            if name.has_rings:
-                transfer.upload(slots, transfer.rings(slots, slot, saved=True), state[size_of(cells) :])
-                slot.sequence = Sequence(rewind, kept, end + head.ahead, len(kept), end + head.ahead)
-            else:  # without their rings, these cells are of no use yet
-                slot.sequence = Sequence(rewind) if self._has_rings else Sequence(rewind, kept, end)
-            await slots.read("batch", 0, 4)  # so that no more than one entry is ever queued
+        """Fetches each entry while the one before goes in. Stops at one that is damaged or gone, and returns it."""
+        last = len(match.entries) - 1
+        start = min(common_prefix(self._slot.sequence.tokens, tokens) // BLOCK_TOKENS, last)
+        fetches = deque([detached(self._fetch(match.entries[start], start))])
+        try:
+            for depth, name in enumerate(match.entries[start:], start):
+                if depth < last:
+                    fetches.append(detached(self._fetch(match.entries[depth + 1], depth + 1)))
+                try:
+                    head, state = await fetches.popleft()
+                except (FormatError, OSError):
+                    return name
+                self._put(name, depth, head, state, tokens[: match.length])
+                await self._slots.read("batch", 0, 4)  # so that no more than one entry is ever queued
+        finally:
+            for fetch in fetches:
+                fetch.cancel()
         return None
+
+    async def _fetch(self, name: Name, depth: int) -> tuple[Head, memoryview]:
+        size = size_of(self._spans(name, depth))
+        data = await self._store.read(str(name), head_bytes(name) + size + 1)
+        return await aside(partial(decode, name, data, size))
+
+    def _put(self, name: Name, depth: int, head: Head, state: memoryview, wanted: list[int]) -> None:
+        slots, slot, rewind = self._slots, self._slot, self._slots.limits.rewind
+        end = depth * BLOCK_TOKENS + name.length
+        kept, reach = wanted[:end], end + head.ahead
+        transfer.upload(slots, self._spans(name, depth), state)
+        if name.has_rings:
+            copies = transfer.rings(slots, slot, saved=True)
+            transfer.upload(slots, copies, state[-size_of(copies) :])
+            slot.sequence = Sequence(rewind, kept, reach, saved_tokens=len(kept), saved_reach=reach)
+        else:  # without their rings, these cells are of no use yet
+            slot.sequence = Sequence(rewind) if self._has_rings else Sequence(rewind, kept, reach)
+
+    def _spans(self, name: Name, depth: int, saved: bool = False) -> list[Span]:
+        first = depth * BLOCK_TOKENS
+        cells = transfer.cells(self._slots, self._slot, first, first + name.length)
+        return cells + transfer.rings(self._slots, self._slot, saved) if name.has_rings else cells
+
+
+def detached(work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
+    """A task that may be dropped unawaited."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task

@@ -4,14 +4,13 @@ import asyncio
 import math
 import sys
 import warnings
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from webgguf.engine.answer import Answer
 from webgguf.engine.prompt_cache import transfer
-from webgguf.engine.prompt_cache.archive import Archive
+from webgguf.engine.prompt_cache.archive import Archive, detached
 from webgguf.engine.prompt_cache.entry import BLOCK_TOKENS
 from webgguf.engine.prompt_cache.key import KEY_IN_MEMORY, key_of
 from webgguf.engine.prompt_cache.store import NOT_SAVED, Disk, MemoryStore, Store
@@ -42,8 +41,9 @@ def open_prompt_cache(
 ) -> "PromptCache | None":
     if not transfer.can_transfer(slots):
         if disk:
-            why = "layers are split between two devices" if not slots.program.state else "q8_0 cache has an odd length"
-            warnings.warn(f"no prompts are saved, because this model's {why}", stacklevel=1)
+            odd = "its q8_0 cache has an odd length; try another context or cache type"
+            why = odd if slots.program.state else "it is split between two devices"
+            warnings.warn(f"this model saves no prompts, because {why}", stacklevel=1)
         return None
     if not disk and _reads_faster_than_it_copies(slots, header, speed):
         return None
@@ -86,7 +86,7 @@ class PromptCache:
         if evicted or may_gain:
             if slot.spoiled:
                 self._slots.cut(slot, [])
-            self._start(slot, self._swap(slot, evicted, tokens, disk))
+            slot.transfer = detached(self._swap(slot, evicted, tokens, disk))
 
     def occupy(self, slot: Slot, answer: Answer) -> None:
         """Notes that the slot has been cut to this answer's prompt."""
@@ -96,11 +96,7 @@ class PromptCache:
         """Starts to write what a slot holds to the disk, unless it is busy with a swap."""
         occupant = self._occupants.get(slot)
         if occupant and occupant.disk and not slot.transfer and len(slot.sequence.tokens) >= LEAST_GAIN:
-            self._start(slot, self._save(slot, occupant.disk))
-
-    def _start(self, slot: Slot, work: Coroutine[Any, Any, object]) -> None:
-        slot.transfer = asyncio.ensure_future(work)
-        slot.transfer.add_done_callback(lambda done: done.cancelled() or done.exception())  # nothing need wait for it
+            slot.transfer = detached(self._save(slot, occupant.disk))
 
     async def _swap(self, slot: Slot, evicted: Occupant | None, tokens: list[int], disk: Store | None) -> None:
         if evicted and not (evicted.disk and await self._save(slot, evicted.disk)):

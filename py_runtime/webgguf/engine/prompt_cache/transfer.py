@@ -5,7 +5,7 @@ from typing import NamedTuple
 from webgguf.engine.slots import Slot, Slots
 from webgguf.program import StateBuffer
 
-READS_AT_ONCE = 256  # each takes a staging buffer on a GPU, and other answers' steps queue behind them
+GPU_READS_AT_ONCE = 256  # each takes a staging buffer, which the executor then keeps
 
 
 class Span(NamedTuple):
@@ -46,8 +46,9 @@ def size_of(spans: list[Span]) -> int:
 
 async def download(slots: Slots, spans: list[Span]) -> list[bytes]:
     parts: list[bytes] = []
-    for first in range(0, len(spans), READS_AT_ONCE):
-        reads = [slots.device.read(*span) for span in spans[first : first + READS_AT_ONCE]]
+    at_once = GPU_READS_AT_ONCE if slots.device.caps.gpu else max(1, len(spans))
+    for first in range(0, len(spans), at_once):
+        reads = [slots.device.read(*span) for span in spans[first : first + at_once]]
         parts += [await read for read in reads]
     return parts
 
