@@ -1,6 +1,6 @@
 """What the compiler and an executor say to each other. All of it is plain data: `dataclasses.asdict` makes it JSON."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -201,6 +201,14 @@ class Executor(Protocol):
         """Queues the copy at once, so later submits run behind it. The result may be dropped unawaited."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ScatteringExecutor(Protocol):
+    """What an executor adds if each call to it is dear, as one from Pyodide to JavaScript is."""
+
+    def scatter(self, spans: Iterable[tuple[int, int, int]], data: memoryview) -> None:
+        """Writes the data's next bytes to each buffer, offset and size in turn."""
 
 
 @runtime_checkable

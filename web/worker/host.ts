@@ -54,6 +54,14 @@ export const host = {
 
   openExecutor,
 
+  scatter(executor: Executor, spans: string, data: Uint8Array<ArrayBuffer>): void {
+    let end = 0;
+    for (const [buffer, offset, size] of JSON.parse(spans)) {
+      end += size;
+      executor.write(buffer, offset, data.subarray(end - size, end));
+    }
+  },
+
   /** Any other Pyodide brings the file from the wheel, and gives its URL. */
   async openMasker(url: string | undefined, ...vocabulary: Parameters<typeof Masker.open>): Promise<Masker> {
     const file = url ?? new URL("./xgrammar.js", import.meta.url).href;

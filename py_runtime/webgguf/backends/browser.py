@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from asyncio import Future
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -125,6 +125,9 @@ class BrowserExecutor:
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         self._handle.write(buffer, offset, to_js(data))  # a copy, so there is no proxy to free
+
+    def scatter(self, spans: Iterable[tuple[int, int, int]], data: memoryview) -> None:
+        host.scatter(self._handle, json.dumps([*spans]), to_js(data))
 
     def submit(self, entry: str, rows: int = 1, repeat: int = 1) -> None:
         self._handle.submit(entry, rows, repeat)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from webgguf.engine.slots import Slot, Slots
-from webgguf.program import StateBuffer
+from webgguf.program import ScatteringExecutor, StateBuffer
 
 GPU_READS_AT_ONCE = 256  # each takes a staging buffer, which the executor then keeps
 
@@ -54,6 +54,9 @@ async def download(slots: Slots, spans: list[Span]) -> list[bytes]:
 
 
 def upload(slots: Slots, spans: list[Span], data: memoryview) -> None:
+    if isinstance(slots.device, ScatteringExecutor):
+        slots.device.scatter(spans, data)
+        return
     start = 0
     for buffer, offset, size in spans:
         slots.device.write(buffer, offset, bytes(data[start : start + size]))
