@@ -23,6 +23,14 @@ TRUNCATE_THE_SMALLEST = """async () => {
   await file.truncate(1000);
   await file.close();
 }"""
+LEAVE_A_STATE_WITH_NO_CHAT = """async () => {
+  let folder = await navigator.storage.getDirectory();
+  for (const name of ["webgguf", "prompts-v1", "chat-gone"])
+    folder = await folder.getDirectoryHandle(name, { create: true });
+  const file = await (await folder.getFileHandle("entry", { create: true })).createWritable();
+  await file.write("state");
+  await file.close();
+}"""
 RECORD_USAGE = """
 window.Worker = class extends Worker {
   constructor(...what) {
@@ -62,6 +70,7 @@ def test_a_chat_is_not_read_again_after_a_reload_and_its_state_goes_with_it(page
         page.goto(site.origin)
         converse(page, "One", DOCUMENT)
         before = page.evaluate("usage.prompt_tokens")
+        page.evaluate(LEAVE_A_STATE_WITH_NO_CHAT)
         page.reload()
         expect(answers(page)).to_have_count(2)
         converse(page, "And then?")

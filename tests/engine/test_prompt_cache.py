@@ -287,8 +287,9 @@ def test_a_folder_may_be_cleared_while_it_is_in_use(tmp_path):
     with load(prompt_cache=tmp_path / "prompts") as model:
         first = ask(model, DOCUMENT)
         shutil.rmtree(tmp_path / "prompts")
-        ask(model, SHORT)
-        assert is_again(ask(model, DOCUMENT), first, 539)
+        for cached in 0, 539:
+            ask(model, SHORT)
+            assert is_again(ask(model, DOCUMENT), first, cached)
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen35"])

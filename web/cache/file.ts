@@ -78,8 +78,12 @@ function writeAll(handle: AccessHandle, bytes: Uint8Array, at: number): void {
   handle.flush();
 }
 
-export async function openHandle(folder: FileSystemDirectoryHandle, name: string): Promise<AccessHandle> {
-  const file = await folder.getFileHandle(name, { create: true });
+export async function openHandle(
+  folder: FileSystemDirectoryHandle,
+  name: string,
+  create = true,
+): Promise<AccessHandle> {
+  const file = await folder.getFileHandle(name, { create });
   for (let attempt = 1; ; attempt++) {
     try {
       return await (file as unknown as { createSyncAccessHandle(): Promise<AccessHandle> }).createSyncAccessHandle();

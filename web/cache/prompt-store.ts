@@ -50,9 +50,15 @@ export class PrivatePrompts implements PromptStore {
   }
 
   async read(name: string, most: number): Promise<ArrayBuffer> {
-    return navigator.locks.request(PROMPTS_LOCK, { mode: "shared" }, async () => {
-      const file = await (await (await this.folder).getFileHandle(name)).getFile();
-      return file.slice(0, most).arrayBuffer();
+    return navigator.locks.request(PROMPTS_LOCK, async () => {
+      const file = await openHandle(await this.folder, name, false);
+      try {
+        const data = new Uint8Array(Math.min(most, file.getSize()));
+        file.read(data, { at: 0 });
+        return data.buffer;
+      } finally {
+        file.close();
+      }
     });
   }
 

@@ -30,7 +30,7 @@ NARROW_PRODUCTS_GAIN = 4  # of matrix units or packed bytes, over floats
 
 
 class Occupant(NamedTuple):
-    """What is known of the answer whose tokens a slot holds."""
+    """What is known of the answer whose tokens a slot holds, for as long as they are not saved."""
 
     prompt_length: int
     disk: Store | None
@@ -96,7 +96,12 @@ class PromptCache:
         """Starts to write what a slot holds to the disk, unless it is busy with a swap."""
         occupant = self._occupants.get(slot)
         if occupant and occupant.disk and not slot.transfer and len(slot.sequence.tokens) >= LEAST_GAIN:
-            slot.transfer = detached(self._save(slot, occupant.disk))
+            slot.transfer = detached(self._save_for_good(slot, occupant.disk))
+
+    async def _save_for_good(self, slot: Slot, disk: Store) -> None:
+        """An eviction then saves nothing, and so cannot bring back what the user has since deleted."""
+        if await self._save(slot, disk):
+            del self._occupants[slot]
 
     async def _swap(self, slot: Slot, evicted: Occupant | None, tokens: list[int], disk: Store | None) -> None:
         if evicted and not (evicted.disk and await self._save(slot, evicted.disk)):
