@@ -8,6 +8,7 @@ import { WasmExecutor } from "./wasm/executor";
 export interface Executor {
   readonly caps: Caps;
   load(program: Program<unknown>, source: Source, progress: Progress): Promise<void>;
+  write(buffer: number, offset: number, data: Uint8Array<ArrayBuffer>): void;
 }
 
 /** "auto" takes a real GPU, then WASM, then a software adapter, and says why in the executor's caps. */
