@@ -60,7 +60,7 @@ def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, 
         answer(tiny, "vulkan")
         answer(tiny, "vulkan")
     check, model, _ = loaded
-    names = [name for name in model.entries if name.startswith(("prefill", "decode"))]
+    names = [name for name in model.entries if name.startswith(("prefill", "decode", "verify"))]
     run = {model.kernels[step.kernel].source for name in names for step in model.entries[name]}
     assert run == {kernel.source for kernel in check.kernels}
 
@@ -69,6 +69,7 @@ def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, 
     ("right", "wrong", "lacks"),
     [
         ("pack4xI8(vec4i(whole3))", "pack4xI8(vec4i(whole2))", "packed dot products,"),
+        pytest.param("vec2u(high, low ^", "vec2u(low, high ^", "packed dot products,", marks=pytest.mark.heavy),
         pytest.param("dot4I8Packed", "does_not_compile", "packed dot products,", marks=pytest.mark.heavy),
         # As if neighbouring threads were not neighbouring lanes of a subgroup.
         pytest.param("Xor(sum, 1u)", "Xor(sum, 4u)", "packed dot products or subgroups,", marks=pytest.mark.heavy),
@@ -92,6 +93,22 @@ def test_with_no_sound_kernels_auto_takes_the_cpu_and_a_named_gpu_is_an_error(ti
     assert (info.backend, tokens) == ("cpu", answer(tiny, "cpu")[1])
     with pytest.raises(webgguf.DeviceError, match="wrong answers in a check of even its plainest kernels"):
         answer(tiny, "vulkan")
+
+
+@pytest.mark.heavy
+def test_the_weights_go_in_beside_the_check_and_again_if_that_fails_for_want_of_memory(tiny, plant, monkeypatch):
+    loaded = plant("no such text", "")
+    load = NativeGpuExecutor.load
+
+    async def crowded(self, program, *rest):
+        await load(self, program, *rest)
+        if loaded.index(program) == 1 and len(loaded) == 2:
+            raise OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(NativeGpuExecutor, "load", crowded)
+    _, tokens = answer(tiny, "vulkan")
+    assert len(loaded) == 3
+    assert tokens == answer(tiny, "vulkan")[1]
 
 
 def test_a_check_that_does_not_fit_is_said_and_does_not_stop_the_load(tiny, plant, monkeypatch):

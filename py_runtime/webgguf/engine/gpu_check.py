@@ -1,13 +1,14 @@
 """Checks a GPU's kernels against the C core the first time that a driver meets a model, and finds some that pass."""
 
+import asyncio
 import math
 import warnings
 import zlib
 from array import array
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
 from webgguf.compiler import DEEP_POSITION
 from webgguf.compiler.spot_check import ROWS, Operand, SpotCheck, random_rows
@@ -24,10 +25,19 @@ from webgguf.graph.entry import Entry
 from webgguf.program import Caps, Executor, GpuExecutor, Program
 from webgguf.step import Row, Sampling
 
-CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many", "encode", "pool")
+CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many", "verify", "encode", "pool")
 PROMPT_ROWS = 70  # more than one tile of queries
 TEXT_ROWS, POOLED_TEXTS = ROWS - 3, 5
 TOLERANCE = 0.05  # of a result's length. Each side may round activations to bytes, which costs up to 0.01
+SKIPPED_BYTES = 1 << 17  # that take about as long to copy as one more read takes
+
+T = TypeVar("T")
+
+
+@runtime_checkable
+class Shareable(Protocol):
+    def sibling(self) -> AbstractContextManager[Executor]:
+        """An executor for another Program, on the same device."""
 
 
 class Fallback(NamedTuple):
@@ -39,7 +49,12 @@ class Submit(NamedTuple):
     entry: str
     variant: str  # of it, on the GPU
     rows: int
-    ports: dict[str, bytes]
+    ports: tuple[tuple[str, bytes], ...]
+
+
+class Result(NamedTuple):
+    dtype: str
+    data: bytes
 
 
 async def trusted_caps(
@@ -49,13 +64,21 @@ async def trusted_caps(
     options: LoadOptions,
     end_ids: tuple[int, ...],
     open_host: Callable[[], Awaitable[Executor]],
+    meanwhile: Callable[[], Awaitable[None]] | None = None,
 ) -> Caps | None:
-    """The GPU's caps, less whatever it gets wrong, with a warning; or None if even its plainest kernels are wrong."""
+    """The GPU's caps, less whatever it gets wrong, with a warning; or None if even its plainest kernels are wrong.
+
+    If there is a check to run, and the device can hold two Programs, `meanwhile` has the use of `gpu` beside it.
+    """
     fallbacks = [*_fallbacks(tuned(machine.device, machine.speed, options.precision), options)]
     name = _verdict_name(header, gpu, fallbacks[0].caps, options)
     verdicts = {b"%d" % index: each for index, each in enumerate(fallbacks)}
     if not (trusted := verdicts.get(await recall(name) or b"")):
-        with closing(await open_host()) as host:
+        async with AsyncExitStack() as stack:
+            host = stack.enter_context(closing(await open_host()))
+            if meanwhile and isinstance(gpu, Shareable):
+                await stack.enter_async_context(_running(meanwhile()))
+                gpu = stack.enter_context(gpu.sibling())
             for verdict, fallback in verdicts.items():
                 try:
                     right = await _passes(header, gpu, host, machine._replace(device=fallback.caps), options, end_ids)
@@ -70,6 +93,18 @@ async def trusted_caps(
         problem = f"{machine.device.adapter} gave wrong answers in a check of its kernels"
         warnings.warn(f"{problem}, so it runs without {trusted.lacks}, which is slower", stacklevel=1)
     return trusted.caps if trusted else None
+
+
+@asynccontextmanager
+async def _running(work: Awaitable[T]) -> AsyncIterator["asyncio.Future[T]"]:
+    """It starts at the body's first wait, and has ended when the block has."""
+    task = asyncio.ensure_future(work)
+    try:
+        yield task
+        await task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def _fallbacks(caps: Caps, options: LoadOptions) -> Iterator[Fallback]:
@@ -94,7 +129,7 @@ def _verdict_name(header: Header, gpu: Executor, caps: Caps, options: LoadOption
     """Models of one shape and mix of formats share their kernels, and so their verdict."""
     tensors = sorted({(tensor.type_name, tuple(tensor.shape)) for tensor in header.tensors.values()})
     device = replace(caps, reason=""), cast(GpuExecutor, gpu).details()["driver"]
-    model = header.architecture, tensors, options.precision, options.kv_type, options.parallel
+    model = header.architecture, tensors, options.precision, options.kv_type, options.parallel, options.draft == "off"
     return f"{zlib.crc32(repr((device, model)).encode()):08x}.verdict"
 
 
@@ -104,24 +139,22 @@ async def _passes(
     graphs = graphs_for(header, machine, options, end_ids)
     entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
     check = SpotCheck(entries, graphs.state)
-    on_gpu, on_host, source = (
-        check.gpu_program(machine.device),
-        check.core_program(host.caps),
-        BytesSource(bytes(check.file)),
-    )
+    on_gpu, on_host = check.gpu_program(machine.device), check.core_program(host.caps)
     submits = [*_submits(on_gpu, entries, context_of(header, options))]
     if 0 < host.caps.max_total_bytes < sum(buffer.size for buffer in on_host.buffers):
         raise OutOfMemoryError("one layer's cache is more than the C core can hold")
-    await host.load(on_host, source)
-    expected = await _run(check, host, on_host, submits, narrow=True)
-    try:
-        await gpu.load(on_gpu, source)
-        found = await _run(check, gpu, on_gpu, submits, narrow=False)
-    except (DeviceLostError, OutOfMemoryError):
-        raise
-    except DeviceError:  # such as a kernel that the driver cannot compile
-        return False
-    return all(_agree(*pair) for pair in zip(expected, found, strict=True))
+    async with _running(_run(check, host, on_host, submits, narrow=True)) as expected:  # while the kernels compile
+        try:
+            found = await _run(check, gpu, on_gpu, submits, narrow=False)
+        except (DeviceLostError, OutOfMemoryError):
+            raise
+        except DeviceError:  # such as a kernel that the driver cannot compile
+            return False
+    for pair in {*zip(expected.result(), found, strict=True)}:  # variants repeat many
+        if not _agree(*pair):
+            return False
+        await asyncio.sleep(0)  # the model's weights may be streaming in
+    return True
 
 
 def _submits(program: Program, entries: dict[str, Entry], context: int) -> Iterator[Submit]:
@@ -132,12 +165,15 @@ def _submits(program: Program, entries: dict[str, Entry], context: int) -> Itera
         for name, (rows, min_position) in (variants | {entry: (declared.rows, 0)}).items():
             if entry == "encode":
                 texts = _texts(min(rows, PROMPT_ROWS))
-                yield Submit(entry, name, min(rows, PROMPT_ROWS), pack(texts, "mean"))
+                yield Submit(entry, name, min(rows, PROMPT_ROWS), tuple(pack(texts, "mean").items()))
             elif entry == "pool":  # its input has only as many rows as it has
                 spans = array("i", [row for end in range(POOLED_TEXTS) for row in (0, end + 1)])
-                yield Submit(entry, name, POOLED_TEXTS, {"pooled_rows": spans.tobytes()})
+                yield Submit(entry, name, POOLED_TEXTS, (("pooled_rows", spans.tobytes()),))
             elif declared.kind == "prompt":
                 yield _of_rows(entry, name, [Row(i % ROWS, i, i) for i in range(min(rows, prompt))])
+            elif entry == "verify":  # its rows are a run of one sequence
+                first = max(0, min(DEEP_POSITION if min_position else prompt, context - rows))
+                yield _of_rows(entry, name, [Row(i % ROWS, i, i) for i in range(first, min(first + rows, context))])
             else:
                 position = min(DEEP_POSITION if min_position else prompt, context - 1)
                 yield _of_rows(entry, name, [Row(i % ROWS, position, i * context + position) for i in range(rows)])
@@ -145,7 +181,7 @@ def _submits(program: Program, entries: dict[str, Entry], context: int) -> Itera
 
 def _of_rows(entry: str, variant: str, rows: list[Row]) -> Submit:
     batch = array("i", [field for row in rows for field in row]).tobytes()
-    return Submit(entry, variant, len(rows), {"batch": batch, "settings": Sampling().pack()})
+    return Submit(entry, variant, len(rows), (("batch", batch), ("settings", Sampling().pack())))
 
 
 def _texts(rows: int) -> list[Text]:
@@ -156,27 +192,43 @@ def _texts(rows: int) -> list[Text]:
 
 async def _run(
     check: SpotCheck, executor: Executor, program: Program, submits: list[Submit], narrow: bool
-) -> list["array[float]"]:
-    reads = []
-    for entry, variant, rows, ports in submits:
-        for port in ports.keys() & program.ports.keys():
-            executor.write(program.ports[port], 0, ports[port])
+) -> list[Result]:
+    """The C core has no variants, so it does not repeat a submit that differs from an earlier one in nothing else."""
+    await executor.load(program, BytesSource(bytes(check.file)))
+    results: dict[Submit, list[Result]] = {}
+    submits = [submit._replace(variant=submit.entry) for submit in submits] if narrow else submits
+    for submit in dict.fromkeys(submits):
+        entry, variant, rows, ports = submit
+        for port, data in ports:
+            if port in program.ports:
+                executor.write(program.ports[port], 0, data)
         for operand in check.inputs[entry]:
             executor.write(program.ports[operand.port], 0, random_rows(operand, rows, narrow))
-        executor.submit(entry if narrow else variant, rows)
-        for operand in check.outputs[entry]:
-            size = 4 * rows * operand.row_width(narrow)
-            reads.append((operand, executor.read(program.ports[operand.port], 0, size)))
-    return [_kept_columns(operand, await read, narrow) for operand, read in reads]
+        executor.submit(variant, rows)
+        reads = [
+            (operand, [executor.read(program.ports[operand.port], *span) for span in _spans(operand, rows, narrow)])
+            for operand in check.outputs[entry]
+        ]
+        results[submit] = [_kept_columns(each, [await part for part in parts], narrow) for each, parts in reads]
+    return [result for submit in submits for result in results[submit]]
 
 
-def _kept_columns(operand: Operand, data: bytes, narrow: bool) -> "array[float]":
+def _spans(operand: Operand, rows: int, narrow: bool) -> list[tuple[int, int]]:
+    """The offsets and sizes to read. Most of a row of logits is not compared, and not worth the copy."""
     run = 4 * operand.row_width(narrow) // operand.runs
-    kept = b"".join(data[start : start + 4 * operand.kept] for start in range(0, len(data), run))
-    return array("i" if operand.dtype == "i32" else "f", kept)
+    if run - 4 * operand.kept < SKIPPED_BYTES:
+        return [(0, rows * operand.runs * run)]
+    return [(index * run, 4 * operand.kept) for index in range(rows * operand.runs)]
 
 
-def _agree(expected: "array[float]", found: "array[float]") -> bool:
-    if expected.typecode == "i":
+def _kept_columns(operand: Operand, parts: list[bytes], narrow: bool) -> Result:
+    run = 4 * operand.row_width(narrow) // operand.runs
+    kept = b"".join(part[start : start + 4 * operand.kept] for part in parts for start in range(0, len(part), run))
+    return Result(operand.dtype, kept)
+
+
+def _agree(expected: Result, found: Result) -> bool:
+    if expected.dtype == "i32":
         return expected == found
-    return math.dist(expected, found) <= TOLERANCE * math.hypot(*expected)
+    right, given = (tuple(array("f", result.data)) for result in (expected, found))
+    return math.dist(right, given) <= TOLERANCE * math.hypot(*right)

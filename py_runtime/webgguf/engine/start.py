@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from webgguf.engine.prompt_cache import Disk, open_prompt_cache
 from webgguf.engine.protocol import Info
 from webgguf.engine.scheduler import Engine
 from webgguf.engine.slots import Limits, Slots
-from webgguf.engine.tuning import encoder_rows, gpu_speed
+from webgguf.engine.tuning import encoder_rows, gpu_speed, tuned
 from webgguf.errors import DeviceError, Error, FormatError, OutOfMemoryError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import Source
@@ -58,8 +59,25 @@ async def start_engine(
         if not caps.gpu and options.gpu_layers not in (None, 0, "auto") and not caps.reason:
             raise Error(f"gpu_layers needs a GPU back end, not {caps.backend}")
         machine, ends = Machine(caps, await gpu_speed(executor)), tuple(sorted(end_ids))
+        report = partial(progress, "Loading weights") if progress else None
+        loaded: Layout | None = None
+
+        async def load_on_trust() -> None:
+            """Nearly every GPU passes its check. If this fails, the load that follows the verdict says why."""
+            nonlocal loaded
+            layout = await layout_for(header, machine, options, ends)
+            planner = Planner(header, machine, memory)
+            if planner.holds(planner.needs_of(layout)):
+                with suppress(DeviceError):
+                    await executor.load(layout.program, source, report)
+                    loaded = layout
+
         if check_gpu and caps.gpu and not caps.software and open_host and options.gpu_layers != 0:
-            if trusted := await trusted_caps(header, executor, machine, options, ends, open_host):
+            meanwhile = load_on_trust if options.gpu_layers is None else None
+            trusted = await trusted_caps(header, executor, machine, options, ends, open_host, meanwhile)
+            if trusted != tuned(caps, machine.speed, options.precision):
+                loaded = None
+            if trusted:
                 machine = machine._replace(device=trusted)
             else:
                 options = _without_the_gpu(caps, options)
@@ -70,7 +88,7 @@ async def start_engine(
         gpu_layers = _gpu_layers(planner, options) if machine.host else None
         options = replace(options, gpu_layers=gpu_layers)
 
-        layout = await layout_for(header, machine, options, ends)
+        layout = loaded or await layout_for(header, machine, options, ends)
         _check_fit(planner, options, layout)
         if layout.front:
             executor = Offloaded(executor, opened[1], layout)
@@ -80,7 +98,8 @@ async def start_engine(
             opened.remove(unused)
             unused.close()
         try:
-            await executor.load(layout.program, source, partial(progress, "Loading weights") if progress else None)
+            if not loaded:
+                await executor.load(layout.program, source, report)
         except OutOfMemoryError as error:
             if not executor.caps.gpu:
                 raise

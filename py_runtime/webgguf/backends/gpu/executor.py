@@ -7,14 +7,16 @@ cost 9 µs a dispatch, which is longer than most dispatches run.
 import asyncio
 import struct
 from collections.abc import Awaitable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
+from copy import copy
 from typing import Any, NamedTuple
 
 from webgguf.backends.adapters import Adapter, card_of
 from webgguf.backends.gpu import staging
 from webgguf.backends.gpu.library import LOST
 from webgguf.backends.gpu.mapping import Mapper
-from webgguf.backends.gpu.pipelines import Pipelines
+from webgguf.backends.gpu.pipelines import Pipeline, Pipelines
 from webgguf.backends.library import library as core
 from webgguf.backends.upload import Copy, stage_weights
 from webgguf.errors import DeviceLostError
@@ -66,8 +68,7 @@ class NativeGpuExecutor:
         self._release()
         self._program = program
         needed = [entry for entry in program.entries if entry not in program.deferred]
-        for entry in needed:
-            self._start_compiling(entry)
+        compiling = {pipeline for entry in needed for pipeline in self._start_compiling(entry)}
         with self._library.errors("allocating memory"):
             # wgpu carves buffers out of blocks of 256 MiB. Largest first, the small ones fill the gaps.
             for index, buffer in sorted(enumerate(program.buffers), key=lambda each: -each[1].size):
@@ -76,6 +77,7 @@ class NativeGpuExecutor:
                 )
         with closing(staging.Staging(self._library, self.device, self._mapper, self._copy_from)) as pool:
             await stage_weights(program, source, self.write, pool.lease, progress, staging.BATCH_BYTES, staging.LANES)
+        await asyncio.to_thread(wait, compiling)  # which leaves the event loop to a sibling
         for entry in needed:
             self._recording(entry)
 
@@ -102,6 +104,17 @@ class NativeGpuExecutor:
         self._idle.clear()
         self._mapper.close()
         self._library.poll(self.device)  # memory goes back to the driver at a poll
+
+    @contextmanager
+    def sibling(self) -> Iterator["NativeGpuExecutor"]:
+        """An executor for another Program, on the same device and with the same compiled kernels."""
+        other = copy(self)
+        other._buffers = {}
+        other._release()
+        try:
+            yield other
+        finally:
+            other._release()
 
     def details(self) -> dict[str, Any]:
         limits = dict(self.device.limits) | {"subgroup-min-size": self.caps.subgroup_min}
@@ -187,9 +200,9 @@ class NativeGpuExecutor:
     def _dispatches(self, entry: str) -> list[Dispatch]:
         return [step for step in self._program.entries[entry] if isinstance(step, Dispatch)]
 
-    def _start_compiling(self, entry: str) -> None:
-        for kernel in dict.fromkeys(dispatch.kernel for dispatch in self._dispatches(entry)):
-            self._pipelines.request(self._program.kernels[kernel])
+    def _start_compiling(self, entry: str) -> list[Future[Pipeline]]:
+        kernels = dict.fromkeys(dispatch.kernel for dispatch in self._dispatches(entry))
+        return [self._pipelines.request(self._program.kernels[kernel]) for kernel in kernels]
 
     def _recording(self, entry: str) -> Recording:
         if entry not in self._recordings:
