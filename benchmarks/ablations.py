@@ -8,13 +8,14 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from webgguf.backends.adapters import choose_adapter
+from webgguf.api.devices import open_device
 from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.compiler import MAX_BINDING_BYTES
 from webgguf.compiler.allocator import Allocator
-from webgguf.compiler.fuse import RULES, fuse, prune
+from webgguf.compiler.fuse import ONE_TOKEN_RULES, RULES, fuse, fuse_branch, fuse_sinkhorn, prune, repeat_norm
 from webgguf.compiler.shaders import Shaders, templates
 from webgguf.compiler.wgsl import Target, Use, lower_to_wgsl
+from webgguf.engine.tuning import gpu_speed, tuned
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import BytesSource, FileSource
 from webgguf.models.entries import build_decoder
@@ -22,6 +23,7 @@ from webgguf.program import Buffer, Dispatch, Kernel, Program
 from webgguf.step import Row, Sampling
 
 POSITION, COPY_BYTES, COPY_ROW = 64, 1 << 30, 1 << 20
+DENSE_RULES = [rule for rule in (*RULES, *ONE_TOKEN_RULES) if rule not in (repeat_norm, fuse_sinkhorn, fuse_branch)]
 COPY = """
 @group(0) @binding(0) var<storage, read> source: array<vec4u>;
 @group(0) @binding(1) var<storage, read_write> destination: array<vec4u>;
@@ -60,23 +62,25 @@ def read_weights_as_stored() -> None:
 
 
 async def main(path: Path) -> None:
-    source, executor = FileSource(path), NativeGpuExecutor(choose_adapter("auto", None))
+    source, executor = FileSource(path), await open_device("auto", 0, None)
+    assert isinstance(executor, NativeGpuExecutor)
+    caps = tuned(executor.caps, await gpu_speed(executor), "auto")
     header, bandwidth = await read_header(source), await copy_bandwidth(executor)
     tensors = header.tensors
     read = sum(t.nbytes for name, t in tensors.items() if name != "token_embd.weight" or "output.weight" not in tensors)
     print(f"{executor.caps.adapter} copies {bandwidth / 1e9:,.0f} GB/s, and a token reads {read / 1e9:.2f} GB\n")
     print("| switched off | dispatches | ms a token | slower by | share of bandwidth |\n" + "|---" * 5 + "|")
 
-    trials = {"nothing": RULES, "every fusion": ()}
-    trials |= {rule.__name__: tuple(other for other in RULES if other is not rule) for rule in RULES[:-1]}
+    trials = {"nothing": DENSE_RULES, "every fusion": []}
+    trials |= {rule.__name__: [other for other in DENSE_RULES if other is not rule] for rule in DENSE_RULES}
     parts = build_decoder(header, 256, "f16", 2, 2).entries["decode"].parts
     nodes, results = [node for part in parts for node in part.nodes], []
-    for name, rules in (trials | {"the reorder": RULES}).items():
+    for name, rules in (trials | {"the reorder": DENSE_RULES}).items():
         if not (reorder := name != "the reorder"):
             read_weights_as_stored()
         program = Program()
         allocator = Allocator(program, min(executor.caps.max_binding_bytes, MAX_BINDING_BYTES), reorder)
-        target = Target(allocator, Shaders(program, executor.caps), Use("step", 1))
+        target = Target(allocator, Shaders(program, caps), Use("step", 1))
         program.entries["decode"] = [*lower_to_wgsl(prune(fuse(nodes, rules)), target)]
         await executor.load(program, source)
         executor.write(program.ports["batch"], 0, np.array(Row(1, POSITION, POSITION, 1), np.int32).tobytes())
@@ -85,7 +89,7 @@ async def main(path: Path) -> None:
         results.append((time, np.frombuffer(await executor.read(program.ports["logits"], 0, 1024), np.float32)))
         np.testing.assert_allclose(results[-1][1], results[0][1], atol=0.01 * results[0][1].std(), equal_nan=False)
         cells = f"{len(program.entries['decode'])} | {1e3 * time:.2f} | {time / results[0][0]:.2f}×"
-        print(f"| {name} | {cells} | {read / time / bandwidth:.0%} |", flush=True)
+        print(f"| {name} | {cells} | {read / time / bandwidth:.1%} |", flush=True)
     executor.close()
 
 

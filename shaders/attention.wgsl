@@ -1,7 +1,10 @@
 // Attention for rows that each have their own position. A workgroup owns `together` query heads of one KV head, and
 // every `splits`-th tile of 64 keys. Four threads score each key. Then a thread owns one quad of the output and some
 // of the tile's keys, with an online softmax of its own, so that threads need to agree only once, at the end.
+// The next tile's loads are in flight meanwhile.
 // With splits, the results stay unnormalised for attention_merge.wgsl.
+// With `turns`, it also does the work of rope.wgsl for a lone token. Each workgroup makes the newest key and value for
+// itself, and uses those in place of the cache's, which one of them writes.
 
 # include "step.wgsl"
 # set caches = ["keys", "values", "entries"] if listed else ["keys", "values"]
@@ -9,13 +12,16 @@
 # include "seen.wgsl"
 # from "floats.wgsl" import vector
 # set result = "partials" if splits > 1 else "y"
-var<storage, read> q: array<vec4f>;
+# set ropes = turns is defined
+# for name in (("x", "k", "v") if ropes else ("q",))
+var<storage, read> {{ name }}: array<vec4f>;
+# endfor
 var<storage, read> batch: array<Row>;
 var<storage, read_write> {{ result }}: array<vec4f>;
-# if sinks
+# if sinks or ropes
 var<storage, read> vectors: array<vec4u>;
-{{ vector("sinks", sinks) }}
 # endif
+{{ vector("sinks", sinks) if sinks }}
 
 # set quads = head // 4
 # set teams = 256 // columns
@@ -28,6 +34,11 @@ var<workgroup> queries: array<vec4f, {{ together }} * QUADS>;
 var<workgroup> scores: array<f32, {{ together }} * 256>;  // four addends for each key
 var<workgroup> team_sums: array<vec4f, 256>;
 var<workgroup> team_softmax: array<vec2f, TEAMS>;
+# if ropes
+var<workgroup> newest_key: array<CacheQuad, QUADS>;
+#   set slots = together + 1
+#   include "rotate.wgsl"
+# endif
 
 // Where a key starts. One of the entries is marked by the top bit.
 fn place_of(row: Row, index: u32, kv_head: u32, key: u32) -> u32 {
@@ -47,15 +58,47 @@ fn {{ cache }}_at(place: u32) -> CacheQuad {
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let row = batch[id.z];
-  let last = last_key(row, id.z);
-  if id.y * 64 > last { return; }
   let first_head = id.z * {{ heads }} + {{ first * group }} + id.x * {{ together }};
   let kv_head = id.x * {{ together }} / {{ group }};
   let team = thread / COLUMNS;
   let column = min(thread % COLUMNS, QUADS - 1);
+  # if ropes
+  let slot = min(team, {{ together }});  // a team for each query head, and the rest for the key
+  let is_key = slot == {{ together }};
+  let unturned = select(x[(first_head + min(team, {{ together - 1 }})) * QUADS + column], k[({{ first }} + kv_head) * QUADS + column], is_key);
+  let weights = select({% for name, norm in (("x", x_norm), ("k", k_norm)) %}{{ name ~ "_norm_quad(column)" if norm else "vec4f(1)" }}, {% endfor %}is_key);
+  let newest_value = to_cache(v[({{ first }} + kv_head) * QUADS + column]);
+  # endif
+  let row = batch[id.z];
+  let last = last_key(row, id.z);
+  if id.y * 64 > last { return; }
 
+  # macro fetch(declare, tile)
+    {{ declare }}key = place_of(row, id.z, kv_head, min({{ tile }} + thread / 4, last));
+    # for i in range(0, quads, 4)
+    {{ declare }}next_k{{ i }} = keys_at(key + min(thread % 4 + {{ i }}, QUADS - 1));
+    # endfor
+    # for j in own_keys
+    {{ declare }}next_v{{ j }} = values_at(place_of(row, id.z, kv_head, min({{ tile }} + team + {{ j * teams }}, last)) + column);
+    # endfor
+  # endmacro
+  {{ fetch("var ", "id.y * 64") }}
+
+  # if ropes
+  let normed = select({{ "true" if x_norm else "false" }}, {{ "true" if k_norm else "false" }}, is_key);
+  let turned = rotate(unturned, weights, normed, slot, column, row.position);
+  if !is_key { queries[slot * QUADS + column] = turned * {{ scale }}; }
+  if team == {{ together }} {
+    newest_key[column] = to_cache(turned);
+    if id.y == 0 && id.x * {{ together }} % {{ group }} == 0 {
+      let cell = (kv_head * {{ cells }} + row.cell) * QUADS + column;
+      keys[cell] = to_cache(turned);
+      values[cell] = newest_value;
+    }
+  }
+  # else
   for (var i = thread; i < {{ together }} * QUADS; i += 256) { queries[i] = q[first_head * QUADS + i] * {{ scale }}; }
+  # endif
   # for h in range(together)
   var sum{{ h }} = vec4f();
   var peak{{ h }} = LOWEST;
@@ -69,14 +112,20 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
   # endfor
 
   for (var tile = id.y * 64; tile <= last; tile += {{ splits * 64 }}) {
-    let key = place_of(row, id.z, kv_head, min(tile + thread / 4, last));
-    # for i in range(0, quads, 4)
-    let k{{ i }} = keys_at(key + min(thread % 4 + {{ i }}, QUADS - 1));
-    # endfor
-    # for j in own_keys
-    let v{{ j }} = values_at(place_of(row, id.z, kv_head, min(tile + team + {{ j * teams }}, last)) + column);
-    # endfor
+    {% for i in range(0, quads, 4) %}var k{{ i }} = next_k{{ i }}; {% endfor %}
+    {% for j in own_keys %}var v{{ j }} = next_v{{ j }}; {% endfor %}
+    if tile + {{ splits * 64 }} <= last { {{ fetch("", "tile + %d" % (splits * 64)) }} }
     workgroupBarrier();
+    # if ropes
+    if tile + 63 >= last {
+      if tile + thread / 4 >= last {
+        {% for i in range(0, quads, 4) %}k{{ i }} = newest_key[min(thread % 4 + {{ i }}, QUADS - 1)]; {% endfor %}
+      }
+      # for j in own_keys
+      if tile + team + {{ j * teams }} >= last { v{{ j }} = newest_value; }
+      # endfor
+    }
+    # endif
 
     # for h in range(together)
     {

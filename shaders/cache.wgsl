@@ -33,7 +33,7 @@ fn {{ name }}_quad(quad: u32) -> CacheQuad {
   return vec2u(bytes, {{ name }}[block / 2] >> (block % 2 * 16));
 }
 #   else
-var<storage, read> {{ name }}: array<CacheQuad>;
+var<storage, {{ "read_write" if turns is defined else "read" }}> {{ name }}: array<CacheQuad>;
 fn {{ name }}_quad(quad: u32) -> CacheQuad { return {{ name }}[quad]; }
 #   endif
 # endfor

@@ -7,8 +7,8 @@
 # include "functions.wgsl"
 
 # if staging
-var<storage, read> staged: array<vec4u>;  // see stage_x.wgsl
-var<storage, read> scales: array<vec4f>;
+var<storage, read> staged: array<vec4u>;  // see stage_x.wgsl and stage_held.wgsl
+var<storage, read> scales: array<{{ "vec2f" if staging == "int16" else "vec4f" }}>;
 const INPUT_ROWS = {{ capacity // stack.products if stack and stack.shared_input else capacity }}u;
 # else
 var<storage, read> x: array<{{ "f32" if width % 32 else "vec4f" }}>;
@@ -90,11 +90,10 @@ fn x_quad(token: u32, quad: u32) -> vec4f {
 
 # if norm
 {{ vector("norm", norm) }}
-fn inverse_rms(squares: f32) -> f32 { return inverseSqrt(squares / f32(WIDTH) + {{ epsilon }}); }
 # else
 fn norm_quad(quad: u32) -> vec4f { return vec4f(1); }
-fn inverse_rms(squares: f32) -> f32 { return 1; }
 # endif
+fn inverse_rms(squares: f32) -> f32 { return {{ "inverseSqrt(squares / f32(WIDTH) + %s)" % epsilon if epsilon is defined else 1 }}; }
 
 # set per_element = " / 4" if in_quads else ""
 // Apart from `store`, so that a kernel can ask for it early.
@@ -142,23 +141,36 @@ fn product_{{ formats | join("_") }}(work: Work, thread: u32, together: u32) {
 # endfor
 
 # set shuffles = lanes is defined and caps.subgroup_min
+# set by_rows = span is defined and not stack and capacity > tokens
 @compute @workgroup_size({{ threads }})
 fn main(
-  @builtin(workgroup_id) group: vec3u,
+  @builtin(workgroup_id) id: vec3u,
+  {{ "@builtin(num_workgroups) groups: vec3u," if by_rows }}
   @builtin(local_invocation_index) thread: u32,
   {{ "@builtin(subgroup_size) together: u32," if shuffles }}
 ) {
+  # if by_rows
+  let order = id.z * groups.x + id.x;  // workgroups that read the same weights run together, and meet in the cache
+  let group = vec3u(order / groups.z, 0, order % groups.z);
+  # else
+  let group = id;
+  # endif
   # if not stack
   let expert = 0u;
   let token = group.z * {{ tokens }};
   # else
+  #   if stack.lookup == "ids"
+  let place = group.z * {{ stack.products }} + group.y;
+  let token = place;
+  #   else
   let place = group.y * {{ stack.stride }};
+  let token = place + {{ stack.header }} + group.z * {{ tokens }};
+  #   endif
   #   if stack.lookup
   let expert = {{ stack.lookup }}[place] - {{ stack.first }};
   #   else
   let expert = group.y - {{ stack.first }};
   #   endif
-  let token = place + {{ stack.header }} + group.z * {{ tokens }};
   if expert >= {{ stack.experts }} { return; }
   # endif
   {{ "add_branch(thread, group.x == 0);" if branch_norm }}

@@ -34,5 +34,5 @@ fn decode_{{ dtype }}(raw: Raw_{{ dtype }}) -> Slice {
     {{ widen(dtype, "raw[%d].%s" % (q // 2, "zw" if q % 2 else "xy")) }},
     #   endif
     # endfor
-  ), vec2f(1), vec2f(), array<vec4u, 2>());
+  ), vec2f(1), vec2f(), array<vec4u, 2>(), array<vec4u, 2>(), 0);
 }

@@ -5,8 +5,11 @@
 var<storage, read> matrices: array<vec4u>;
 
 // Weight 4q + i is `scale[q / 4] * quads[q][i] + minimum[q / 4]`. A quantised format also gives `quads` as signed
-// bytes; a kernel reads one or the other, and the compiler drops the rest.
-struct Slice { quads: array<vec4f, 8>, scale: vec2f, minimum: vec2f, bytes: array<vec4u, 2> }
+// `bytes`, and as signed `codes` that are larger by `zero` and take less work. A kernel reads one of the three, and the
+// compiler drops the rest.
+struct Slice {
+  quads: array<vec4f, 8>, scale: vec2f, minimum: vec2f, bytes: array<vec4u, 2>, codes: array<vec4u, 2>, zero: f32,
+}
 
 fn word_at(plane: u32, i: u32) -> u32 { return matrices[plane + i / 4][i % 4]; }
 
@@ -21,10 +24,11 @@ fn bytes_less(word: u32, zero: f32) -> vec4f {
 fn from_bytes(low: vec4u, high: vec4u, zero: f32, scale: vec2f, minimum: vec2f) -> Slice {
   let lift = (128 - u32(zero)) * 0x01010101;
   let signs = vec4u(0x80808080);
+  let flips = select(vec4u(), signs, zero == 128);  // other formats' bytes are small enough to be read as signed
   return Slice(array(
     bytes_less(low.x, zero), bytes_less(low.y, zero), bytes_less(low.z, zero), bytes_less(low.w, zero),
     bytes_less(high.x, zero), bytes_less(high.y, zero), bytes_less(high.z, zero), bytes_less(high.w, zero),
-  ), scale, minimum, array((low + lift) ^ signs, (high + lift) ^ signs));
+  ), scale, minimum, array((low + lift) ^ signs, (high + lift) ^ signs), array(low ^ flips, high ^ flips), zero % 128);
 }
 
 // The same `count` bits of each byte.

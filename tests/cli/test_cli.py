@@ -85,7 +85,7 @@ def test_convert_then_inspect(tiny_llama, tmp_path):
 def test_devices_and_bench(tiny_llama):
     device = next(device for device in cli_json("devices")["devices"] if device["backend"] == "vulkan")
     report = cli_json("bench", tiny_llama, "-p", 40, "-n", 8, "--depth", 10, "--runs", 2, "--device", device["index"])
-    assert (report["adapter"], report["dispatches_per_token"]) == (device["name"], 17)
+    assert (report["adapter"], report["dispatches_per_token"]) == (device["name"], 15)
     for rates in report["prefill_tps"], report["decode_tps"]:
         assert 0 < rates["min"] <= rates["median"] <= rates["max"]
     assert all(report[key] > 0 for key in ("first_token_ms", "load_s", "peak_host_bytes", "device_bytes"))

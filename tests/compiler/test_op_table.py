@@ -30,7 +30,8 @@ def test_every_op_is_lowered():
     lowered = OPS.keys() - {"matmul", "matmul_id"}  # which become `project`
     assert reference.OPS.keys() == MODEL_OPS.keys()
     assert LOWERINGS.keys() == lowered
-    assert INSTRUCTIONS.keys() >= lowered - {"rope_store"}  # which is a `rope` with more operands
+    # The first is a `rope` with more operands, and the second is made only for a GPU.
+    assert INSTRUCTIONS.keys() >= lowered - {"rope_store", "rope_attention"}
 
 
 @pytest.mark.parametrize(

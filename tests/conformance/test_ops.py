@@ -75,4 +75,4 @@ def test_a_trial_uses_a_feature_exactly_when_its_name_says_so():
     for trial in (trial for trial in TRIALS if not trial.full):
         sources = "".join(kernel.source for kernel in compile_case(trial.case, trial.caps_on(device))[1].kernels)
         assert ("enable f16;" in sources) == (trial.dtype == "f16"), trial.name
-        assert ("enable subgroups;" in sources) == (trial.variant == "subgroups"), trial.name
+        assert ("enable subgroups;" in sources) == (trial.variant in ("subgroups", "int16")), trial.name

@@ -88,10 +88,10 @@ def program_of(header, caps, context=CONTEXT):
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "phi3-window", "smollm3", "gemma3-linear-softcap"])
-def test_a_dense_model_takes_six_dispatches_a_layer(name):
+def test_a_dense_model_takes_five_dispatches_a_layer(name):
     header = header_of(variant(name).file)
     layers, entries = header.get(f"{header.architecture}.block_count", int), program_of(header, Caps("gpu")).entries
-    assert len(entries["decode"]) <= 6 * layers + 8
+    assert len(entries["decode"]) <= 5 * layers + 8
     assert len(entries["decode_deep"]) == len(entries["decode"]) + layers
 
 
@@ -111,7 +111,8 @@ def test_every_format_stays_quantised_reordered_and_fused(form, language):
         replace(header, metadata=metadata, tensors=tensors), {"wgsl": Caps("any"), "core": CORE_CAPS}[language]
     )
 
-    assert len(program.entries["decode"]) == 2 * 6 + {"wgsl": 5, "core": 4}[language]  # a GPU samples in two
+    # A GPU has rope within attention, and samples in two.
+    assert len(program.entries["decode"]) == {"wgsl": 2 * 5 + 5, "core": 2 * 6 + 4}[language]
     matrices = [info for info in tensors.values() if len(info.shape) > 1]
     uploads = [upload for upload in program.uploads if upload.file_offset in {info.offset for info in matrices}]
     assert sum(u.blocks * u.block_bytes for u in uploads) == sum(form.bytes_for(prod(m.shape)) for m in matrices)
@@ -138,12 +139,12 @@ def test_the_fused_tensors_and_draft_blocks_of_qwen35(tmp_path):
         np.testing.assert_allclose(model.logits(ids), expected, atol=1e-3)
 
 
-def test_the_kernels_for_hardware_agree_too_and_take_six_dispatches_a_layer(tmp_path, monkeypatch):
+def test_the_kernels_for_hardware_agree_too_and_take_five_dispatches_a_layer(tmp_path, monkeypatch):
     pose_as(monkeypatch, software=False)
     past_the_split = IDS * 4
     file = tiny_gguf(tmp_path, "qwen3", "Q4_0")
     info = assert_agrees(file, tmp_path, "vulkan", past_the_split, precision="auto", tolerance=0.03)
-    assert (info.precision, info.dispatches_per_token) == ("f16", 2 * 6 + 5)
+    assert (info.precision, info.dispatches_per_token) == ("f16", 2 * 5 + 5)
 
 
 def test_an_adapter_with_no_features_and_small_buffers(tmp_path, monkeypatch):
@@ -167,7 +168,7 @@ def test_a_mix_from_llama_quantize_agrees_and_stays_fused(tmp_path, llama_tool, 
     flags = [word for override in overrides for word in ("--tensor-type", override)]
     subprocess.run([llama_tool("llama-quantize"), *flags, source, file, recipe], check=True, capture_output=True)
     assert {tensor.type_name for tensor in header_of(file).tensors.values()} == types | {"f32"}
-    assert assert_agrees(file, tmp_path, "vulkan").dispatches_per_token == 2 * 6 + 5
+    assert assert_agrees(file, tmp_path, "vulkan").dispatches_per_token == 2 * 5 + 5
 
 
 def test_a_fused_qkv_tensor_and_linear_rope_scaling(tmp_path):

@@ -8,7 +8,7 @@ from itertools import chain
 from webgguf.compiler.allocator import Allocator
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core import CoreLowerer
-from webgguf.compiler.fuse import RULES, Rule, fuse, fuse_branch, prune
+from webgguf.compiler.fuse import ONE_TOKEN_RULES, RULES, Rule, fuse, prune
 from webgguf.compiler.shaders import Shaders
 from webgguf.compiler.wgsl import Target, Use, lower_to_wgsl
 from webgguf.graph.builder import Graph
@@ -56,7 +56,7 @@ def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Low
     @cache
     def optimized(part: Graph, *extra: Rule) -> list[Node]:
         # Fusing before pruning gives every entry the same groups of weights, so they are uploaded once.
-        return prune(fuse(part.nodes, [*RULES, *extra] if fused else []))
+        return prune(fuse(part.nodes, [*RULES, *extra] if fused else extra))
 
     if caps.language == "numpy":  # the oracle runs the ops as the model wrote them, on weights as the file has them
         as_stored = Allocator(program, caps.max_binding_bytes, reorder=False)
@@ -69,7 +69,7 @@ def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Low
     allocator, shaders = Allocator(program, caps.max_binding_bytes, reorder=True), Shaders(program, caps, sizes_only)
 
     def lower(part: Graph, use: Use) -> list[Dispatch]:
-        nodes = optimized(part, fuse_branch) if part.rows == 1 else optimized(part)
+        nodes = optimized(part, *ONE_TOKEN_RULES) if part.rows == 1 else optimized(part)
         return lower_to_wgsl(nodes, Target(allocator, shaders, use))
 
     return lower

@@ -7,7 +7,8 @@ are stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream
 writes to `summed`.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
-that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too.
+that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too. `rope_attention` is a `rope_store` and
+the attention that follows it.
 
 `hc_pre` with the result `shares` also does the work of `hc_comb`.
 """
@@ -130,6 +131,17 @@ def fuse_norm(graph: Rewriter, node: Node) -> None:
         absorb_norm(graph, node, "x", "x_norm", node.attrs["head_dim"])
 
 
+def repeat_norm(graph: Rewriter, node: Node) -> None:
+    """A router and its experts read one norm. Each does it for itself, and `prune` then drops the node."""
+    if node.op != "project" or "norm" in node.inputs or not (norm := graph.writers.get(node.inputs["x"].tensor)):
+        return
+    if norm.op != "norm" or "residual" in norm.inputs or norm.outputs["y"] != node.inputs["x"]:
+        return
+    if norm.inputs["weight"].width == node.inputs["weight0"].width and norm.inputs["x"].tensor.role == "scratch":
+        node.inputs |= {"x": norm.inputs["x"], "norm": norm.inputs["weight"]}
+        node.attrs = node.attrs | {"epsilon": norm.attrs["epsilon"]}
+
+
 def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
     """Everything between the QKV product and attention becomes one node, in the place of the last cache write."""
     if node.op != "attention":
@@ -167,6 +179,18 @@ def fuse_branch(graph: Rewriter, node: Node) -> None:
         node.inputs["branch_norm"], node.outputs["summed"] = before.inputs["weight"], x
 
 
+def fuse_rope(graph: Rewriter, node: Node) -> None:
+    """No other row waits for a lone token's key, so on a GPU its attention can make that itself."""
+    if node.op != "attention" or node.attrs["consecutive"] or "entries" in node.inputs:
+        return
+    before = graph.private_source(node.inputs["q"], "rope_store")
+    if before and before is graph.previous():
+        graph.absorb(before)
+        node.op, node.outputs = "rope_attention", before.outputs | node.outputs
+        node.inputs = before.inputs | {name: value for name, value in node.inputs.items() if name == "sinks"}
+        node.attrs = before.attrs | {name: node.attrs[name] for name in ("scale", "window", "ring")}
+
+
 def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
     """Nothing waits for `hc_comb` until the branch is done, so it can run beside `hc_pre`."""
     if node.op != "hc_pre" or not (before := graph.previous()):
@@ -177,7 +201,8 @@ def fuse_sinkhorn(graph: Rewriter, node: Node) -> None:
         node.outputs["shares"] = before.outputs["y"]
 
 
-RULES = (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, fuse_sinkhorn)
+RULES = (fuse_add, fuse_siblings, fuse_gate, fuse_cache_writes, fuse_norm, repeat_norm, fuse_sinkhorn)
+ONE_TOKEN_RULES = (fuse_branch, fuse_rope)  # for a GPU; they build on what the others make
 
 
 def fuse(nodes: list[Node], rules: Iterable[Rule] = RULES) -> list[Node]:

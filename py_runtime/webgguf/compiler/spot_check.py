@@ -60,8 +60,9 @@ class SpotCheck:
         self._entries: dict[bool, dict[str, Entry]] = {False: {}, True: {}}
         for name, entry in entries.items():
             made: dict[Tensor, Operand] = {}
-            nodes = exemplars(prune(fuse([node for part in entry.parts for node in part.nodes])))
-            placed = [(node, self._operands(name, node, made)) for node in nodes]
+            fused = prune(fuse([node for part in entry.parts for node in part.nodes]))
+            within = turned_queries(fused) if entry.rows == 1 else set()
+            placed = [(node, self._operands(name, node, made, within)) for node in exemplars(fused, within)]
             for narrow, side in self._entries.items():
                 ports: dict[str, Tensor] = {}
                 copies = (self._copy(node, operands, ports, entry.rows, narrow) for node, operands in placed)
@@ -85,12 +86,12 @@ class SpotCheck:
         program.uploads = placed
         return program
 
-    def _operands(self, entry: str, node: Node, made: dict[Tensor, Operand]) -> dict[str, Operand]:
+    def _operands(self, entry: str, node: Node, made: dict[Tensor, Operand], within: set[Tensor]) -> dict[str, Operand]:
         """Its activations. Whole numbers come from the node that made them, and the rest are seeded."""
         operands = {}
         for name, value in node.operands.items():
             tensor = value.tensor
-            if tensor.role == "weights" or tensor.name in self._lasting:
+            if tensor.role == "weights" or tensor.name in self._lasting or tensor in within:
                 continue
             if tensor.dtype == "i32" and name in node.inputs:
                 operands[name] = made[tensor]
@@ -152,17 +153,24 @@ class SpotCheck:
         return weight
 
 
-def exemplars(nodes: list[Node]) -> list[Node]:
-    """The first node of each op, sizes and types, with those that make the whole numbers that it reads."""
+def turned_queries(nodes: list[Node]) -> set[Tensor]:
+    """For one token they stay within a GPU's kernel, so they pass from node to node as they do in the model."""
+    return {node.outputs["y"].tensor for node in nodes if node.op == "rope_store"}
+
+
+def exemplars(nodes: list[Node], within: set[Tensor]) -> list[Node]:
+    """The first node of each op, sizes and types, with those that make its whole numbers and its inputs `within`."""
     firsts: dict[object, Node] = {}
     for node in nodes:
         operands = tuple((name, value.dtype, value.shape) for name, value in node.operands.items())
         firsts.setdefault((node.op, operands, tuple(node.attrs.items())), node)
     chosen, wanted = set(firsts.values()), set()
+    turned = {value.tensor for node in chosen for value in node.outputs.values()} & within
+    chosen |= {node for node in nodes if any(value.tensor in turned for value in node.inputs.values())}
     for node in reversed(nodes):
         if node in chosen or any(value.tensor in wanted for value in node.outputs.values()):
             chosen.add(node)
-            wanted |= {value.tensor for value in node.inputs.values() if value.dtype == "i32"}
+            wanted |= {value.tensor for value in node.inputs.values() if value.dtype == "i32" or value.tensor in within}
     return [node for node in nodes if node in chosen]
 
 

@@ -20,6 +20,13 @@ FLOAT_TILE = 64  # weight rows, and tokens
 FLOAT_TILE_FILL = 1 / 8  # with fewer workgroups a core than this, as for a router, `matvec_few` is faster
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
 WIDE_SLICES = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
+# matvec_held.wgsl, from sweeps within whole layers of a 0.6B, 1.7B, 8B and 30B-A3B model.
+HELD_THREADS = 256
+HELD_COLUMNS = 192  # at most; their activations then fit the default 16 KiB of shared memory
+HELD_PASS_COLUMNS = 64  # where one token takes several passes anyway
+HELD_FILL = 2  # workgroups for each core, below which a team takes fewer rows
+HELD_ROWS = {"q8_0": 4, "q2_k": 4, "q4_k": 4, "q3_k": 2, "q5_k": 2, "q6_k": 2}  # their slices take more registers
+LONGEST_SPAN = 32  # threads that add by shuffles
 
 
 class Product(NamedTuple):
@@ -50,7 +57,7 @@ class Tiling(NamedTuple):
     outputs: int  # of each token, that one workgroup computes
     tokens: int  # that one workgroup computes
     params: dict[str, int]
-    staging: str = ""  # the form that stage_x.wgsl first gives the activations, if any
+    staging: str = ""  # the form that a dispatch of its own first gives the activations, if any
     shared_bytes: int = 0
     fill: float = 0.0  # the workgroups that it needs for each core, to be faster than the next smaller one
 
@@ -90,6 +97,24 @@ class Int8Tile(NamedTuple):
         return Tiling("matmul_int8", rows // matrices, tokens, params, "int8", 16 * words, fill)
 
 
+class HeldShape(NamedTuple):
+    """matvec_held.wgsl says what the fields mean. A gate's row and an up's count as two."""
+
+    columns: int
+    teams: int
+    rows: int
+    batch: int
+    tokens: int
+    staged: bool = False
+
+    def tiling(self, caps: Caps, matrices: int) -> Tiling:
+        columns, teams, rows, batch, tokens, staged = self
+        threads, span = columns * teams, min(caps.subgroup_min, LONGEST_SPAN)
+        params = {"threads": threads, "columns": columns, "batch": batch // matrices, "span": span}
+        shared_bytes = tokens * (4 * (rows + 1) * threads // span + (0 if staged else 80 * columns))
+        return Tiling("matvec_held", teams * rows // matrices, tokens, params, "int16" if staged else "", shared_bytes)
+
+
 # Largest first. Each won for some matrix of a 0.6B, 1.7B or 8B model, at 16, 128, 512 or 2,048 tokens.
 MATRIX_TILES = (
     MatrixTile(own=4, across=2, down=2, splits=1, depth=1, fill=1.5),
@@ -98,7 +123,7 @@ MATRIX_TILES = (
     MatrixTile(own=2, across=2, down=2, splits=2, depth=4, fill=1),
     MatrixTile(own=2, across=1, down=2, splits=4, depth=4, fill=1),
     MatrixTile(own=2, across=1, down=1, splits=4, depth=4, fill=1),
-    MatrixTile(own=1, across=4, down=1, splits=2, depth=4, fill=1.5),
+    MatrixTile(own=1, across=2, down=1, splits=2, depth=4, fill=1.5),
     MatrixTile(own=1, across=1, down=1, splits=4, depth=8, fill=2),
     MatrixTile(own=1, across=1, down=1, splits=8, depth=16, fill=0),
 )
@@ -119,17 +144,21 @@ def next_power_of_two(n: int) -> int:
 
 
 @lru_cache(1024)  # every layer asks the same
-def choose_tiling(caps: Caps, product: Product, few: bool) -> Tiling:
-    """`few` says that the tokens are too few for the f32 tiles."""
+def choose_tiling(caps: Caps, product: Product, few: bool, step: bool = False) -> Tiling:
+    """`few` says that the tokens are too few for the f32 tiles. A `step` rounds activations to 16 bits at least."""
     matrices = product.matrices
     if caps.software:
         rows = 4 // matrices
         return Tiling("matmul_serial", 32 * rows, min(product.tokens, 4), {"threads": 32, "rows": rows})
+    packed = caps.packed_dot and all(FORMATS[name].block > 1 for name in product.formats)
+    on_matrix_units = caps.matrix_side and not product.formats & {"f32", "bf16"} and product.width % SLICE == 0
+    if step and packed and caps.subgroup_min and (product.run_tokens <= FEW_TOKENS or not on_matrix_units):
+        return (_held_for_one_token if product.run_tokens == 1 else _held_for_few_tokens)(caps, product)
     if product.tokens == 1:
         return _for_one_token(product)
-    if caps.matrix_side and not product.formats & {"f32", "bf16"} and product.width % SLICE == 0:
+    if on_matrix_units:
         return _largest_that_fills(caps, product, [tile.tiling(caps, matrices) for tile in MATRIX_TILES])
-    if caps.packed_dot and all(FORMATS[name].block > 1 for name in product.formats):
+    if packed and not step:
         return _largest_that_fills(caps, product, [tile.tiling(caps, matrices) for tile in INT8_TILES])
     outputs, tokens = FLOAT_TILE // matrices, EXPERT_TILE_TOKENS if product.experts else FLOAT_TILE
     if not few and product.groups(outputs, tokens) >= FLOAT_TILE_FILL * caps.cores:
@@ -149,6 +178,44 @@ def _largest_that_fills(caps: Caps, product: Product, tilings: list[Tiling]) -> 
         if full and product.groups(tiling.outputs, tiling.tokens) >= tiling.fill * caps.cores:
             return tiling
     return fitting[-1]
+
+
+def _held_for_one_token(caps: Caps, product: Product) -> Tiling:
+    """All of a team's rows are in flight at once, so it takes as many as its registers hold, if there are enough."""
+    slices, most = product.width // SLICE, min(HELD_ROWS.get(name, 8) for name in product.formats)
+
+    def tilings(columns: int, most: int) -> list[Tiling]:
+        shapes = (HeldShape(columns, HELD_THREADS // columns, rows, rows, 1) for rows in (8, 4, 2) if rows <= most)
+        return [shape.tiling(caps, product.matrices) for shape in shapes]
+
+    if slices <= HELD_COLUMNS:
+        in_one_pass = tilings(_whole_spans(slices), most)
+        if in_one_pass[0].shared_bytes <= caps.max_shared_bytes:
+            return _first_that_fills(caps, product, in_one_pass)
+    return _first_that_fills(caps, product, tilings(HELD_PASS_COLUMNS, min(most, 4)))  # with the next pass's
+
+
+def _held_for_few_tokens(caps: Caps, product: Product) -> Tiling:
+    """Rounding them in each workgroup saves a dispatch, which pays if no core has to do it twice."""
+    slices, tokens = product.width // SLICE, min(next_power_of_two(product.run_tokens), FEW_TOKENS)
+    passes = ceil_div(slices, HELD_COLUMNS)
+    columns = _whole_spans(ceil_div(slices, passes))
+    teams = HELD_THREADS // columns
+    for rows in (4, 8, 16, 32) if teams > 1 and passes == 1 else ():
+        tiling = HeldShape(columns, teams, rows, min(rows // 2, 4), tokens).tiling(caps, product.matrices)
+        if product.groups(tiling.outputs, tokens) <= caps.cores and tiling.shared_bytes <= caps.max_shared_bytes:
+            return tiling
+    shapes = (HeldShape(columns, 1, rows, 4 if passes > 1 else 2, tokens, staged=True) for rows in (16, 8))
+    return _first_that_fills(caps, product, [shape.tiling(caps, product.matrices) for shape in shapes])
+
+
+def _first_that_fills(caps: Caps, product: Product, tilings: list[Tiling]) -> Tiling:
+    filling = (each for each in tilings if product.groups(each.outputs, each.tokens) >= HELD_FILL * caps.cores)
+    return next(filling, tilings[-1])
+
+
+def _whole_spans(threads: int) -> int:
+    return ceil_div(threads, LONGEST_SPAN) * LONGEST_SPAN
 
 
 def _for_one_token(product: Product) -> Tiling:

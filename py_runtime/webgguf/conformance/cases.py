@@ -18,6 +18,7 @@ from webgguf.conformance.encoder_cases import ENCODER_CASES
 from webgguf.conformance.harness import Case
 from webgguf.conformance.layer_cases import LAYER_CASES
 from webgguf.conformance.prompt_cases import PROMPT_CASES
+from webgguf.conformance.step_cases import STEP_CASES
 from webgguf.gguf.formats import WEIGHT_FORMATS
 from webgguf.graph.ops import Function
 
@@ -161,12 +162,17 @@ def attention_cases() -> Iterator[Case]:
 
 
 def rope_store_cases() -> Iterator[Case]:
-    def case(dtype: str, label: str, qwen: bool = True, v_scale: float = 1.0, **options: Any) -> Case:
-        build = partial(scenes.rope_store, dtype=dtype, qwen=qwen, v_scale=v_scale)
+    def case(
+        dtype: str, label: str, qwen: bool = True, v_scale: float = 1.0, position: int = 70, **options: Any
+    ) -> Case:
+        build = partial(scenes.rope_store, dtype=dtype, qwen=qwen, v_scale=v_scale, position=position)
         return Case("rope_store", dtype, label, build, tolerance=ROPE_TOLERANCE, half_state=dtype == "f16", **options)
 
     for dtype in "f16", "f32":
-        yield case(dtype, "decode", kernels=("rope", "attention"))
+        yield case(dtype, "decode", kernels=("attention",))
+    for position in 0, 63, 64:  # the newest key is the only one, a tile's last, and a tile's first
+        yield case("f32", f"decode-at-{position}", position=position, kernels=("attention",), full=True)
+    yield case("f16", "split-decode", position=256, kind="step", deep=True, full=True)
     yield case("f16", "past-f16", v_scale=1e5, leaves_f16=True)
     yield case("f32", "prefill", qwen=False, rows=7, live=5, kernels=("rope", "attention_tiled"), full=True)
     yield case("f32", "sharded-decode", binding_limit=80_000, kind="step", deep=True, full=True)
@@ -209,5 +215,6 @@ CASES = [
     *sampling_cases(),
     *LAYER_CASES,
     *PROMPT_CASES,
+    *STEP_CASES,
     *ENCODER_CASES,
 ]

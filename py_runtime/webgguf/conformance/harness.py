@@ -37,6 +37,7 @@ class Case:
     kind: Kind = "run"
     deep: bool = False  # it is the twin of a `step` that splits attention, where there is one
     tile: int | None = None  # as in `Caps`
+    cores: int = 1  # the same
     variants: tuple[str, ...] = ()  # of its kernels, if they are not the usual ones for its op
     fused: bool = True
     binding_limit: int | None = None
@@ -123,7 +124,7 @@ def compile_case(case: Case, caps: Caps, widened: bool = False) -> tuple[Setup, 
     setup = Setup(case, widened)
     if case.binding_limit and caps.gpu:
         caps = replace(caps, max_binding_bytes=case.binding_limit * (2 if widened else 1))
-    caps = replace(caps, tile=case.tile)
+    caps = replace(caps, tile=case.tile, cores=case.cores)
     program = compile_program({ENTRY: Entry(case.kind, (setup.graph,))}, caps, case.fused)
     program.entries = {ENTRY: program.entries[program.entry_for(ENTRY, case.rows, DEEP_POSITION if case.deep else 0)]}
     return setup, program

@@ -110,6 +110,10 @@ def gated(s: Setup, dtype: str, width: int) -> None:
     s.keep(s.graph.map("silu_mul", biased(s, x, dtype, 76), biased(s, x, dtype, 76)))
 
 
+def with_residual(s: Setup, dtype: str, width: int) -> None:
+    s.keep(s.graph.map("add", s.activations(150), s.graph.matmul(s.activations(width), s.weight(dtype, 150, width))))
+
+
 def after_branch(s: Setup) -> None:
     """As in Gemma: a branch is normed before it joins the stream, which feeds a product and goes on."""
     graph, norms = s.graph, [s.weight("f32", 1056) for _ in range(2)]
@@ -158,10 +162,10 @@ def attention(
     s.keep(s.graph.attention(q, keys, values, batch, head**-0.5, consecutive))
 
 
-def rope_store(s: Setup, dtype: str, qwen: bool, v_scale: float = 1.0) -> None:
+def rope_store(s: Setup, dtype: str, qwen: bool, v_scale: float = 1.0, position: int = 70) -> None:
     """From Q, K and V to attention's result, as in Qwen3 or as in Llama."""
     graph, head = s.graph, 32
-    batch, turns = s.batch(np.arange(s.rows) + 70, 2), rope_turns(s, head // 2)
+    batch, turns = s.batch(np.arange(s.rows) + position, 2), rope_turns(s, head // 2)
     q, k, v = s.activations(6 * head), s.activations(3 * head), s.activations(3 * head, v_scale)
     if qwen:
         q, k = (graph.norm(part, s.weight("f32", head, scale=0.5), 1e-6) for part in (q, k))

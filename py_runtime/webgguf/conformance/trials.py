@@ -19,6 +19,8 @@ from webgguf.program import Caps, Executor
 # results, none large, with one error of 2.5 sigma.
 INT8_TOLERANCE = 0.0055 * 2**0.5 * 2.5
 F16_TOLERANCE = 2 * F16_STEP  # both factors of a product are rounded, and a gate compounds two sums
+ROUNDING = {"int8": INT8_TOLERANCE, "int16": INT8_TOLERANCE / 256, "matrix": F16_TOLERANCE}
+PACKED_VARIANTS = ("int8", "int16")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Trial:
         """What to tell the compiler so that it picks this variant."""
         subgroup_min = 0 if self.variant == "shared" else device.subgroup_min
         side = device.matrix_side if self.variant == "matrix" else 0
-        caps = replace(device, packed_dot=self.variant == "int8", matrix_side=side)
+        caps = replace(device, packed_dot=self.variant in PACKED_VARIANTS, matrix_side=side)
         caps = replace(caps, keeps_subnormals=self.variant == "unpacked")
         return replace(
             caps, f16=self.dtype == "f16" or bool(side), software=self.variant == "serial", subgroup_min=subgroup_min
@@ -45,9 +47,9 @@ class Trial:
     def reason_to_skip(self, device: Caps) -> str | None:
         if self.dtype == "f16" and not device.f16:
             return "the adapter lacks shader-f16"
-        if self.variant == "subgroups" and not device.subgroup_min:
+        if self.variant in ("subgroups", "int16") and not device.subgroup_min:
             return "the adapter lacks subgroups"
-        if self.variant == "int8" and not device.packed_dot:
+        if self.variant in PACKED_VARIANTS and not device.packed_dot:
             return "the adapter lacks packed dot products"
         if self.variant == "matrix" and not device.matrix_side:
             return "the adapter lacks subgroup matrices"
@@ -88,7 +90,7 @@ def matches(name: str, patterns: list[str]) -> bool:
 async def run_trial(trial: Trial, executor: Executor) -> dict[str, Any]:
     """One entry of a report's `cases`. A lost device is raised, and any other fault is a failure."""
     case, caps = trial.case, trial.caps_on(executor.caps)
-    rounding = {"int8": INT8_TOLERANCE, "matrix": F16_TOLERANCE}.get(trial.variant, 0) if caps.gpu else 0
+    rounding = ROUNDING.get(trial.variant, 0) if caps.gpu else 0
     case = replace(case, tolerance=tolerance_on(case, caps.language) + rounding)
     result: dict[str, Any] = {"name": trial.name, "op": case.op, "dtype": trial.dtype, "variant": trial.variant}
     result |= {"tolerance": case.tolerance, "max_error": None, "fp32_error": None}

@@ -6,7 +6,7 @@ from typing import Literal
 from webgguf.graph.builder import Graph
 
 # A `run` takes consecutive tokens of one sequence, and so does a `prompt`, which may round activations for speed.
-# A `step` takes one token of each sequence, and an `other` runs no layers.
+# A `step` takes one token of each sequence, and rounds to no less than 16 bits. An `other` runs no layers.
 Kind = Literal["run", "prompt", "step", "other"]
 
 

@@ -113,6 +113,9 @@ MODEL_OPS = {
 FUSED_OPS = {
     "project": Op("x norm? residual? ids? stream? branch_norm?", "summed?", _PROJECT, _PART),
     "rope_store": Op("x x_norm? batch turns factors? k k_norm? v", "y keys values", _ROPE),
+    "rope_attention": Op(
+        "x x_norm? batch turns factors? k k_norm? v sinks?", "y keys values", f"{_ROPE} scale:float window ring"
+    ),
 }
 OPS = MODEL_OPS | FUSED_OPS
 

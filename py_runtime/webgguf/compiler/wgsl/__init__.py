@@ -19,6 +19,7 @@ LOWERINGS: dict[str, Callable[[Target, Node], Iterator[Dispatch]]] = {
     "rope": attention.rope,
     "rope_store": attention.rope_store,
     "attention": attention.attention,
+    "rope_attention": attention.attention,
     "packed_attention": attention.packed_attention,
     "sample": direct.sample,
     **dict.fromkeys(direct.WORKGROUPS, direct.one_dispatch),

@@ -6,7 +6,7 @@ from typing import Any
 
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.tiling import next_power_of_two
-from webgguf.compiler.wgsl.target import Target
+from webgguf.compiler.wgsl.target import Stored, Target
 from webgguf.graph.ir import Node
 from webgguf.program import Caps, Dispatch
 
@@ -14,6 +14,9 @@ QUERIES = 32  # in a tile of the prefill kernel
 MATRIX_TEAMS = 4  # subgroups in a workgroup of the matrix kernel
 SPLITS = 32  # 8 KV heads then make two workgroups for each of an H100's multiprocessors
 MAX_SHARED_QUERIES = 1024  # elements; more would pass the default limit of shared memory
+MAX_SHARED_TURNING = 768  # the same, for queries and a key that attention turns itself
+FEWEST_SPLITS = 4
+THREADS = 256  # of attention.wgsl
 
 
 def rope(target: Target, node: Node) -> Iterator[Dispatch]:
@@ -31,13 +34,14 @@ def rope_store(target: Target, node: Node) -> Iterator[Dispatch]:
 
 
 def attention(target: Target, node: Node) -> Iterator[Dispatch]:
-    keys, (buffers, vectors) = node.inputs["keys"], target.bind(node, skip=("keys", "values"))
+    """Also lowers `rope_attention`."""
+    keys, (buffers, vectors) = node.operands["keys"], target.bind(node, skip=("keys", "values"))
     kv_heads, cells, head = keys.shape
-    heads = node.inputs["q"].width // head
+    heads = node.outputs["y"].width // head
     group = heads // kv_heads
     listed = node.inputs["chosen"].width if "chosen" in node.inputs else 0
-    tiled = node.attrs["consecutive"] and not target.use.short
-    splits = SPLITS if target.use.deep and not tiled else 1
+    tiled = node.attrs.get("consecutive") and not target.use.short
+    splits = _splits_for(target.rows) if target.use.deep and not tiled else 1
     if splits > 1:
         buffers["partials"] = target.scratch("partials", target.rows, heads, splits, head + 4)
     common = {
@@ -55,12 +59,22 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
         else:
             # Heads share a workgroup, and so their reads of the cache, only when there are enough to fill the device.
             sharing = (1, 2, 3, 4) if splits > 1 or (target.rows >= QUERIES and not target.use.short) else (1,)
-            together = max(n for n in sharing if group % n == 0 and n * head <= MAX_SHARED_QUERIES)
-            params |= {"together": together, "splits": splits, "columns": next_power_of_two(max(head // 4, 4))}
+            columns = next_power_of_two(max(head // 4, 4))
+            most = MAX_SHARED_QUERIES // head
+            if node.op == "rope_attention":
+                params |= _rope_params(node, vectors)
+                most = min(most, THREADS // columns - 1, max(1, MAX_SHARED_TURNING // head - 1))
+            together = max(n for n in sharing if group % n == 0 and n <= most)
+            params |= {"together": together, "splits": splits, "columns": columns}
             grid = run.length * group // together, splits, 1
             yield target.kernel("attention", buffers | caches, grid, sinks=vectors.get("sinks"), **params)
     if splits > 1:
         yield target.kernel("attention_merge", buffers, (heads, 1, 1), splits=splits, **common)
+
+
+def _splits_for(rows: int) -> int:
+    """Rows help to fill the device, and splits that get no keys still take time to start."""
+    return min(SPLITS, max(FEWEST_SPLITS, 2 * SPLITS // rows))
 
 
 def packed_attention(target: Target, node: Node) -> Iterator[Dispatch]:
@@ -89,10 +103,14 @@ def _on_matrix_units(caps: Caps, head: int) -> bool:
 
 def _rope(target: Target, node: Node, caches: dict[str, int], heads: int, first_head: int, cache: Any) -> Dispatch:
     buffers, vectors = target.bind(node, skip=("keys", "values"))
-    params = {"factors": None, "x_norm": None, "k_norm": None, **vectors, **node.attrs}
-    params |= {"width": node.inputs["x"].width, "pairs": node.inputs["turns"].width}
+    params = _rope_params(node, vectors) | {"width": node.inputs["x"].width}
     grid = heads + (2 * cache["heads"] if cache else 0), 1, 1
     return target.kernel("rope", buffers | caches, grid, heads=heads, first_head=first_head, cache=cache, **params)
+
+
+def _rope_params(node: Node, vectors: dict[str, Stored]) -> dict[str, Any]:
+    weights = {name: vectors.get(name) for name in ("turns", "factors", "x_norm", "k_norm")}
+    return weights | node.attrs | {"pairs": node.inputs["turns"].width}
 
 
 def _cache_shards(target: Target, node: Node) -> Iterator[tuple[Rows, dict[str, int]]]:

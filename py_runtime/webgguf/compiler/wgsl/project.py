@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.fuse import is_stacked, part_count
 from webgguf.compiler.tiling import SLICE, Product, Tiling, ceil_div, choose_tiling, next_power_of_two
-from webgguf.compiler.wgsl.target import Stored, Target
+from webgguf.compiler.wgsl.target import THREADS, Stored, Target
 from webgguf.graph.ir import Node, Tensor
 from webgguf.program import Dispatch
 
@@ -67,12 +67,16 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
         spans = [Span(span.members, 0, weights[span.members[0]].shape[1]) for span in shard] if stacked else shard
         outputs, experts = sum(span.length for span in spans), weights[0].shape[0] if routed else 0
         product = Product(target.use.likely_rows, width, outputs, len(shard[0].members), products, experts, formats)
-        tiling = choose_tiling(target.caps, product, target.use.kind == "step" or target.use.short)
+        step = target.use.kind == "step"
+        tiling = choose_tiling(target.caps, product, step or target.use.short, step)
         parts = parts_of(node, spans, stored, vectors, products, tiling)
         stack = stack_of(target, node, shard[0], products, tiling) if stacked else None
 
         if tiling.staging and "staged" not in buffers:
-            yield stage_x(target, node, buffers, vectors.get("norm"), tiling.staging)
+            if tiling.staging == "int16":
+                yield stage_held(target, node, buffers, vectors.get("norm"))
+            else:
+                yield stage_x(target, node, buffers, vectors.get("norm"), tiling.staging)
         grid = parts[-1].start + parts[-1].groups, products, tiling.tokens
         if stack and stack.lookup == "tiles":
             pairs = target.rows * products
@@ -144,7 +148,7 @@ def stack_of(target: Target, node: Node, experts: Span, products: int, tiling: T
     shape = products, shared_input, experts.first, experts.length
     if "ids" not in node.inputs:  # each matrix in turn, for every token
         return Stack("", ceil_div(target.rows, tiling.tokens) * tiling.tokens, 0, *shape)
-    if target.rows == 1:
+    if tiling.tokens == 1:
         return Stack("ids", 1, 0, *shape)
     return Stack("tiles", 1 + tiling.tokens, 1, *shape)  # as expert_tiles.wgsl sorts them
 
@@ -159,3 +163,13 @@ def stage_x(target: Target, node: Node, buffers: dict[str, int], norm: Stored | 
     params = {"form": form, "width": width, "epsilon": node.attrs.get("epsilon"), "norm": norm}
     params |= {"threads": min(256, max(32, next_power_of_two(runs))), "rows": rows if form == "int8" else 0}
     return target.kernel("stage_x", buffers, (inputs, 1, 1), **params)
+
+
+def stage_held(target: Target, node: Node, buffers: dict[str, int], norm: Stored | None) -> Dispatch:
+    """Adds the buffers that it fills to `buffers`."""
+    width = node.inputs["weight0"].width
+    inputs, slices = node.inputs["x"].width // width, width // SLICE
+    buffers["staged"] = target.scratch("staged", target.rows * inputs, width // 2)
+    buffers["scales"] = target.scratch("scales", target.rows * inputs, slices, 2)
+    grid = ceil_div(4 * slices, THREADS), inputs, 1
+    return target.kernel("stage_held", buffers, grid, threads=THREADS, width=width, norm=norm)

@@ -62,7 +62,7 @@ class Target:
     def __init__(self, allocator: Allocator, shaders: Shaders, use: Use) -> None:
         self.allocator = allocator
         self.kernel = shaders.dispatch
-        self.caps = shaders.caps if use.kind == "prompt" else shaders.caps_without_rounding
+        self.caps = shaders.caps if use.kind in ("prompt", "step") else shaders.caps_without_rounding
         self.use = use
         self.rows = use.rows
 
