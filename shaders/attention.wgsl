@@ -42,7 +42,7 @@ var<workgroup> newest_key: array<CacheQuad, QUADS>;
 
 // Where a key starts. One of the entries is marked by the top bit.
 fn place_of(row: Row, index: u32, kv_head: u32, key: u32) -> u32 {
-  let position = oldest(row.position) + key;
+  let position = first_seen(row, index) + key;
   # if listed
   if position > row.position { return 0x80000000 | (chosen[index * {{ listed }} + position - row.position] * QUADS); }
   # endif

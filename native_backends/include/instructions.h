@@ -38,9 +38,11 @@ INLINE void *cell_of(const Worker *worker, const View *cache, size_t head, size_
   return element(worker, cache, head * cache->strides[1] + cell * cache->strides[2]);
 }
 
-INLINE Row located(Row row, const Locate *op) {
+INLINE Row located(const Worker *worker, Row row, const Locate *op) {
   uint32_t sequence = row.cell / op->context;
-  if (op->ring) {
+  if (present(&op->shifts)) {
+    row.position += *(uint32_t *)row_of(worker, &op->shifts, sequence);
+  } else if (op->ring) {
     row.cell = sequence * op->ring + row.position % op->ring;
   } else {
     bool ends_block = (row.position + 1) % op->ratio == 0;

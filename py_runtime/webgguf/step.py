@@ -1,7 +1,8 @@
 """The device records that say what a step works on, so that one recording serves every step."""
 
 import struct
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ class Row(NamedTuple):
 
 
 TOKEN, POSITION, CELL, DONE = range(4)
+AXIS_PORTS = ("input.times", "input.heights", "input.widths")  # a batch for each axis of rope, in a chunk of images
+FIRST_IMAGE_ID = 1 << 30  # in a prompt, each row of an image has an id from here on, which is made from its hash
+
+
+def packed(rows: Iterable[Row]) -> bytes:
+    return array("i", [field for row in rows for field in row]).tobytes()
+
+
+def is_input(port: str) -> bool:
+    """The host writes these for the layers, so a model that is split between two devices has them on both."""
+    return port == "batch" or port.startswith("input.")
+
 
 VERIFY_ROWS = 16  # the most tokens that one pass checks, drafts included
 TILE_ROWS = 64  # no tile of queries crosses a multiple of this

@@ -23,12 +23,17 @@ from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
+from webgguf.engine.images import Images
 from webgguf.engine.prompt_cache.in_browser import own_folder, served_disk
 from webgguf.engine.speculation.smaller import drafter_options
+from webgguf.engine.tower import Tower, start_tower
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
+from webgguf.images.decoding import read_picture
+from webgguf.images.picture import Tile
+from webgguf.models.towers import read_projector
 from webgguf.program import Program, Progress
 from webgguf.server.chat import chat_completion
 
@@ -80,6 +85,7 @@ class Methods:
     _model: Model
     _engine: Any  # an engine or an encoder; the other side asks only for what it can do
     _executor: BrowserExecutor
+    _tower: Tower
 
     def __init__(self) -> None:
         self._generating: WeakSet[asyncio.Task[Any]] = WeakSet()
@@ -120,7 +126,7 @@ class Methods:
         def on_prompt(tokens: int, notice: str | None) -> None:
             request.reply("progress", {"tokens": tokens, "notice": notice})
 
-        await self._stream(request, self._model.achat(**arguments, on_prompt=on_prompt))
+        await self._stream(request, self._model.achat(**arguments, on_prompt=on_prompt, on_progress=request.progress))
 
     async def complete(self, request: WorkerRequest, **arguments: Any) -> None:
         await self._stream(request, self._model.acomplete(**arguments))
@@ -200,11 +206,23 @@ class Methods:
         request.reply("item", await gpu_speed(self._executor))
 
     async def generate(
-        self, request: WorkerRequest, prompt: list[int], limit: int, sampling: Any, steering: Any
+        self, request: WorkerRequest, prompt: list[int], limit: int, sampling: Any, steering: Any, tiles: list[Any]
     ) -> None:
-        steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering))
+        images = (
+            Images.encoded([(first, _tile(*each)) for first, each in tiles], request.data.to_bytes()) if tiles else None
+        )
+        steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering), images)
         self._generating.add(cast(asyncio.Task[Any], asyncio.current_task()))
         await self._stream(request, steps)
+
+    async def start_tower(self, request: WorkerRequest, url: str, max_tokens: int | None, precision: str) -> None:
+        source = await open_source(url, cache=False)
+        projector = read_projector(await read_header(source), max_tokens)
+        self._tower = await start_tower(projector, source, self._executor, precision, request.progress)
+
+    async def encode_tiles(self, request: WorkerRequest, tiles: list[Any]) -> None:
+        picture = await read_picture(request.data.to_bytes(), "the image")
+        await self._stream(request, self._tower.encode(picture, [_tile(*each) for each in tiles]))
 
     async def saved(self, request: WorkerRequest) -> None:
         if cancelled := [task for task in self._generating if task.cancelling()]:
@@ -227,6 +245,10 @@ class Methods:
         async with aclosing(items):
             async for item in items:
                 request.reply("item", item)
+
+
+def _tile(sizes: list[Any], box: Any, rows: int, columns: int) -> Tile:
+    return Tile(tuple(map(tuple, sizes)), tuple(box), rows, columns)
 
 
 def _described(info: Info, chat_format: ChatFormat, sampling: Mapping[str, float]) -> dict[str, Any]:

@@ -173,7 +173,8 @@ typedef struct {
 } Seen;
 
 INLINE Seen seen_by(const Worker *worker, const Attention *op, uint32_t index) {
-  uint32_t position = ((Row *)row_of(worker, &op->batch, index))->position, first = oldest(op, position);
+  uint32_t position = ((Row *)row_of(worker, &op->batch, index))->position;
+  uint32_t first = oldest(op, position - (present(&op->ahead) ? *(uint32_t *)row_of(worker, &op->ahead, index) : 0));
   uint32_t count = position + 1 - first + (present(&op->chosen) ? *(uint32_t *)row_of(worker, &op->chosen, index) : 0);
   return (Seen){first, count, groups_of(op->spans * CHUNK, count) * CHUNK};
 }

@@ -79,7 +79,7 @@ static void columns(const Worker *worker, const Columns *op) {
 
 static void locate(const Worker *worker, const Locate *op) {
   FOR_SHARE(index, worker->rows, worker) {
-    *(Row *)row_of(worker, &op->y, index) = located(*(Row *)row_of(worker, &op->batch, index), op);
+    *(Row *)row_of(worker, &op->y, index) = located(worker, *(Row *)row_of(worker, &op->batch, index), op);
   }
 }
 

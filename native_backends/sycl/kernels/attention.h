@@ -14,7 +14,8 @@ struct Seen {
 
 INLINE Seen seen_by(const Worker *worker, const Attention *op) {
   Row row = *line<Row>(worker, op->batch);
-  uint32_t own = op->window ? least(row.position + 1, op->window) : row.position + 1, ring = op->ring ?: UINT32_MAX;
+  uint32_t ahead = present(&op->ahead) ? *line<uint32_t>(worker, op->ahead) : 0;
+  uint32_t own = op->window ? least(row.position + 1, op->window + ahead) : row.position + 1, ring = op->ring ?: UINT32_MAX;
   const uint32_t *chosen = line<uint32_t>(worker, op->chosen);
   uint32_t count = own + (present(&op->chosen) ? *chosen : 0);
   return {row.position + 1 - own, own, count, ring, row.cell - row.position % ring, chosen + 1};

@@ -87,5 +87,6 @@ KERNEL(mix, Mix) {
 // A work-item owns a row.
 KERNEL(locate, Locate) {
   size_t index = grid_column();
-  if (index < worker->rows) *line<Row>(worker, op->y, index) = located(*line<Row>(worker, op->batch, index), op);
+  if (index >= worker->rows) return;
+  *line<Row>(worker, op->y, index) = located(worker, *line<Row>(worker, op->batch, index), op);
 }

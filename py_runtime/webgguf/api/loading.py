@@ -16,6 +16,8 @@ from webgguf.api.jupyterlite import watch_cells
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
 from webgguf.api.text_format import TextFormat
+from webgguf.api.towers import vision_for
+from webgguf.chat.image_parts import Placeholder
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import EncoderLike, Engine, EngineLike, start_engine
 from webgguf.engine.layout import trained_context
@@ -23,11 +25,12 @@ from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory
 from webgguf.engine.prompt_cache import Disk
 from webgguf.engine.speculation.smaller import check_drafter, drafter_options
-from webgguf.errors import Error
+from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
 from webgguf.models.encoders import is_encoder, refuse_for_chat
 from webgguf.models.entries import check_model
+from webgguf.models.image_rows import image_rows_of
 from webgguf.program import Executor
 from webgguf.progress import StageProgress
 from webgguf.tokenizer.tokenizer import Tokenizer
@@ -49,16 +52,19 @@ def load(
     parallel: int = 1,
     prompt_cache: Location | None = None,
     draft: Location = "auto",
+    mmproj: Location | None = None,
+    max_image_tokens: int | None = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
 
     `parallel` answers can share each step, and each has a context of its own.
     `prompt_cache` is a folder that keeps what the model has read, so that a later run need not read it again.
     `draft` says what guesses tokens ahead, for speed alone: "auto", "lookup", "off", or a smaller model's source.
+    `mmproj` is the vision tower's file, by default the one beside the model or in its repo. It is loaded at the first
+    image, and each image then takes about `max_image_tokens` at most.
     """
-    options = LoadOptions(
-        backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache, draft
-    )
+    placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens)
     finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
     return runner.wait(finish())
 
@@ -77,10 +83,11 @@ async def aload(
     parallel: int = 1,
     prompt_cache: Location | None = None,
     draft: Location = "auto",
+    mmproj: Location | None = None,
+    max_image_tokens: int | None = None,
 ) -> Model:
-    options = LoadOptions(
-        backend, context, precision, device, threads, kv_type, gpu_layers, parallel, prompt_cache, draft
-    )
+    placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens)
     fetch = partial(_fetch, source, options, progress or notebook_progress())
     finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
     return await runner.await_(finish())
@@ -150,10 +157,11 @@ def _fetch(
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
     watch_cells()
+    location = source
     if not runner.IN_BROWSER:
-        source = _local_path(source, progress)
+        location = _local_path(source, progress)
         options = replace(options, draft=_local_path(options.drafter, progress)) if options.drafter else options
-    return partial(_load, source, options, progress)
+    return partial(_load, source, location, options, progress)
 
 
 def _local_path(source: Location, progress: StageProgress | None, to_run: bool = True) -> Path:
@@ -173,11 +181,20 @@ async def _open(location: Location, progress: StageProgress | None = None, cache
 
 
 async def _load(
-    location: Location, options: LoadOptions, progress: StageProgress | None, for_chat: bool = False, cache: bool = True
+    named: Location,
+    location: Location,
+    options: LoadOptions,
+    progress: StageProgress | None,
+    for_chat: bool = False,
+    cache: bool = True,
 ) -> Model:
     source = await _open(location, progress, cache)
     header, tokenizer = await read_model(source, for_chat)
-    chat_format = ChatFormat.from_header(header, tokenizer)
+    image_rows = image_rows_of(header)
+    if options.mmproj and not image_rows:
+        raise UnsupportedError(f"{header.name}: this model does not take images, so it has no use for an mmproj file")
+    placeholder = Placeholder(image_rows.placeholder, *image_rows.around) if image_rows else None
+    chat_format = ChatFormat.from_header(header, tokenizer, placeholder)
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
     if options.drafter:
@@ -198,7 +215,8 @@ async def _load(
     embedder = None
     if engine.info.task != "generate":
         embedder = Embedder(cast(EncoderLike, engine), TextFormat(header, tokenizer, engine.info.context))
-    return Model(header.name, engine, tokenizer, chat_format, recommended_sampling(header), embedder)
+    vision = vision_for(named, location, header, options, engine.info, cache) if image_rows else None
+    return Model(header.name, engine, tokenizer, chat_format, recommended_sampling(header), embedder, vision)
 
 
 async def _start(

@@ -14,12 +14,17 @@ from webgguf.api import runner
 from webgguf.api.display import card
 from webgguf.api.embedding import Embedder
 from webgguf.api.options import Options, Request, answer_form, make_request
+from webgguf.api.vision import Vision, image_places
+from webgguf.chat.image_parts import marked
 from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
 from webgguf.engine import EncoderLike, EngineLike, Logprob, Step
+from webgguf.engine.images import Images
 from webgguf.errors import ContextError, Error, UnsupportedError
+from webgguf.progress import StageProgress
+from webgguf.step import FIRST_IMAGE_ID
 from webgguf.tokenizer.stream import TextStream
 from webgguf.tokenizer.tokenizer import Tokenizer
 
@@ -77,12 +82,14 @@ class Model:
         chat_format: ChatFormat,
         recommended: Mapping[str, float] | None = None,
         embedder: Embedder | None = None,
+        vision: Vision | None = None,
     ) -> None:
         self._name = name
         self._engine = engine
         self._chat_format = chat_format
         self._recommended = recommended or {}
         self._embedder = embedder
+        self._vision = vision
         self._closed = False
         self._process = runner.claim(self)
         self.tokenizer = tokenizer
@@ -100,6 +107,7 @@ class Model:
         split_thinking: bool = False,
         continue_final_message: bool = False,
         on_prompt: OnPrompt | None = None,
+        on_progress: StageProgress | None = None,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Piece, None]:
         """`truncate` leaves out the oldest turns when they do not fit. `variables` go to the chat template.
@@ -107,11 +115,20 @@ class Model:
         The tools' arguments are as OpenAI's. With any `tools`, or `split_thinking`, thinking is kept out of the text.
         `continue_final_message` goes on from the last message's text, where a new turn would otherwise begin.
         `on_prompt` hears the prompt's length in tokens, and any notice that turns were left out, at the start.
+        `on_progress` hears of the work on images: fetching and loading the vision tower, and reading each.
         """
         offer = self._offer(tools, tool_choice, parallel_tool_calls, split_thinking)
-        return self._chat(
-            messages, truncate, variables or {}, options, offer, continue_final_message, on_prompt=on_prompt
-        )(0)
+
+        def start(messages: Messages) -> AsyncGenerator[Piece, None]:
+            settings = truncate, variables or {}, options, offer, continue_final_message
+            return self._chat(messages, *settings, on_prompt=on_prompt, on_progress=on_progress)(0)
+
+        async def after_images() -> AsyncGenerator[Piece, None]:
+            async with aclosing(start(await self._read_images(messages, on_progress))) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+        return after_images() if image_places(messages) else start(messages)
 
     def _start_completion(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
@@ -167,6 +184,8 @@ class Model:
         if not self._closed and self._process == os.getpid():
             self._closed = True
             runner.call(self._engine.close)
+            if self._vision:
+                runner.call(self._vision.close)
 
     def __del__(self) -> None:
         if runner.IN_BROWSER:  # where nothing else would end its workers or free its device
@@ -218,6 +237,16 @@ class Model:
         template = self._chat_format.template_for(with_tools=bool(tools) and choice != "none")
         return Tools(self._name, template, [] if tools is None else tools, choice, several)
 
+    async def _read_images(self, messages: Any, progress: StageProgress | None = None, files: bool = True) -> Any:
+        """The messages as `_chat` takes them. Without `files`, an image must be a data: URL."""
+        if not image_places(messages):
+            return messages
+        self._require("generate")
+        self._require_open()
+        if not self._vision:
+            raise UnsupportedError(f"{self._name}: this model does not take images")
+        return await self._vision.read(messages, progress, files)
+
     def _chat(
         self,
         messages: Messages,
@@ -228,6 +257,7 @@ class Model:
         continues: bool,
         most: int = sys.maxsize,
         on_prompt: OnPrompt | None = None,
+        on_progress: StageProgress | None = None,
     ) -> Start:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
         request, notice = make_request(options, form=""), None  # a grammar is not worth making before the prompt fits
@@ -247,12 +277,19 @@ class Model:
         prompt = self._fitting(prompt, most)
         if on_prompt:
             on_prompt(len(prompt), notice)
-        prompt_end = self.tokenizer.decode(prompt[-PROMPT_END:], special=True)
-        begun = content_of(messages[-1], len(messages) - 1) if continues else ""
+        prompt_end = self.tokenizer.decode(
+            [each for each in prompt[-PROMPT_END:] if each < FIRST_IMAGE_ID], special=True
+        )
+        begun = content_of(marked(messages)[0][-1], len(messages) - 1) if continues else ""
         new_parser = partial(ReplyParser, tools, prompt_end, begun) if tools else lambda: None
         parser, begins_text = new_parser(), not begun
         request = make_request(options, begins_text, parser.form(answer_form(options)) if parser else None)
-        return lambda offset: self._answer(prompt, request.reseeded(offset), notice, begins_text, new_parser())
+
+        def start(offset: int) -> AsyncGenerator[Piece, None]:
+            images = self._vision.images_in(prompt, messages, on_progress) if self._vision else None
+            return self._answer(prompt, request.reseeded(offset), notice, begins_text, new_parser(), images)
+
+        return start
 
     def _prompt(self, prompt: str, most: int = sys.maxsize) -> list[int]:
         return self._fitting(self.tokenizer._encode_up_to(prompt, most, special=True, bos=self.tokenizer.add_bos), most)
@@ -276,12 +313,13 @@ class Model:
         notice: str | None = None,
         begins_text: bool = False,
         parser: ReplyParser | None = None,
+        images: Images | None = None,
     ) -> AsyncGenerator[Piece, None]:
         stream = TextStream(self.tokenizer, request.stop, begins_text, parser.markers if parser else ())
         started = first = latest = time.perf_counter()
         made, stopped, step = 0, False, Step([], 0)
         text, unsent, scores = "", [], []
-        steps = self._open_engine.generate(prompt, request.max_tokens, request.sampling, request.steering)
+        steps = self._open_engine.generate(prompt, request.max_tokens, request.sampling, request.steering, images)
         async with aclosing(steps):
             async for step in steps:
                 latest = time.perf_counter()

@@ -18,11 +18,13 @@ from webgguf.browser.channel import Channel
 from webgguf.browser.prompt_routes import prompt_route
 from webgguf.browser.site import model_route, model_url
 from webgguf.engine import Info, LoadOptions, Logprob, Sampling, Steering, Step, Text
+from webgguf.engine.images import Images
 from webgguf.engine.layout import Machine
 from webgguf.engine.prompt_cache import Disk
 from webgguf.engine.tuning import Speed
 from webgguf.errors import DeviceError
 from webgguf.gguf.source import Source
+from webgguf.images.picture import Picture, Tile
 from webgguf.program import Caps, Executor, Program, Progress
 from webgguf.progress import StageProgress
 
@@ -47,9 +49,16 @@ async def start_remote_engine(
         routes.append(model_route(f"/draft/{drafter.name}", drafter))
         options = replace(options, draft=model_url(drafter, "draft"))
     async with _starting(path, options.backend, options.threads, default_limits, routes) as (channel, _):
-        options = replace(options, prompt_cache=None)
+        options = replace(options, prompt_cache=None, mmproj=None)
         started = channel.request("start_engine", url=model_url(path), options=options, disk=lent)
         return RemoteEngine(channel, Info(**await started.result(progress)), saves=bool(disk))
+
+
+async def start_remote_tower(path: Path, options: LoadOptions, progress: StageProgress | None) -> "RemoteTower":
+    async with _starting(path, options.backend, options.threads, False) as (channel, _):
+        settings = {"max_tokens": options.max_image_tokens, "precision": options.precision}
+        await channel.request("start_tower", url=model_url(path), **settings).result(progress)
+        return RemoteTower(channel)
 
 
 async def open_remote_executor(
@@ -75,9 +84,17 @@ class RemoteEngine:
         self.info = info
 
     async def generate(
-        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+        self,
+        prompt: list[int],
+        limit: int,
+        sampling: Sampling,
+        steering: Steering | None = None,
+        images: Images | None = None,
     ) -> AsyncGenerator[Step, None]:
-        pending = self._channel.request("generate", prompt=prompt, limit=limit, sampling=sampling, steering=steering)
+        shown = images.shown if images else []
+        rows, tiles = await images.encode(shown) if images else [], [(each.first, each.tile) for each in shown]
+        asked = {"prompt": prompt, "limit": limit, "sampling": sampling, "steering": steering, "tiles": tiles}
+        pending = self._channel.request("generate", b"".join(rows), **asked)
         try:
             async with aclosing(pending.items()) as steps:
                 async for step in steps:
@@ -109,6 +126,21 @@ class RemoteEngine:
 
     async def profile(self, prompt_tokens: int, depth: int) -> dict[str, Any]:
         return dict(await self._channel.request("profile", prompt_tokens=prompt_tokens, depth=depth))
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class RemoteTower:
+    """In a browser of its own, which also decodes the pictures."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def encode(self, picture: Picture, tiles: list[Tile]) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._channel.request("encode_tiles", picture.data, tiles=tiles).items()) as results:
+            async for rows in results:
+                yield rows
 
     def close(self) -> None:
         self._channel.close()

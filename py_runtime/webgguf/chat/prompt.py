@@ -3,11 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from itertools import count, takewhile
 from typing import Any, Self
 
+from webgguf.chat.image_parts import Messages, Placeholder, marked, render_with_images, takes_only_parts, with_images
 from webgguf.chat.template import REASONING_KEYS, plain_data, plain_messages, render_chat
 from webgguf.chat.tools import Tools
 from webgguf.chores import give_way
@@ -24,7 +26,11 @@ _FIRST_STAND_IN = 0x20000
 
 
 class ChatFormat:
-    def __init__(self, name: str, template: str, tool_template: str, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, name: str, template: str, tool_template: str, tokenizer: Tokenizer, placeholder: Placeholder | None = None
+    ) -> None:
+        """A model that takes images has a `placeholder`."""
+        self._placeholder = placeholder
         self._name = name
         self.template = template
         self._tool_template = tool_template or template
@@ -32,9 +38,11 @@ class ChatFormat:
         self._tokenizer = tokenizer
 
     @classmethod
-    def from_header(cls, header: Header, tokenizer: Tokenizer) -> Self:
+    def from_header(cls, header: Header, tokenizer: Tokenizer, placeholder: Placeholder | None = None) -> Self:
         key = "tokenizer.chat_template"
-        return cls(header.name, header.get(key, str, ""), header.get(f"{key}.tool_use", str, ""), tokenizer)
+        return cls(
+            header.name, header.get(key, str, ""), header.get(f"{key}.tool_use", str, ""), tokenizer, placeholder
+        )
 
     def template_for(self, with_tools: bool) -> str:
         return self._tool_template if with_tools else self.template
@@ -51,6 +59,7 @@ class ChatFormat:
         template = tools.template if tools else self.template_for(bool(variables.get("tools")))
         if not template:
             raise Error(f"{self._name} has no chat template; use raw completion (`complete`, or `run --raw`)")
+        messages, images = marked(messages)
         conversation = [
             message | {"content": content_of(message, index)} for index, message in enumerate(plain_messages(messages))
         ]
@@ -67,28 +76,49 @@ class ChatFormat:
 
         disguise = _Disguise(vocabulary.control, [template, spelled, conversation, variables])
         hidden = disguise.hide(conversation)
-        text = _rendered(template, tools.written(hidden) if tools else hidden, spelled | disguise.hide(variables))
+        render = partial(self._render, template, spelled | disguise.hide(variables), bool(images))
+        text = _with_one_system_message(render, tools.written(hidden) if tools else hidden)
         ids: list[int] = []
-        for part in vocabulary.cut_special(text, control=True):
+        for part in self._parts(with_images(text, images)):
             give_way()
-            ids += self._tokenizer._encode_up_to(disguise.reveal(part), most) if isinstance(part, str) else [part]
+            ids += self._tokenizer._encode_up_to(disguise.reveal(part), most) if isinstance(part, str) else part
             if len(ids) > most:
                 break
         if self._tokenizer.add_bos and vocabulary.bos_id is not None and ids[:1] != [vocabulary.bos_id]:
             ids.insert(0, vocabulary.bos_id)
         return ids
 
+    def _render(self, template: str, variables: dict[str, Any], has_images: bool, messages: Messages) -> str:
+        render = partial(render_chat, template, **variables)
+        if self._placeholder and (has_images or self._takes_only_parts):
+            return render_with_images(render, messages, self._placeholder, self._takes_only_parts)
+        return render(messages)
 
-def _rendered(template: str, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
+    @cached_property
+    def _takes_only_parts(self) -> bool:
+        return takes_only_parts(partial(render_chat, self.template))
+
+    def _parts(self, pieces: list[str | list[int]]) -> Iterator[str | list[int]]:
+        """Plain text, and ids."""
+        for piece in pieces:
+            if isinstance(piece, str):
+                yield from (
+                    each if isinstance(each, str) else [each] for each in self._vocabulary.cut_special(piece, True)
+                )
+            else:
+                yield piece
+
+
+def _with_one_system_message(render: Callable[[Messages], str], messages: Messages) -> str:
     """Leading system messages are joined for a template that would refuse any of them, or leave one out."""
     system = [message["content"] for message in takewhile(lambda message: message["role"] == "system", messages)]
     if len(system) > 1:
         with suppress(Error):
-            text = render_chat(template, messages, **variables)
+            text = render(messages)
             if all(content.strip() in text for content in system):
                 return text
         messages = [messages[0] | {"content": "\n\n".join(system)}, *messages[len(system) :]]
-    return render_chat(template, messages, **variables)
+    return render(messages)
 
 
 class _Disguise:
@@ -150,4 +180,4 @@ def _text_of(part: object, index: int) -> str:
     match part:
         case {"type": "text", "text": str(text)}:
             return text
-    raise Error(f'messages[{index}] has the part {part!r:.60}; only {{"type": "text", "text": "..."}} is supported')
+    raise Error(f"messages[{index}] has the part {part!r:.60}; only text and image parts are supported")

@@ -41,11 +41,19 @@ def render_chat(
 def _left_open(template: str, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]) -> str:
     """The text up to the end of the last message's content. The space after the mark shows if the template trims."""
     *earlier, last = messages
-    marked = {**last, "content": f"{last['content']}{_END_MARK} "}
+    content, mark = last["content"], f"{_END_MARK} "
+    marked = {**last, "content": _with_text(content, mark) if isinstance(content, list) else f"{content}{mark}"}
     text, found, after = render_chat(template, [*earlier, marked], False, **variables).rpartition(_END_MARK)
     if not found:
         raise Error("continue_final_message cannot be followed: the chat template leaves out the last message's text")
     return text if after.startswith(" ") else text.rstrip()
+
+
+def _with_text(parts: list[Any], text: str) -> list[Any]:
+    match parts:
+        case [*earlier, {"type": "text", "text": str(last)}]:
+            return [*earlier, {"type": "text", "text": last + text}]
+    return [*parts, {"type": "text", "text": text}]
 
 
 def plain_data(value: object) -> Any:

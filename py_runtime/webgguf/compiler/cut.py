@@ -8,8 +8,7 @@ from webgguf.errors import UnsupportedError
 from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Node, Tensor
-
-SHARED_STATE = "batch"  # which the host writes to both
+from webgguf.step import is_input
 
 
 class Handover(NamedTuple):
@@ -42,7 +41,7 @@ def cut_at(entries: dict[str, Entry], layer: int) -> Cut:
         fronts, backs, handed = zip(*(halves[part] for part in entry.parts), strict=True)
         cut.front[name], cut.back[name] = replace(entry, parts=fronts), replace(entry, parts=backs)
         written = {value.tensor.name for back in backs for node in back.nodes for value in node.outputs.values()}
-        cut.handovers[name] = Handover(name, [*chain(*handed)], SHARED_STATE in written)
+        cut.handovers[name] = Handover(name, [*chain(*handed)], "batch" in written)
     return cut
 
 
@@ -72,7 +71,7 @@ def first_use(nodes: list[Node], layer: int) -> int:
 
 def state_of(nodes: list[Node]) -> set[Tensor]:
     tensors = (value.tensor for node in nodes for value in node.operands.values())
-    return {tensor for tensor in tensors if tensor.role == "state" and tensor.name != SHARED_STATE}
+    return {tensor for tensor in tensors if tensor.role == "state" and not is_input(tensor.name)}
 
 
 def with_tensors(node: Node, new: dict[Tensor, Tensor]) -> Node:

@@ -159,7 +159,9 @@ def fuse_cache_writes(graph: Rewriter, node: Node) -> None:
     graph.absorb(rope_q, rope_k, write_k)
     v = write_v.inputs["source"].tensor.whole(row_axis=0)
     write_v.op, write_v.attrs = "rope_store", rope_q.attrs
-    write_v.inputs = rope_q.inputs | {"k": rope_k.inputs["x"], "v": v, "batch": node.inputs["batch"]}
+    write_v.inputs = rope_q.inputs | {"k": rope_k.inputs["x"], "v": v}
+    if node.attrs["ring"]:  # the same positions, with the ring's cells
+        write_v.inputs["batch"] = write_k.inputs["index"].tensor.whole(row_axis=0)
     write_v.outputs = rope_q.outputs | {"keys": keys, "values": values}
     for operand in ("x", "k"):
         absorb_norm(graph, write_v, operand, f"{operand}_norm", keys.width)

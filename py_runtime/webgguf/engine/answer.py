@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from webgguf.engine.images import Images
 from webgguf.engine.masks import Masks
 from webgguf.engine.protocol import Logprob, Step
 from webgguf.step import Sampling, Steering
@@ -23,6 +24,7 @@ class Answer:
     steering: Steering | None
     masks: Masks | None
     drafters: "list[Drafter]" = field(default_factory=list)
+    images: Images | None = None
     drafted: int = 0  # tokens
     accepted: int = 0  # of those
     cached: int | None = None  # how many of the prompt's tokens its first slot had
@@ -37,6 +39,10 @@ class Answer:
     def awaits_mask(self) -> bool:
         return bool(self.masks and not self.finished and not self.masks.upcoming.done())
 
+    @property
+    def awaits_images(self) -> bool:
+        return bool(self.images and self.images.awaited)
+
     def extend(self, tokens: list[int], logprobs: list[Logprob]) -> None:
         self.tokens += tokens
         self.unread.put_nowait(Step(tokens, self.cached or 0, logprobs, self.drafted, self.accepted))
@@ -45,3 +51,5 @@ class Answer:
         if not self.finished:
             self.finished = True
             self.unread.put_nowait(error)
+            if self.images:
+                self.images.cancel()

@@ -13,9 +13,10 @@ from webgguf.models import layer_count
 from webgguf.models.drafting import Drafts
 from webgguf.models.encoders import build_encoder, is_encoder
 from webgguf.models.entries import Graphs, build_decoder
+from webgguf.models.image_rows import image_rows_of
 from webgguf.models.state import state_buffers
 from webgguf.program import Caps, Program, Variant
-from webgguf.step import TILE_ROWS
+from webgguf.step import TILE_ROWS, is_input
 
 DEFAULT_CONTEXT = 4096
 MAX_ENCODER_CONTEXT = 32768  # a text is one batch, and a dispatch has at most 65,535 rows
@@ -40,6 +41,7 @@ class Layout(NamedTuple):
     run_alignment: int  # as in `Limits`
     rewind: int
     state: frozenset[str]  # the names of the model's caches and rings
+    image_rows: int = 0
 
 
 def trained_context(header: Header) -> int | None:
@@ -72,7 +74,9 @@ def graphs_for(header: Header, machine: Machine, options: LoadOptions, end_ids: 
     drafts: Drafts = (
         "none" if options.draft == "off" else "own" if options.draft == "auto" and not machine.host else "given"
     )
-    return build_decoder(header, context, cache, rows, SCORE_ROWS, end_ids, options.parallel, short_prompts, drafts)
+    image_rows = form.chunk_rows(rows, options.max_image_tokens) if (form := image_rows_of(header)) else 0
+    sizes = context, cache, rows, SCORE_ROWS, end_ids, options.parallel
+    return build_decoder(header, *sizes, short_prompts, drafts, image_rows)
 
 
 def _encoder_for(header: Header, machine: Machine, context: int) -> Graphs:
@@ -110,6 +114,7 @@ def lay_out(
     program = compile_program(entries, tuned(caps, speed, options.precision), sizes_only=sizes_only)
     if front:
         handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
+        _add_inputs(program, front)
     else:
         program.state = state_buffers(graphs.listed, program)
     if caps.gpu:
@@ -117,5 +122,16 @@ def lay_out(
         for each in [*prompts, *program.variants[prompts[0].name]]:
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
+    image_rows = entries["prefill_images"].rows if "prefill_images" in entries else 0
     alignment = TILE_ROWS if caps.gpu and not front else 0
-    return Layout(program, front, handovers, False, context, cache, rows, alignment, graphs.rewind, graphs.state)
+    return Layout(
+        program, front, handovers, False, context, cache, rows, alignment, graphs.rewind, graphs.state, image_rows
+    )
+
+
+def _add_inputs(back: Program, front: Program) -> None:
+    """The engine knows only the back's ports, so what only the front reads gets a buffer there too."""
+    for name, index in front.ports.items():
+        if is_input(name) and name not in back.ports:
+            back.ports[name] = len(back.buffers)
+            back.buffers.append(front.buffers[index])

@@ -7,7 +7,7 @@ from typing import TypeVar
 from webgguf.engine.layout import Layout
 from webgguf.gguf.source import Source
 from webgguf.program import Executor, Program, Progress
-from webgguf.step import Row
+from webgguf.step import Row, is_input
 
 ROW_BYTES = 4 * len(Row._fields)
 T = TypeVar("T")
@@ -21,6 +21,8 @@ class Offloaded:
         self.caps = gpu.caps
         self._gpu, self._host = gpu, host
         self._front, self._back, self._handovers = layout.front, layout.program, layout.handovers
+        inputs = [name for name in self._front.ports if is_input(name)]
+        self._inputs = {self._back.ports[name]: self._front.ports[name] for name in inputs}
         self._latest: Awaitable[object] | None = None
 
     async def load(self, program: Program, source: Source, progress: Progress | None = None) -> None:
@@ -33,8 +35,8 @@ class Offloaded:
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         async def write() -> None:
             self._gpu.write(buffer, offset, data)
-            if buffer == self._back.ports["batch"]:
-                self._host.write(self._front.ports["batch"], offset, data)
+            if buffer in self._inputs:
+                self._host.write(self._inputs[buffer], offset, data)
 
         self._queue(write)
 

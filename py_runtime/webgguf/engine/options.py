@@ -14,6 +14,7 @@ KV_TYPES = ("auto", "f16", "f32", "q8_0")
 DRAFTS = ("auto", "lookup", "off")  # anything else names a smaller model
 MAX_CONTEXT = 1 << 21
 MAX_PARALLEL = 64
+MAX_IMAGE_TOKENS = 8192
 MAX_THREADS = 256
 MAX_LAYERS = 1 << 20
 
@@ -32,6 +33,8 @@ class LoadOptions:
     parallel: int = 1  # how many answers can share a step
     prompt_cache: str | os.PathLike[str] | None = None  # a folder for saved prompts; in a browser, its name in OPFS
     draft: str | os.PathLike[str] = "auto"
+    mmproj: str | os.PathLike[str] | None = None  # the vision tower's file; None is the one that goes with the model
+    max_image_tokens: int | None = None  # that one image may take; None is the model's usual
 
     def __post_init__(self) -> None:
         choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
@@ -45,6 +48,10 @@ class LoadOptions:
         if self.gpu_layers not in (None, "auto"):
             self._require_whole("gpu_layers", 0, MAX_LAYERS)
         self._require_whole("parallel", 1, MAX_PARALLEL)
+        if self.max_image_tokens is not None:
+            self._require_whole("max_image_tokens", 1, MAX_IMAGE_TOKENS)
+        if self.mmproj is not None and not (isinstance(self.mmproj, str | os.PathLike) and self.mmproj):
+            raise Error(f"mmproj must be a path or a URL, not {self.mmproj!r}")
         if self.prompt_cache is not None and not (
             isinstance(self.prompt_cache, str | os.PathLike) and self.prompt_cache
         ):

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from webgguf.engine.images import Images
 from webgguf.step import Sampling, Steering
 
 
@@ -45,7 +46,12 @@ class EngineLike(Protocol):
     info: Info
 
     def generate(
-        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+        self,
+        prompt: list[int],
+        limit: int,
+        sampling: Sampling,
+        steering: Steering | None = None,
+        images: Images | None = None,
     ) -> AsyncGenerator[Step, None]:
         """At most `limit` new tokens, ending after an end token or when the context is full."""
 

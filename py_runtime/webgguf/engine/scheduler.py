@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from webgguf.engine.answer import Answer
+from webgguf.engine.images import Images
 from webgguf.engine.masks import PATIENCE_SECONDS, Masks
 from webgguf.engine.measure import measure
 from webgguf.engine.profile import profile
@@ -45,7 +46,12 @@ class Engine:
         self._closed = False
 
     async def generate(
-        self, prompt: list[int], limit: int, sampling: Sampling, steering: Steering | None = None
+        self,
+        prompt: list[int],
+        limit: int,
+        sampling: Sampling,
+        steering: Steering | None = None,
+        images: Images | None = None,
     ) -> AsyncGenerator[Step, None]:
         for token, _ in steering.bias if steering else ():
             if token >= self.info.vocabulary:
@@ -58,7 +64,7 @@ class Engine:
             return
         drafters = self._speculation.drafters()
         masks = Masks(matcher, lambda: len(self._answers) > 1, bool(drafters)) if matcher else None
-        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks, drafters)
+        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks, drafters, images)
         self._answers.append(answer)
         if self.prompts:
             self.prompts.enrol(answer)
@@ -196,10 +202,20 @@ class Engine:
         if self.prompts:
             self.prompts.occupy(slot, answer)
         self._slots.write_answer(slot, answer)
-        slot.pending_chunks = self._slots.prefill(slot, answer.tokens[:-1])
+        slot.pending_chunks = self._slots.prefill(slot, answer.tokens[:-1], answer.images)
+        if answer.images:
+            answer.images.prepare(kept, answer.finish)
 
     async def _wait_for_transfers(self) -> None:
-        transfers = [slot.transfer for slot in self._slots.all if slot.answer and slot.transfer]
+        """And for images that are being encoded."""
+        transfers: list[asyncio.Future[Any]] = [
+            slot.transfer for slot in self._slots.all if slot.answer and slot.transfer
+        ]
+        transfers += [
+            each.images.encoding
+            for each in self._answers
+            if each.images and each.images.encoding and each.awaits_images
+        ]
         if transfers and not self._members():
             await asyncio.wait(transfers, timeout=TRANSFER_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
 
@@ -242,7 +258,12 @@ class Engine:
     async def _start_in_one_pass(self, member: Member) -> bool:
         """A lone, plain answer to a short prompt needs no step of its own for the prompt's last token."""
         slot, answer = member
-        if self._members() != [member] or answer.steering or not self._slots.fits_one_pass(slot, answer.tokens):
+        if (
+            self._members() != [member]
+            or answer.steering
+            or answer.images
+            or not self._slots.fits_one_pass(slot, answer.tokens)
+        ):
             return False
         await self._drain()
         slot.pending_chunks = self._chunk = None
@@ -255,7 +276,7 @@ class Engine:
         prompts, room = {}, self._slots.limits.prefill_rows
         for slot, answer in waiting:
             rows = self._slots.packed_rows(slot, answer.tokens[:-1])
-            if rows is not None and rows <= room:
+            if rows is not None and rows <= room and not answer.images:
                 prompts[slot] = answer.tokens[:-1]
                 room -= rows
         return prompts
@@ -286,7 +307,9 @@ class Engine:
             await asyncio.wait(upcoming, timeout=left if left > 0 else patience, return_when=asyncio.FIRST_COMPLETED)
 
     def _members(self) -> list[Member]:
-        settled = [slot for slot in self._slots.all if not slot.transfer]
+        settled = [
+            slot for slot in self._slots.all if not (slot.transfer or (slot.answer and slot.answer.awaits_images))
+        ]
         return [Member(slot, slot.answer) for slot in settled if slot.answer and slot.answer.wanted]
 
     async def _drain(self) -> None:

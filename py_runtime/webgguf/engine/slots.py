@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from webgguf.engine.answer import Answer
+from webgguf.engine.images import Images
 from webgguf.engine.protocol import Info
 from webgguf.engine.sequence import Sequence, common_prefix
 from webgguf.errors import Error
 from webgguf.program import Executor, Program
-from webgguf.step import Row, Steering, mask_words
+from webgguf.step import FIRST_IMAGE_ID, Row, Steering, mask_words, packed
 
 SAVE_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
 INVERTED = bytes(range(255, -1, -1))
@@ -25,6 +26,7 @@ class Limits:
     end_ids: frozenset[int]
     rewind: int
     run_alignment: int  # rows at whose multiples another prompt may start in a chunk; 0 if none may
+    image_rows: int = 0  # of `prefill_images`
 
 
 @dataclass(eq=False)
@@ -38,6 +40,7 @@ class Slot:
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
     steered: bool = False  # its steering on the device is not all zeros
+    rope_shift: int = 0
     last_taken: int = 0
 
     @property
@@ -112,24 +115,46 @@ class Slots:
         if entry and (self._has_rings or slot.spoiled):  # a plain cache is only ever overwritten
             self.submit_for(slot, entry)
             slot.spoiled = False
+        self._shift_rope(slot, 0)
         return len(slot.sequence.tokens)
 
-    def prefill(self, slot: Slot, tokens: list[int]) -> Iterator[int]:
+    def prefill(self, slot: Slot, tokens: list[int], images: Images | None = None) -> Iterator[int]:
         """Takes in the rest of the tokens that it was cut to. Between chunks it yields how many are still to go."""
         slot.one_pass_end = 0
-        early = len(tokens) - SAVE_MARGIN
+        early = images.outside(len(tokens) - SAVE_MARGIN) if images else len(tokens) - SAVE_MARGIN
         saves = self._has_rings and early > len(slot.sequence.tokens)
         for end in (early, len(tokens)) if saves else (len(tokens),):
-            for first in range(len(slot.sequence.tokens), end, self.limits.prefill_rows):
-                rows = tokens[first : min(end, first + self.limits.prefill_rows)]
-                self.write_run(slot, rows, first)
-                self.submit("prefill", len(rows), first)
-                slot.sequence.extend(rows)
-                if to_go := len(tokens) - first - len(rows):
+            while len(slot.sequence.tokens) < end:
+                self._prefill_chunk(slot, tokens, end, images)
+                if to_go := len(tokens) - len(slot.sequence.tokens):
                     yield to_go
             if end < len(tokens):
                 self.submit_for(slot, "save")
                 slot.sequence.save()
+        if images:
+            self._shift_rope(slot, images.rope_shift(len(tokens)))
+
+    def _prefill_chunk(self, slot: Slot, tokens: list[int], end: int, images: Images | None) -> None:
+        first = len(slot.sequence.tokens)
+        last = min(end, first + self.limits.prefill_rows)
+        if images and (last := images.text_until(first, last)) == first:
+            last = min(end, first + self.limits.image_rows)
+            last = whole if (whole := images.outside(last)) > first else last
+            rows = [slot.row(tokens[at] if tokens[at] < FIRST_IMAGE_ID else 0, at) for at in range(first, last)]
+            for port, data in (images.inputs(rows) | {"batch": packed(rows)}).items():
+                if port in self.program.ports:
+                    self.write(port, 0, data)
+            self.submit("prefill_images", len(rows), first)
+        else:
+            self._shift_rope(slot, images.rope_shift(first) if images else 0)
+            self.write_run(slot, tokens[first:last], first)
+            self.submit("prefill", last - first, first)
+        slot.sequence.extend(tokens[first:last])
+
+    def _shift_rope(self, slot: Slot, shift: int) -> None:
+        if shift != slot.rope_shift and "input.rope_shifts" in self.program.ports:
+            slot.rope_shift = shift
+            self.write("input.rope_shifts", 4 * slot.index, struct.pack("<i", shift))
 
     def fits_one_pass(self, slot: Slot, tokens: list[int]) -> bool:
         """A prompt that is asked again goes the way that it went before, so that a seed repeats its answer."""
@@ -197,7 +222,7 @@ class Slots:
         self.write_rows([slot.row(token, position) for position, token in enumerate(tokens, first)])
 
     def write_rows(self, rows: list[Row]) -> None:
-        self.write("batch", 0, array("i", [field for row in rows for field in row]).tobytes())
+        self.write("batch", 0, packed(rows))
 
     def write(self, port: str, offset: int, data: bytes) -> None:
         self.device.write(self.program.ports[port], offset, data)

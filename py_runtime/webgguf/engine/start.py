@@ -115,7 +115,9 @@ async def start_engine(
         (task, pooling), rows = head_of(header), encoder_rows(executor.caps, machine.speed)
         info = replace(info, precision="f32", task=task, dimensions=output_width(header))
         return Encoder(executor, layout.program, info, pooling, rows, rows // ROWS_A_TEXT)
-    limits = Limits(layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment)
+    limits = Limits(
+        layout.prefill_rows, layouts.SCORE_ROWS, end_ids, layout.rewind, layout.run_alignment, layout.image_rows
+    )
     slots = Slots(executor, layout.program, info, limits)
     prompts = open_prompt_cache(slots, header, machine.speed, options.precision, disk)
     return Engine(slots, _grammars(header, tokenizer).matcher, prompts)

@@ -77,13 +77,15 @@ class Graph:
         style = {"adjacent": adjacent, "magnitude": magnitude, "start": start, "backwards": backwards}
         return self._compute("rope", x.width, inputs, head_dim=head_dim, **style)
 
-    def locate(self, batch: Value, context: int, ring: int = 0, ratio: int = 0) -> Value:
+    def locate(self, batch: Value, context: int, ring: int = 0, ratio: int = 0, shifts: Value | None = None) -> Value:
         """The batch again, with the cells of a smaller cache than the one that gives each sequence `context` cells.
 
         In a `ring` of that many cells a sequence, a position goes to its remainder. With `ratio`, there is a cell for
         each block of that many tokens: a block's last token gets it, at the block's first position, and others get -1.
+        Or else the cells stay, and each position gains its sequence's number in `shifts`.
         """
-        return self._compute("locate", batch.width, {"batch": batch}, "i32", context=context, ring=ring, ratio=ratio)
+        inputs = {"batch": batch, "shifts": shifts}
+        return self._compute("locate", batch.width, inputs, "i32", context=context, ring=ring, ratio=ratio)
 
     def cache_write(self, cache: Value, x: Value, batch: Value) -> None:
         """Puts each row's heads into that row's cell of a (heads, cells, head width) cache."""
@@ -109,14 +111,16 @@ class Graph:
         sinks: Value | None = None,
         entries: Value | None = None,
         chosen: Value | None = None,
+        ahead: Value | None = None,
     ) -> Value:
         """Each row attends to its sequence up to itself, or to the last `window` tokens of that.
 
         `consecutive` promises one run of one sequence. Without it there may also be `sinks`, a logit for each head that
         has no value, and `entries`, a cache of vectors that are both key and value, of which a row sees those `chosen`.
+        And `batch` may put each row `ahead` of itself by some tokens, which it then sees as well as its own window.
         """
         inputs = {"q": q, "keys": keys, "values": values, "batch": batch}
-        extras = {"sinks": sinks, "entries": entries, "chosen": chosen}
+        extras = {"sinks": sinks, "entries": entries, "chosen": chosen, "ahead": ahead}
         reach = {"window": window, "ring": ring}
         return self._compute("attention", q.width, inputs | extras, scale=scale, consecutive=consecutive, **reach)
 

@@ -87,8 +87,10 @@ MODEL_OPS = {
     "norm": Op("x weight residual+", "y", "epsilon:float"),
     "matmul": Op("x weight", "y"),
     "rope": Op("x x_norm+ batch turns factors?", "y", _ROPE),
-    "locate": Op("batch", "y", "context ring ratio"),
-    "attention": Op("q keys values batch sinks? entries? chosen?", "y", "scale:float consecutive window ring spans+"),
+    "locate": Op("batch shifts?", "y", "context ring ratio"),
+    "attention": Op(
+        "q keys values batch sinks? entries? chosen? ahead?", "y", "scale:float consecutive window ring spans+"
+    ),
     "layer_norm": Op("x weight bias?", "y", "epsilon:float"),
     "packed_attention": Op("q keys values bounds", "y", "scale:float head_dim causal window"),
     "pool": Op("x bounds", "y"),

@@ -46,11 +46,12 @@ def build_decoder(
     sequences: int = 1,
     short_prompts: bool = False,
     drafts: Drafts = "none",
+    image_rows: int = 0,
 ) -> Graphs:
     """ARCHITECTURE.md says what each entry does. `short_prompts` adds those that answer one in a single pass."""
     if is_encoder(header):
         raise UnsupportedError(f"{header.name} is an encoder; this takes a model that generates text")
-    state = State(context, cache_type, max(prefill_rows, score_rows), sequences)
+    state = State(context, cache_type, max(prefill_rows, score_rows, image_rows), sequences)
     decoder = Decoder(header, state, max(score_rows, sequences), draft_block_of(header) if drafts == "own" else None)
 
     # It keeps no logits, so the compiler drops what makes them.
@@ -79,6 +80,9 @@ def build_decoder(
         entries["forward_many"] = Entry("step", (many,), fewer_rows=FEWER_SEQUENCES)
     entries["steer"] = Entry("other", (sampler.steer(),), deferred=sequences == 1)
     entries["logprobs"] = Entry("other", (sampler.logprobs(),), deferred=True)
+    if image_rows:
+        decoder.forward(net := decoder.image_layers("prefill_images", image_rows))
+        entries["prefill_images"] = Entry("prompt", (net.graph,), deferred=True)
     if drafts != "none":
         entries |= drafting_entries(decoder, sampler, pick)
     entries |= {graph.name: Entry("other", (graph,)) for graph in state.copies(decoder.batch.first_rows(1))}

@@ -27,6 +27,7 @@ class Layers:
         self.epsilon = file.positive(f"attention.{norm}_epsilon")
         self.head_dim = self.read_head_dim()
         self.window = file.count("attention.sliding_window", 0, least=0)
+        self.rope_batch = batch  # after an image, the positions that rope takes may be others
         self._located = {(0, 0): batch}
 
     def read_head_dim(self, suffix: str = "") -> int:
@@ -115,7 +116,7 @@ class Layers:
 
     def rope(self, x: Value, rope: Rope, norm: str | None = None) -> Value:
         """`norm` names a norm that each head gets first."""
-        return self.graph.rope(self.norm(x, norm, rope.head_dim) if norm else x, self.batch, **vars(rope))
+        return self.graph.rope(self.norm(x, norm, rope.head_dim) if norm else x, self.rope_batch, **vars(rope))
 
     def write_cache(self, x: Value, name: str, head_dim: int, window: int = 0) -> Value:
         """Adds the rows to the cache of that name, and returns it."""
@@ -125,9 +126,11 @@ class Layers:
         return cache
 
     def attend(self, q: Value, keys: Value, values: Value, window: int = 0, scale: float = 0.0) -> Value:
-        ring = self.state.ring_for(window)
-        scale = scale or self.file.positive("attention.scale", 0.0, or_zero=True) or keys.width**-0.5
+        ring, scale = self.state.ring_for(window), self.scale_of(keys, scale)
         return self.graph.attention(q, keys, values, self.located(ring), scale, self.consecutive, window, ring)
+
+    def scale_of(self, keys: Value, given: float) -> float:
+        return given or self.file.positive("attention.scale", 0.0, or_zero=True) or float(keys.width**-0.5)
 
     def self_attend(
         self, qkv: list[Value], layer: int, rope: Rope, normed: bool = False, window: int = 0, scale: float = 0.0

@@ -50,6 +50,7 @@ class State:
         self.rows = rows  # in the largest batch
         self.tensors: dict[str, Value] = {}
         self.saved: dict[Value, Value] = {}
+        self._inputs: dict[str, Value] = {}
         self._checkpoints: dict[Value, Value] = {}
         self._heads: dict[Value, int] = {}  # of the caches, in which each head has a run for each sequence
         self._ratios: dict[Value, int] = {}
@@ -72,6 +73,10 @@ class State:
 
     def recurrent(self, name: str, cells: int, *shape: int) -> Value:
         return self._forgetful(self._tensor(name, "f32", self.sequences * cells, *shape), rewind=0)
+
+    def input(self, name: str, dtype: str, rows: int, width: int) -> Value:
+        """A table that the host writes. It is no part of a saved prompt."""
+        return self._inputs.setdefault(name, Tensor(name, dtype, (rows, width), "state").whole())
 
     @property
     def names(self) -> frozenset[str]:

@@ -107,10 +107,12 @@ def rope(
     y[:] = heads.reshape(y.shape)
 
 
-def locate(batch: Array, y: Array, context: int, ring: int, ratio: int) -> None:
+def locate(batch: Array, y: Array, context: int, ring: int, ratio: int, shifts: Array | None = None) -> None:
     position, sequence = batch[:, POSITION], batch[:, CELL] // context
     y[:] = batch
-    if ring:
+    if shifts is not None:
+        y[:, POSITION] += shifts[sequence, 0]
+    elif ring:
         y[:, CELL] = sequence * ring + position % ring
     else:
         y[:, CELL] = np.where((position + 1) % ratio, -1, sequence * (context // ratio) + position // ratio)
@@ -130,10 +132,12 @@ def attention(
     sinks: Array | None = None,
     entries: Array | None = None,
     chosen: Array | None = None,
+    ahead: Array | None = None,
 ) -> None:
     kv_heads, _, head_dim = keys.shape
     for index, (position, cell) in enumerate(batch[:, [POSITION, CELL]]):
-        seen = np.arange(position + 1)[-window:]
+        reach = window + ahead[index, 0] if window and ahead is not None else window
+        seen = np.arange(position + 1)[-reach:]
         cells = cell - position % ring + seen % ring if ring else cell - position + seen
         k, v = (cache[:, cells].astype(np.float32) for cache in (keys, values))
         if entries is not None and chosen is not None:

@@ -30,6 +30,7 @@ def sample(batch: Array, history: Array, settings: Array, logits: Array, token: 
         scores = logits[index]
         if penalty != 1:
             recent = history[row.cell - min(row.position, PENALTY_WINDOW - 1) : row.cell + 1]
+            recent = recent[recent < len(scores)]  # the rest are rows of images
             scores[recent] = np.where(scores[recent] > 0, scores[recent] / penalty, scores[recent] * penalty)
         if not np.isfinite(scores.max()):
             token[index] = NOT_FINITE

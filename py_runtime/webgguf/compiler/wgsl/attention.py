@@ -51,6 +51,8 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
         "window": node.attrs["window"],
         "ring": node.attrs["ring"],
     }
+    if "ahead" in node.inputs:
+        common["sees_ahead"] = True
     for run, caches in _cache_shards(target, node):
         params = {"dtype": keys.dtype, "cells": cells, "group": group, "first": run.first, **common}
         params |= {"scale": node.attrs["scale"]}
