@@ -74,7 +74,8 @@ class Run(NamedTuple):
 def ours(model: webgguf.Model, temperature: float, prompt: str) -> Run:
     asked = [{"role": "user", "content": prompt}]
     pieces = list(model.chat(asked, max_tokens=MAX_TOKENS, temperature=temperature, seed=0))
-    assert (usage := pieces[-1].usage)
+    usage = pieces[-1].usage
+    assert usage
     rate = (usage.completion_tokens - 1) / usage.decode_s
     return Run(rate, usage.drafted_tokens, usage.accepted_tokens, "".join(piece.text for piece in pieces))
 

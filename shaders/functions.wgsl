@@ -26,8 +26,11 @@ fn combine(first: f32, second: f32) -> f32 {
   let b = {{ "clamp(second, -%s, %s)" % (limit, limit) if limit else "second" }};
   return {{ {
     "add": "a + b",
+    "sub": "a - b",
     "mul": "a * b",
     "div": "a / b",
+    "min": "select(a, b, a > b)",
+    "max": "select(a, b, a < b)",
     "cap": "b * (2 * sigmoid(2 * a / b) - 1)",
     "exp_mul": "bounded_exp(a) * b",
     "silu_mul": "a * sigmoid(a) * b",

@@ -84,8 +84,11 @@ INLINE Floats combine(uint32_t function, float limit, Floats a, Floats b) {
   if (limit > 0) a = at_most(a, limit), b = -at_most(-at_most(b, limit), limit);
   switch (function) {
     case ADD: return a + b;
+    case SUB: return a - b;
     case MUL: return a * b;
     case DIV: return a / b;
+    case MIN: return choose(a > b, b, a);
+    case MAX: return choose(a < b, b, a);
     case CAP: return b * (2.0f * sigmoid(2.0f * a / b) - 1.0f);
     case EXP_MUL: return exponential(at_most(a, 80)) * b;
     case SILU_MUL: return a * sigmoid(a) * b;

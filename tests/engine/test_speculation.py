@@ -227,7 +227,7 @@ def test_the_draft_block_of_qwen35_guesses_as_transformers_layer_does(with_block
     prompt = variant("qwen35").ids[:45]
     with webgguf.load(with_block.file, backend, CONTEXT, "f32") as model:
         found = runner.wait(answer(model._engine, prompt, 24))
-        later = runner.wait(answer(model._engine, prompt[:40] + [7, 8, 9], 6))  # from the saved copy of its state
+        later = runner.wait(answer(model._engine, [*prompt[:40], 7, 8, 9], 6))  # from the saved copy of its state
     assert_greedy(oracle_logits("qwen35", prompt, found.tokens), found.tokens)
     guesses = [(tokens, guess) for tokens, guess in seen if guess]
     assert len(guesses) > 12 and later.cached > 30 and later.drafted

@@ -6,6 +6,7 @@ import { CachedSource, type Reports, withCachedParts } from "../cache/source";
 import { type Executor, openExecutor } from "../executor/open";
 import type { Progress } from "../executor/program";
 import type { Masker } from "../grammar/xgrammar";
+import { Cutter, pictureSize } from "../images/cutter";
 import { openStart, openUrl } from "../sources/http";
 import { locate } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
@@ -61,6 +62,10 @@ export const host = {
       executor.write(buffer, offset, data.subarray(end - size, end));
     }
   },
+
+  pictureSize,
+
+  openCutter: Cutter.open,
 
   /** Any other Pyodide brings the file from the wheel, and gives its URL. */
   async openMasker(url: string | undefined, ...vocabulary: Parameters<typeof Masker.open>): Promise<Masker> {

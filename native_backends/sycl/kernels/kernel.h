@@ -95,8 +95,11 @@ INLINE float combine(uint32_t function, float limit, float a, float b) {
   if (limit > 0) a = at_most(a, limit), b = within(b, limit);
   switch (function) {
     case ADD: return a + b;
+    case SUB: return a - b;
     case MUL: return a * b;
     case DIV: return a / b;
+    case MIN: return a > b ? b : a;
+    case MAX: return a < b ? b : a;
     case CAP: return b * sycl::tanh(a / b);
     case EXP_MUL: return sycl::exp(at_most(a, 80)) * b;
     case SILU_MUL: return a * sigmoid(a) * b;

@@ -1,4 +1,4 @@
-"""A model's eyes: it finds the projector at the first image, reads images in messages, and has the tower encode them."""
+"""Finds a model's projector at the first image, reads the images in messages, and has the tower encode them."""
 
 import asyncio
 import hashlib

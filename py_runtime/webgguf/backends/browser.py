@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from asyncio import Future
-from collections.abc import Awaitable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,11 @@ async def open_source(source: object, progress: StageProgress | None = None, cac
         return BrowserSource(await host.openSource(source, cache, os.environ.get("HF_ENDPOINT")), progress)
 
 
+async def open_projector(named: object, mmproj: object, progress: StageProgress | None, cache: bool) -> Source | None:
+    """The mmproj file that goes with the model that was `named`."""
+    return await open_source(mmproj, progress, cache) if mmproj else None
+
+
 async def open_executor(backend: str, threads: int | None = None, *, default_limits: bool = False) -> Executor:
     if backend not in ("auto", "webgpu", "wasm"):
         raise DeviceError(f"the {backend} back end does not run in a browser; use webgpu or wasm")
@@ -46,6 +51,22 @@ async def open_executor(backend: str, threads: int | None = None, *, default_lim
     with _own_errors():
         handle = await host.openExecutor(backend, threads, default_limits)
     return WebGpuExecutor(handle) if handle.caps.backend == "webgpu" else BrowserExecutor(handle)
+
+
+async def picture_size(data: bytes, max_pixels: int) -> tuple[int, int]:
+    await _import_host()
+    with _own_errors():
+        width, height = await host.pictureSize(to_js(data), max_pixels)
+    return width, height
+
+
+async def cut_patches(data: bytes, tiles: Sequence[object], patching: object) -> AsyncIterator[bytes]:
+    with _own_errors():
+        cutter = await host.openCutter(to_js(data), json.dumps(patching))
+    for tile in tiles:
+        with _own_errors():
+            patches: bytes = cutter.patches(json.dumps(tile)).to_bytes()
+        yield patches
 
 
 async def open_masker(tokens: list[bytes], end_ids: list[int]) -> Any:

@@ -56,7 +56,7 @@ async def start_remote_engine(
 
 async def start_remote_tower(path: Path, options: LoadOptions, progress: StageProgress | None) -> "RemoteTower":
     async with _starting(path, options.backend, options.threads, False) as (channel, _):
-        settings = {"max_tokens": options.max_image_tokens, "precision": options.precision}
+        settings: dict[str, Any] = {"max_tokens": options.max_image_tokens, "precision": options.precision}
         await channel.request("start_tower", url=model_url(path), **settings).result(progress)
         return RemoteTower(channel)
 

@@ -89,14 +89,16 @@ class ChatFormat:
         return ids
 
     def _render(self, template: str, variables: dict[str, Any], has_images: bool, messages: Messages) -> str:
-        render = partial(render_chat, template, **variables)
+        def render(shown: Messages) -> str:
+            return render_chat(template, shown, **variables)
+
         if self._placeholder and (has_images or self._takes_only_parts):
             return render_with_images(render, messages, self._placeholder, self._takes_only_parts)
         return render(messages)
 
     @cached_property
     def _takes_only_parts(self) -> bool:
-        return takes_only_parts(partial(render_chat, self.template))
+        return takes_only_parts(lambda messages: render_chat(self.template, messages))
 
     def _parts(self, pieces: list[str | list[int]]) -> Iterator[str | list[int]]:
         """Plain text, and ids."""

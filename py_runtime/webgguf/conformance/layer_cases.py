@@ -24,6 +24,9 @@ def window_cases() -> Iterator[Case]:
         yield Case("columns", "f32", f"{times}-times", partial(scenes.columns, times=times), 3, tolerance=0)
     yield Case("locate", "i32", "ring", partial(scenes.locate, ring=7), 4, tolerance=0)
     yield Case("locate", "i32", "blocks", partial(scenes.locate, ratio=4), 4, tolerance=0)
+    yield Case("locate", "i32", "shifted", partial(scenes.locate, shifted=True), 4, tolerance=0)
+    for label, ring in ("window", 0), ("ring", 110):
+        yield Case("attention", "f32", f"ahead-{label}", partial(scenes.seeing_ahead, ring=ring), 4)
 
     for dtype, label, size, ring in ("f32", "ring", 90, 160), ("f16", "ring", 5, 75), ("f32", "window", 90, 0):
         case = partial(Case, "attention", dtype, half_state=dtype == "f16")

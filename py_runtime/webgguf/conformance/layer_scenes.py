@@ -38,7 +38,8 @@ def columns(s: Setup, times: int) -> None:
     s.keep(s.graph.columns(s.activations(100), 7, 45, times))
 
 
-def locate(s: Setup, **layout: int) -> None:
+def locate(s: Setup, shifted: bool = False, **layout: Any) -> None:
+    layout |= {"shifts": s.state([[0], [-3], [40]], "i32")} if shifted else {}
     s.keep(s.graph.locate(s.batch([0, 3, 11, 998], np.array([0, 2, 1, 1]) * CONTEXT), CONTEXT, **layout))
 
 
@@ -46,6 +47,13 @@ def window(s: Setup, dtype: str, positions: Any, consecutive: bool, size: int, r
     keys, values = (cache(s, dtype, 2, 2 * (ring or CONTEXT), 32) for _ in "kv")
     batch = located(s, positions, 1, ring or CONTEXT)
     s.keep(s.graph.attention(s.activations(128), keys, values, batch, 0.2, consecutive, size, ring))
+
+
+def seeing_ahead(s: Setup, ring: int) -> None:
+    """The rows of an image, which all see its last."""
+    keys, values = (cache(s, "f32", 2, 2 * (ring or CONTEXT), 32) for _ in "kv")
+    batch, ahead = located(s, [3, 3, 200, 200], 1, ring or CONTEXT), s.state([[3], [0], [70], [1]], "i32", row_axis=0)
+    s.keep(s.graph.attention(s.activations(128), keys, values, batch, 0.2, False, 30, ring, ahead=ahead))
 
 
 def compressed_attention(s: Setup, dtype: str, head: int) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ Json = dict[str, Any]
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 MODULES = "modules.json"
+PREPROCESSOR = "preprocessor_config.json"
 # All that conversion reads, apart from the weights and the folders of modules.
 SMALL_FILES = (
     CONFIG,
@@ -30,6 +31,9 @@ SMALL_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
+    PREPROCESSOR,
+    "processor_config.json",
     MODULES,
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
@@ -63,6 +67,10 @@ class StoredTensor:
         count = min(count or self.shape[0], self.shape[0] - start)
         values = np.fromfile(self.path, dtype, count * row, offset=self.offset + start * row * dtype.itemsize)
         return values.reshape(count, *self.shape[1:])
+
+    def scalar(self) -> list[float]:
+        """Of a tensor that has no axes."""
+        return [float(replace(self, shape=(1,)).rows()[0])]
 
     def pieces(self) -> Iterator[NDArray[np.float32]]:
         step = max(1, _PIECE_VALUES // prod(self.shape[1:]))

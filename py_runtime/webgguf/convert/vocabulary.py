@@ -212,7 +212,8 @@ def _adds_bos(tokenizer: Json, settings: Json) -> bool:
 def _chat_template(folder: Path, settings: Json) -> str | None:
     if (path := folder / "chat_template.jinja").is_file():
         return path.read_text("utf-8")
-    template: str | list[dict[str, str]] | None = settings.get("chat_template")
+    processors = read_json(folder / "chat_template.json", required=False)  # where a model for images may keep it
+    template: str | list[dict[str, str]] | None = (settings | processors).get("chat_template")
     if isinstance(template, list):
         return next((named["template"] for named in template if named["name"] == "default"), None)
     return template

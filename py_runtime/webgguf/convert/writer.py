@@ -1,7 +1,7 @@
 """Converts a transformers checkpoint to GGUF, one tensor at a time and without torch."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from webgguf.atomic import replacing
 from webgguf.convert.architectures import Family, family_of
 from webgguf.convert.architectures.settings import require
-from webgguf.convert.checkpoint import CONFIG, read_json, stored_tensors
+from webgguf.convert.checkpoint import CONFIG, PREPROCESSOR, read_json, stored_tensors
+from webgguf.convert.projectors import projector_keys, projector_tensors
 from webgguf.convert.sentence_transformers import SentenceModules
 from webgguf.convert.vocabulary import vocabulary_keys
 from webgguf.convert.weights import Tensor
@@ -42,6 +43,9 @@ _ALWAYS_F32 = (
     "_ape.weight",
     "position_embd.weight",
     "token_types.weight",
+    "patch_embd.weight",
+    "patch_embd.weight.1",
+    "mm.input_projection.weight",
 )
 
 
@@ -63,6 +67,19 @@ def convert(
         _write(writer, keys, tensors, Stored[type_name], report)
 
 
+def convert_projector(folder: Path, out: Path, type_name: str, progress: StageProgress | None = None) -> None:
+    """Writes the checkpoint's vision tower to `out`, as an mmproj file. Four bits are too few for one."""
+    type_name = checked_type(type_name).replace("Q4_0", "Q8_0")
+    processor = read_json(folder / "processor_config.json", required=False).get("image_processor", {})
+    with _settings_of(folder):
+        keys = projector_keys(read_json(folder / CONFIG), processor or read_json(folder / PREPROCESSOR, required=False))
+    tensors = projector_tensors(stored_tensors(folder), keys["clip.vision.patch_size"])
+    keys["general.file_type"] = int(FILE_TYPES[type_name])
+    report = partial(progress or no_progress, f"Converting the vision tower to {type_name}")
+    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, "clip")) as writer:
+        _write(writer, keys, tensors, Stored[type_name], report)
+
+
 def checked_type(type_name: str) -> str:
     if type_name.upper() not in FILE_TYPES:
         raise UnsupportedError(f"cannot convert to {type_name}; the choices are {', '.join(FILE_TYPES)}")
@@ -71,7 +88,7 @@ def checked_type(type_name: str) -> str:
 
 def read_settings(folder: Path) -> tuple[Family, SentenceModules, dict[str, Any]]:
     """The config and GGUF's keys. It needs no weights, so a model can be refused before they are fetched."""
-    try:
+    with _settings_of(folder):
         family = family_of(read_json(folder / CONFIG))
         modules = SentenceModules(folder, family.keys["embedding_length"])
         family.embeds |= bool(modules.keys)
@@ -81,6 +98,12 @@ def read_settings(folder: Path) -> tuple[Family, SentenceModules, dict[str, Any]
             require("do_lower_case with the tokenizer model", keys["tokenizer.ggml.model"], "bert")
             keys["tokenizer.ggml.normalizer.lowercase"] = True
         return family, modules, keys
+
+
+@contextmanager
+def _settings_of(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except KeyError as error:
         raise FormatError(f"the config or tokenizer in {folder} lacks the setting {error}") from error
     except (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError) as error:

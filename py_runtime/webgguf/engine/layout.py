@@ -9,6 +9,7 @@ from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import Speed, encoder_rows, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
+from webgguf.graph.entry import Entry
 from webgguf.models import layer_count
 from webgguf.models.drafting import Drafts
 from webgguf.models.encoders import build_encoder, is_encoder
@@ -104,8 +105,7 @@ def lay_out(
     cache, context = cache_form(caps, options), context_of(header, options)
     graphs = graphs_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
     entries = graphs.entries
-    prompts = [Variant(name, entry.rows) for name, entry in entries.items() if entry.kind == "prompt"]
-    rows = prompts[0].max_rows
+    rows = next(entry.rows for entry in entries.values() if entry.kind == "prompt")
     front: Program | None = None
     handovers: dict[str, Handover] = {}
     if front_layers and host:
@@ -118,15 +118,21 @@ def lay_out(
     else:
         program.state = state_buffers(graphs.listed, program)
     if caps.gpu:
-        tokens = tokens_per_submit(header, speed, context)
-        for each in [*prompts, *program.variants[prompts[0].name]]:
-            in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
-            program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
+        limit_submits(program, entries, header, speed, context)
     image_rows = entries["prefill_images"].rows if "prefill_images" in entries else 0
     alignment = TILE_ROWS if caps.gpu and not front else 0
     return Layout(
         program, front, handovers, False, context, cache, rows, alignment, graphs.rewind, graphs.state, image_rows
     )
+
+
+def limit_submits(program: Program, entries: dict[str, Entry], header: Header, speed: Speed, context: int) -> None:
+    """So that no submit of a prompt runs for long on a GPU."""
+    tokens = tokens_per_submit(header, speed, context)
+    for name, entry in entries.items():
+        for each in [Variant(name, entry.rows), *program.variants[name]] if entry.kind == "prompt" else ():
+            in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
+            program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
 
 
 def _add_inputs(back: Program, front: Program) -> None:

@@ -12,7 +12,9 @@ from typing import Literal, NamedTuple, get_args
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
 # `gelu` is the approximation by tanh, and `gelu_erf` the exact one.
-Function = Literal["add", "mul", "div", "cap", "exp_mul", "silu_mul", "gelu_mul", "gelu_erf_mul", "sigmoid_mul"]
+Function = Literal[
+    "add", "sub", "mul", "div", "min", "max", "cap", "exp_mul", "silu_mul", "gelu_mul", "gelu_erf_mul", "sigmoid_mul"
+]
 Scoring = Literal["softmax", "sqrt_softplus"]  # of `route`
 FUNCTIONS: tuple[str, ...] = ("no_function", *get_args(Function), *get_args(Scoring))
 

@@ -1,7 +1,10 @@
 """A picture, and the tiles in which a model sees it."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
+
+MAX_PIXELS = 128_000_000  # above a phone's 108 megapixels
 
 
 @dataclass(frozen=True)
@@ -29,3 +32,19 @@ class Tile(NamedTuple):
 
 # What takes the place of the template's image token: tiles, and text in which control tokens are parsed.
 Framing = list[str | Tile]
+
+
+class Patching(NamedTuple):
+    """How a tower wants its pixels."""
+
+    size: int  # of a patch's side
+    merge: int  # patches along a token's side
+    resampling: str  # "bilinear", "bicubic" or "lanczos"
+    means: tuple[float, ...]  # of each colour, from 0 to 1
+    deviations: tuple[float, ...]
+
+
+def patch_places(tile: Tile, merge: int) -> list[tuple[int, int]]:
+    """The row and column of each patch, token by token, so that those which make a token are neighbours."""
+    tokens = product(range(tile.rows), range(tile.columns), range(merge), range(merge))
+    return [(row * merge + down, column * merge + across) for row, column, down, across in tokens]

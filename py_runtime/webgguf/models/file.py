@@ -94,6 +94,19 @@ class ModelFile:
         tensor = self.weight(name, *(rows, width)[-len(shape) :], types=WEIGHT_FORMATS).tensor
         return self._taken.setdefault(f"{name}.matrix", replace(tensor, shape=(rows, width)).whole())
 
+    def as_matrix(self, name: str, width: int) -> Value:
+        """A table of floats of any shape, as rows of this width."""
+        if (size := math.prod(self.shape(name))) % width:
+            raise FormatError(f"{self.header.name}: tensor {name} has shape {self.shape(name)}, not rows of {width}")
+        whole_rows = self.shape(name)[-1] == width
+        tensor = self.weight(name, *self.shape(name), types=() if whole_rows else FLOATS).tensor
+        return self._taken.setdefault(f"{name}.rows", replace(tensor, shape=(size // width, width)).whole())
+
+    def transposed(self, name: str, width: int) -> Value:
+        """Its shape once the loader has turned it round, which no executor does."""
+        tensor = self.weight(name, width, self.shape(name)[-1], types=FLOATS).tensor
+        return self._taken.setdefault(f"{name}.turned", replace(tensor, shape=tensor.shape[::-1]).whole())
+
     def flat(self, name: str, *shape: int, types: tuple[Format, ...] = FLOATS) -> Value:
         """A table that is read an element at a time, as one vector."""
         tensor = self.weight(name, *shape, types=types).tensor

@@ -23,12 +23,15 @@ class Layers:
         self.consecutive = consecutive  # the rows are one run of one sequence
         self.count = file.layer_count()
         self.width = file.count("embedding_length")
-        self.vocabulary = file.shape("token_embd.weight")[0]
         self.epsilon = file.positive(f"attention.{norm}_epsilon")
         self.head_dim = self.read_head_dim()
         self.window = file.count("attention.sliding_window", 0, least=0)
         self.rope_batch = batch  # after an image, the positions that rope takes may be others
         self._located = {(0, 0): batch}
+
+    @property
+    def vocabulary(self) -> int:
+        return self.file.shape("token_embd.weight")[0]
 
     def read_head_dim(self, suffix: str = "") -> int:
         file = self.file

@@ -28,8 +28,11 @@ def softmax(x: Array, axis: int = -1) -> Array:
 
 FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
+    "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
     "cap": lambda a, b: b * np.tanh(a / b),
     "exp_mul": lambda a, b: np.exp(np.minimum(a, 80)) * b,
     "silu_mul": lambda a, b: a * sigmoid(a) * b,

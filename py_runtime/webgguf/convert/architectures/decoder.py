@@ -20,10 +20,11 @@ FFN = {f"mlp.{part}_proj": f"ffn_{part}" for part in ("gate", "up", "down")}
 
 # Encoders of pictures and sound, draft layers, and the rope table that old checkpoints saved.
 _UNUSED = re.compile(
-    r"(model\.)?(visual|vision_tower|audio_tower|multi_modal_projector|embed_vision|embed_audio|mtp)\.|.*\.inv_freq$"
+    r"(model\.)?(visual|vision_tower|vision_model|audio_tower|multi_modal_projector|connector|embed_vision|embed_audio"
+    r"|mtp)\.|.*\.inv_freq$"
 )
 _BARE = re.compile(r"^(?=(embed_tokens|layers|norm)\.)")  # as a model with no head saves them
-_WRAPPED = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+_WRAPPED = re.compile(r"^language_model\.|(?<=^model\.)(language|text)_model\.")
 
 
 class Decoder(Family):
