@@ -35,7 +35,7 @@ from webgguf.images.decoding import read_picture
 from webgguf.images.picture import Tile
 from webgguf.models.towers import read_projector
 from webgguf.program import Program, Progress
-from webgguf.server.chat import chat_completion
+from webgguf.server.chat import chat_completion, with_images
 
 Post = Callable[..., None]
 
@@ -132,7 +132,7 @@ class Methods:
         await self._stream(request, self._model.acomplete(**arguments))
 
     async def chat_completion(self, request: WorkerRequest, body: Any) -> None:
-        await self._stream(request, chat_completion(self._model, body).documents())
+        await self._stream(request, chat_completion(self._model, await with_images(self._model, body)).documents())
 
     async def embed(
         self,

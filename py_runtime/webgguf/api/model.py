@@ -128,7 +128,7 @@ class Model:
                 async for piece in pieces:
                     yield piece
 
-        return after_images() if image_places(messages) else start(messages)
+        return after_images() if self._vision and image_places(messages) else start(messages)
 
     def _start_completion(self, prompt: str, **options: Unpack[Options]) -> AsyncGenerator[Piece, None]:
         """Continues raw text, in which the spellings of control tokens are parsed."""
@@ -239,12 +239,9 @@ class Model:
 
     async def _read_images(self, messages: Any, progress: StageProgress | None = None, files: bool = True) -> Any:
         """The messages as `_chat` takes them. Without `files`, an image must be a data: URL."""
-        if not image_places(messages):
-            return messages
-        self._require("generate")
-        self._require_open()
         if not self._vision:
-            raise UnsupportedError(f"{self._name}: this model does not take images")
+            return messages
+        self._require_open()
         return await self._vision.read(messages, progress, files)
 
     def _chat(

@@ -1,6 +1,7 @@
 """What `plan` needs from this machine and from the network: devices with their memory, and headers without weights."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from webgguf.api import runner
@@ -9,15 +10,19 @@ from webgguf.api.devices import open_device
 from webgguf.engine.layout import Machine, context_of
 from webgguf.engine.options import BROWSER_BACKENDS, LoadOptions
 from webgguf.engine.plan import Memory, Planner
+from webgguf.engine.tower import tower_program
 from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
 from webgguf.models import layer_count
 from webgguf.models.entries import check_model
+from webgguf.models.image_rows import image_rows_of
+from webgguf.models.towers import read_projector
 from webgguf.progress import StageProgress
 from webgguf.sources import cache
 from webgguf.sources.fetch import resolve
+from webgguf.sources.projector import find_projector
 
 
 class _HeaderReadError(Exception):
@@ -26,16 +31,34 @@ class _HeaderReadError(Exception):
 
 def header_only(source: str, progress: StageProgress) -> Header:
     """A checkpoint has no header until it is converted."""
-
-    def stop(header: Header) -> None:
-        raise _HeaderReadError(header)
-
     try:
-        header = cache.header_of(FileSource(resolve(source, progress, stop)))
+        header = cache.header_of(FileSource(resolve(source, progress, _stop)))
     except _HeaderReadError as read:
         (header,) = read.args
     check_model(header)
     return header
+
+
+def tower_bytes(source: str, model: Header, machine: Machine, options: LoadOptions, progress: StageProgress) -> int:
+    """Of the vision tower that an image would load, if there is one."""
+    if not image_rows_of(model):
+        return 0
+    path = None
+    with suppress(_HeaderReadError):
+        path = resolve(source, progress, _stop)
+    try:
+        if not (file := find_projector(source, path, options.mmproj, progress, _stop)):
+            return 0
+        header = cache.header_of(FileSource(file))
+    except _HeaderReadError as read:
+        (header,) = read.args
+    projector = read_projector(header, options.max_image_tokens)
+    projector.check_against(model)
+    return sum(buffer.size for buffer in tower_program(projector, machine, options.precision, sizes_only=True).buffers)
+
+
+def _stop(header: Header) -> None:
+    raise _HeaderReadError(header)
 
 
 def parse_size(text: str) -> int:
@@ -66,10 +89,12 @@ def given_memory(size: int, machine: Machine, found: Memory | None, unified: boo
     return Memory(size, not caps.gpu or (integrated if unified is None else unified))
 
 
-def report(header: Header, machine: Machine, memory: Memory | None, options: LoadOptions) -> dict[str, Any]:
+def report(
+    header: Header, machine: Machine, memory: Memory | None, options: LoadOptions, tower: int = 0
+) -> dict[str, Any]:
     if memory is None:
         raise Error(f"{machine.device.adapter} does not tell how much memory it has; give --memory")
-    planner = Planner(header, machine, memory)
+    planner = Planner(header, machine, memory, tower)
     needs = planner.needs(options)
     fits = planner.holds(needs)
     return {
@@ -84,12 +109,12 @@ def report(header: Header, machine: Machine, memory: Memory | None, options: Loa
     }
 
 
-def reports_for_other_gpus(header: Header, options: LoadOptions) -> list[dict[str, Any]]:
+def reports_for_other_gpus(header: Header, options: LoadOptions, tower: int) -> list[dict[str, Any]]:
     """Each real GPU after the fastest is judged on its own."""
     from webgguf.backends.adapters import list_adapters
 
     return [
-        report(header, *runner.wait(find_machine("auto", index, options.threads)), options) | {"device": index}
+        report(header, *runner.wait(find_machine("auto", index, options.threads)), options, tower) | {"device": index}
         for index, adapter in enumerate(list_adapters())
         if index and not adapter.caps.software
     ]

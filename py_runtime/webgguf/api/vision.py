@@ -132,7 +132,8 @@ class Vision:
             for picture, tile in dict.fromkeys((each.picture, each.tile) for each in shown):
                 if (picture.digest, tile) not in rows:
                     missing.setdefault(picture, []).append(tile)
-            done, total = 0, sum(map(len, missing.values()))
+            token_bytes = 4 * (await self.find(progress)).projector.width
+            done, total = 0, token_bytes * sum(tile.tokens for tiles in missing.values() for tile in tiles)
             for picture, tiles in missing.items():
                 tower = await self._started(progress)
                 async with aclosing(tower.encode(picture, tiles)) as results:
@@ -140,7 +141,7 @@ class Vision:
                         if progress:
                             progress(READING, done, total)
                         rows[picture.digest, tile] = self._keep(picture.digest, tile, await anext(results))
-                        done += 1
+                        done += token_bytes * tile.tokens
             if progress and total:
                 progress(READING, total, total)
             return [rows[key] for key in keys]

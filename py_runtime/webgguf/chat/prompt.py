@@ -13,7 +13,7 @@ from webgguf.chat.image_parts import Messages, Placeholder, marked, render_with_
 from webgguf.chat.template import REASONING_KEYS, plain_data, plain_messages, render_chat
 from webgguf.chat.tools import Tools
 from webgguf.chores import give_way
-from webgguf.errors import Error
+from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.tokenizer.spellings import Spellings
 from webgguf.tokenizer.tokenizer import Tokenizer
@@ -182,4 +182,6 @@ def _text_of(part: object, index: int) -> str:
     match part:
         case {"type": "text", "text": str(text)}:
             return text
+        case {"type": "image" | "image_url" as kind}:  # one that was read is a mark by now
+            raise UnsupportedError(f"messages[{index}] has an {kind} part, but this model does not take images")
     raise Error(f"messages[{index}] has the part {part!r:.60}; only text and image parts are supported")

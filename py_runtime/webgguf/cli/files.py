@@ -25,23 +25,36 @@ def convert(
     source: Annotated[str, typer.Argument(help="A folder or Hub repo that holds a safetensors checkpoint.")],
     out: Annotated[Path, typer.Option("-o", "--out", help="The GGUF file to write.")],
     type_name: Annotated[str, one_of("Weight type", ("F32", "F16", "BF16", "Q8_0", "Q4_0"), "--type")] = "Q8_0",
+    mmproj: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write its vision tower to this file too.")
+    ] = None,
 ) -> None:
     """Convert a transformers checkpoint to GGUF."""
     from webgguf.atomic import replacing
     from webgguf.convert import writer
+    from webgguf.sources.projector import find_projector
 
+    if mmproj and mmproj.resolve() == out.resolve():
+        raise Error("--mmproj and --out must be two files")
     folder = Path(source)
     if folder.is_file():
         raise Error(f"{source} is a file; give the folder that holds config.json and the safetensors files")
     with terminal_progress() as progress:
         if folder.is_dir():
             writer.convert(folder, out, type_name, progress)
+            if mmproj:
+                writer.convert_projector(folder, mmproj, type_name, progress)
         else:
             fetched = resolve(f"{source}:{type_name}", progress)
             if len(part_names(fetched.name)) > 1:
                 raise Error(f"{source} is a split GGUF model already; load it by that name, or from {fetched}")
             with replacing(out) as draft:
                 shutil.copyfile(fetched, draft)
+            if mmproj:
+                if not (projector := find_projector(f"{source}:{type_name}", fetched, None, progress)):
+                    raise Error(f"{source} has no vision tower; the model itself is in {out}")
+                with replacing(mmproj) as draft:
+                    shutil.copyfile(projector, draft)
     print(out)
 
 

@@ -81,6 +81,13 @@ LOAD = FlagGroup(
         "draft": Annotated[
             str, typer.Option(help=f"What guesses tokens ahead, for speed: {', '.join(DRAFTS)}, or a smaller model.")
         ],
+        "mmproj": Annotated[
+            str | None,
+            typer.Option(metavar="FILE", help="The vision tower. Default: the one beside the model, or in its repo."),
+        ],
+        "max_image_tokens": Annotated[
+            int | None, typer.Option(min=1, help="Fewer are faster and show less detail. Default: the model's usual.")
+        ],
     },
     vars(LoadOptions()),
     _load_options,
@@ -103,10 +110,11 @@ SAMPLING = FlagGroup(
     Options,
 )
 
+_FOR_CHATS = "prompt_cache", "draft", "mmproj", "max_image_tokens"
 ServeFlags = Annotated[LoadOptions, LOAD]
 TalkFlags = Annotated[LoadOptions, LOAD.without("parallel")]
-LoadFlags = Annotated[LoadOptions, LOAD.without("prompt_cache", "draft")]
-OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", "prompt_cache", "draft")]
+LoadFlags = Annotated[LoadOptions, LOAD.without(*_FOR_CHATS)]
+OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", *_FOR_CHATS)]
 SamplingFlags = Annotated[Options, SAMPLING]
 
 

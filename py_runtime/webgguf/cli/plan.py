@@ -36,7 +36,7 @@ def plan(
     machine, found = runner.wait(planning.find_machine(options.backend, options.device, options.threads))
     judged = planning.given_memory(size, machine, found, unified) if size else found
 
-    headers, refused = [], []
+    headers, refused, tower = [], [], 0
     with terminal_progress() as progress:
         for name in (names := quantisations(model)):
             try:
@@ -45,12 +45,20 @@ def plan(
                 if len(names) == 1:
                     raise
                 refused.append(str(error))
+                continue
+            if len(headers) == 1:  # a repo's quantisations share it
+                try:
+                    tower = planning.tower_bytes(name, headers[0], machine, options, progress)
+                except Error as error:
+                    if options.mmproj:
+                        raise
+                    refused.append(f"The vision tower is not counted: {error}")
     if not headers:
         raise Error(f"no file of {model} can run: {refused[0]}")
-    reports = [planning.report(header, machine, judged, options) for header in headers]
+    reports = [planning.report(header, machine, judged, options, tower) for header in headers]
 
     any_device = options.backend == "auto" and options.device is None and not size
-    others = planning.reports_for_other_gpus(headers[0], options) if any_device else []
+    others = planning.reports_for_other_gpus(headers[0], options, tower) if any_device else []
     if as_json:
         listing = {"files": sorted(reports, key=lambda each: each["file_bytes"])} if len(names) > 1 else {}
         print_json(reports[0] | listing | {"refused": refused, "other_devices": others})
@@ -59,6 +67,7 @@ def plan(
         print_files(reports, refused)
     else:
         print_plan(reports[0])
+        print(*map(printable, refused), sep="\n", end="\n" if refused else "")
     for other in others:
         print(f"\nWith --device {other['device']}:")
         print_plan(other)
@@ -77,7 +86,7 @@ def describe_memory(report: dict[str, Any]) -> str:
 
 def print_plan(report: dict[str, Any]) -> None:
     print(f"{printable(report['model'])}: {describe_memory(report)}\n")
-    for label in "weights", "KV cache", "scratch", "overhead", "total":
+    for label in "weights", "KV cache", "scratch", *(["tower"] if report["tower_bytes"] else []), "overhead", "total":
         print(f"  {label:<10}{mib(report[label.split()[0].lower() + '_bytes']):>14}")
     advice = " or ".join(report["advice"]) or "no model"
     print("\nIt fits." if report["fits"] else f"\nIt does not fit; {advice} would.")

@@ -4,15 +4,18 @@ import json
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from webgguf.api.image_sources import image_bytes
 from webgguf.api.model import Piece
 from webgguf.api.options import make_request
 from webgguf.cli.common import describe, open_model, print_json, printable
 from webgguf.cli.flags import Json, ModelName, SamplingFlags, TalkFlags
+from webgguf.cli.progress import terminal_progress
 from webgguf.cli.streams import input_is_waiting
 from webgguf.errors import ContextError, DeviceError, Error
 from webgguf.evaluate.textfile import read_blocks
@@ -65,6 +68,7 @@ def run(
     file: Annotated[
         Path | None, typer.Option(help="A UTF-8 file, or - for standard input: the prompt, after PROMPT if given.")
     ] = None,
+    image: Annotated[list[Path] | None, typer.Option(help="A picture to ask about. May be repeated.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
     system: System = None,
     *,
@@ -76,8 +80,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Print one answer."""
-    if raw and system:
-        raise typer.BadParameter("--system needs the chat template, which --raw skips")
+    if raw and (system or image):
+        raise typer.BadParameter(f"--{'system' if system else 'image'} needs the chat template, which --raw skips")
     if prompt is None and file is None and sys.stdin.isatty():
         raise typer.BadParameter("give a PROMPT, a --file, or text on standard input")
     options["stop"] = stop
@@ -91,10 +95,17 @@ def run(
         prompt = "\n\n".join(filter(None, [prompt, text.removesuffix("\n") if raw else text.rstrip()]))
     if not prompt:
         raise Error("the prompt is empty")
+    images = [{"type": "image", "image": image_bytes(path, path.name, files=True)} for path in image or ()]
+    content = [*images, {"type": "text", "text": prompt}] if images else prompt
 
     with open_model(model, load_options) as loaded:
-        messages = [*system_message(system), {"role": "user", "content": prompt}]
-        answer = loaded.complete(prompt, **options) if raw else loaded.chat(messages, **options)
+        messages = [*system_message(system), {"role": "user", "content": content}]
+        if raw:
+            answer: Iterable[Piece] = loaded.complete(prompt, **options)
+        else:
+            with terminal_progress() as progress:  # its bars end before the text begins
+                started = loaded.chat(messages, on_progress=progress, **options)
+                answer = chain([next(started)], started)
         pieces: list[Piece] = []
         if as_json:
             pieces += answer
@@ -125,7 +136,7 @@ def run(
     )
 
 
-def system_message(text: str | None) -> list[dict[str, str]]:
+def system_message(text: str | None) -> list[dict[str, Any]]:
     return [{"role": "system", "content": text}] if text else []
 
 

@@ -42,6 +42,7 @@ class Needs:
     kv_bytes: int  # caches, window rings and recurrent state, with their saved copies
     scratch_bytes: int
     overhead_bytes: int
+    tower_bytes: int = 0  # of the vision tower, from the first image on
 
     @property
     def device_bytes(self) -> int:
@@ -49,15 +50,16 @@ class Needs:
 
     @property
     def total_bytes(self) -> int:
-        return self.device_bytes + self.overhead_bytes
+        return self.device_bytes + self.overhead_bytes + self.tower_bytes
 
 
 class Planner:
-    def __init__(self, header: Header, machine: Machine, memory: Memory | None) -> None:
+    def __init__(self, header: Header, machine: Machine, memory: Memory | None, tower_bytes: int = 0) -> None:
         """Without `memory`, only the device's hard limit counts."""
         self.header = header
         self.machine = machine = machine._replace(host=machine.host or CORE_CAPS)
         self.memory = memory
+        self.tower_bytes = tower_bytes
         self.needs = cache(lambda options: self.needs_of(lay_out(header, machine, options, sizes_only=True)))
 
     def needs_of(self, layout: Layout) -> Needs:
@@ -74,7 +76,7 @@ class Planner:
         rest = overhead(self.header, caps, unified)
         if caps.allocates_blocks and not layout.on_host:
             rest += gaps([buffer.size for buffer in layout.program.buffers])
-        return Needs(sizes["weights"], sizes["kv"], sizes["scratch"], rest)
+        return Needs(sizes["weights"], sizes["kv"], sizes["scratch"], rest, self.tower_bytes)
 
     def holds(self, needs: Needs) -> bool:
         return self.room(needs) >= 0

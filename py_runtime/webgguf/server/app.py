@@ -23,7 +23,7 @@ from webgguf.api.model import Model
 from webgguf.chores import aside
 from webgguf.errors import ContextError, DeviceError, Error, FormatError
 from webgguf.server.bodies import SMALL_BODY_BYTES, Bodies
-from webgguf.server.chat import Completion, chat_completion, error_document, text_completion, too_deep
+from webgguf.server.chat import Completion, chat_completion, error_document, text_completion, too_deep, with_images
 from webgguf.server.embeddings import Encoding, embeddings, rerank
 
 STALL_SECONDS = 60  # that a client may go without reading, before what is kept for it is dropped
@@ -95,7 +95,7 @@ class _Service:
         self._admitted = 0
         self._running = 0
         self._lost = False
-        self._bodies = Bodies()
+        self._bodies = Bodies(takes_images=bool(model._vision))
         self._deadlines: set[asyncio.Timeout] = set()
         self._ended = False
 
@@ -126,7 +126,7 @@ class _Service:
                 raise HTTPException(429, message, {"Retry-After": "1"})
             async with self._until_ended():
                 # A request that is dropped keeps its place until its work has stopped.
-                completion = await aside(lambda: prepare(self._model, _parsed(body)), len(body) > SMALL_BODY_BYTES)
+                completion = await self._prepared(prepare, body)
                 outbox.stream = completion.stream
                 async with self._slots:
                     await self._run(completion, outbox)
@@ -136,6 +136,13 @@ class _Service:
             outbox.put_nowait(error)
         finally:
             self._admitted -= 1
+
+    async def _prepared(self, prepare: Prepare, body: bytes) -> Completion | Encoding:
+        model, is_long = self._model, len(body) > SMALL_BODY_BYTES
+        if not model._vision:
+            return await aside(lambda: prepare(model, _parsed(body)), is_long)
+        request = await with_images(model, await aside(lambda: _parsed(body), is_long))
+        return await aside(lambda: prepare(model, request), is_long)
 
     @asynccontextmanager
     async def _until_ended(self) -> AsyncIterator[None]:

@@ -43,6 +43,19 @@ def resolve_runnable(source: str, progress: StageProgress) -> Path:
     return path
 
 
+def origin_of(source: str | os.PathLike[str]) -> Path | tuple[str, str | None, str | None] | None:
+    """What else came with a model: its checkpoint's folder; or its Hub repo, with the revision and the file or tag."""
+    text = os.fspath(source)
+    if re.match(r"(?i)https?://", text):
+        from webgguf.sources import hub
+
+        return hub.parsed_url(text)
+    name, tag = _name_and_tag(text)
+    if _path(name).exists():
+        return _path(name) if _path(name).is_dir() else None
+    return (name, None, tag) if _is_hub_name(name) else None
+
+
 def quantisations(source: str) -> list[str]:
     """A name for each GGUF model of a Hub repo. Any other source is its own."""
     if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):
@@ -63,9 +76,7 @@ def check_runnable(header: Header) -> None:
 def _resolve_name(text: str, progress: StageProgress, check: Check | None, local: bool) -> Path:
     if not text:
         raise Error("no model was named; give a path, a URL or a Hub name")
-    name, tag = text, None
-    if not _path(text).exists() and (tagged := _TAGGED.fullmatch(text)):
-        name, tag = tagged.groups()
+    name, tag = _name_and_tag(text)
     path = _path(name)
     if path.is_dir():
         return _converted_folder(path, tag, progress)
@@ -73,7 +84,7 @@ def _resolve_name(text: str, progress: StageProgress, check: Check | None, local
         return path
 
     missing = Error(f"no such file: {text}")
-    if local or not _HUB_NAME.fullmatch(name) or name.endswith((".gguf", ".safetensors")):
+    if local or not _is_hub_name(name):
         raise missing
     from webgguf.sources import hub
 
@@ -84,6 +95,15 @@ def _resolve_name(text: str, progress: StageProgress, check: Check | None, local
         if path.parent.is_dir():
             raise missing from error
         raise
+
+
+def _name_and_tag(text: str) -> tuple[str, str | None]:
+    tagged = None if _path(text).exists() else _TAGGED.fullmatch(text)
+    return (tagged[1], tagged[2]) if tagged else (text, None)
+
+
+def _is_hub_name(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name)) and not name.endswith((".gguf", ".safetensors"))
 
 
 def _path(text: str) -> Path:

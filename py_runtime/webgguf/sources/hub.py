@@ -29,7 +29,7 @@ from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
 from webgguf.progress import StageProgress, no_progress
 from webgguf.sources import cache
-from webgguf.sources.listing import choose, models_among
+from webgguf.sources.listing import choose, models_among, projector_among
 from webgguf.sources.remote import Check, HttpResponse, check_remote
 
 _TIMEOUT_SECONDS = 15
@@ -41,8 +41,16 @@ class RepoUnavailableError(Error):
 
 def from_url(url: str, progress: StageProgress, check: Check | None = None) -> Path | None:
     """The file behind one of the Hub's own `/blob/` or `/resolve/` addresses, or None for any other URL."""
+    if not (parsed := parsed_url(url)):
+        return None
+    name, revision, file = parsed
+    return _Repo(name, revision, progress).gguf(file, check)
+
+
+def parsed_url(url: str) -> tuple[str, str, str] | None:
+    """The repo, the revision and the file."""
     match = re.match(re.escape(constants.ENDPOINT) + r"/([^/]+/[^/]+)/(?:blob|resolve)/([^/]+)/([^?#]+)", url)
-    return _Repo(match[1], unquote(match[2]), progress).gguf(unquote(match[3]), check) if match else None
+    return (match[1], unquote(match[2]), unquote(match[3])) if match else None
 
 
 def from_name(name: str, tag: str | None, progress: StageProgress, check: Check | None = None) -> Path:
@@ -73,6 +81,19 @@ def from_name(name: str, tag: str | None, progress: StageProgress, check: Check 
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(str(path), "utf-8")
     return path
+
+
+def projector_of(
+    name: str, revision: str | None, tag: str | None, progress: StageProgress, check: Check, may_convert: bool
+) -> Path | None:
+    """The repo's mmproj file; or, if its model was converted, the folder of the checkpoint."""
+    with _explained(name):
+        info = model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
+    repo, files = _Repo(name, info.sha or "main", progress), [sibling.rfilename for sibling in info.siblings or []]
+    if (model := choose(models_among(files), tag)) is None:
+        return repo.checkpoint(files) if may_convert and CONFIG in files else None
+    file = projector_among(files, model, one_family=True)
+    return repo.gguf(file, check) if file else None
 
 
 def model_files(name: str) -> list[str]:
@@ -124,11 +145,9 @@ class _Repo:
     def converted(self, files: list[str], type_name: str) -> Path:
         model = self._name.partition("/")[2]
         out = cache.entry("converted", f"{self._name}@{self._revision}", f"{model}-{type_name}.gguf")
-        return cache.make_once(
-            out, lambda: convert(self._checkpoint(files), out, type_name, self._progress, name=model)
-        )
+        return cache.make_once(out, lambda: convert(self.checkpoint(files), out, type_name, self._progress, name=model))
 
-    def _checkpoint(self, files: list[str]) -> Path:
+    def checkpoint(self, files: list[str]) -> Path:
         folder = self._fetch(CONFIG, no_progress).parent
         for file in SMALL_FILES:
             if file in files:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any, cast
 
+from webgguf.api import runner
 from webgguf.api.model import Model
 from webgguf.api.options import Options, make_request
 from webgguf.chat.styles import thinking_style
@@ -37,6 +38,13 @@ _IGNORED = {
 }
 # These are taken only with the value that asks for nothing.
 _NEUTRAL = {"modalities": ["text"], "echo": False, "best_of": 1, "suffix": ""}
+
+
+async def with_images(model: Model, request: object) -> object:
+    """The request as `chat_completion` takes it. A client's text never names a file or a host."""
+    if not (isinstance(request, dict) and "messages" in request):
+        return request
+    return request | {"messages": await runner.await_(model._read_images(request["messages"], files=False))}
 
 
 def chat_completion(model: Model, request: object) -> Completion:
