@@ -186,7 +186,8 @@ def fuse_rope(graph: Rewriter, node: Node) -> None:
     if node.op != "attention" or node.attrs["consecutive"] or "entries" in node.inputs:
         return
     before = graph.private_source(node.inputs["q"], "rope_store")
-    if before and before is graph.previous():
+    # After an image, rope's positions may not be the cache's.
+    if before and before is graph.previous() and before.inputs["batch"] == node.inputs["batch"]:
         graph.absorb(before)
         node.op, node.outputs = "rope_attention", before.outputs | node.outputs
         node.inputs = before.inputs | {name: value for name, value in node.inputs.items() if name == "sinks"}
