@@ -41,8 +41,8 @@ test-hexagon: $(VENV)/.has-dev  ## the hexagon back end, under qemu
 test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm tests, on Emscripten's build
 	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/backends -k "wasm and chromium"
 
-test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files, against a llama.cpp that knows deepseek4
-	$(VENV)/bin/pytest tests/convert/newest_llama_cpp.py
+test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files and vision towers, against a recent llama.cpp
+	$(VENV)/bin/pytest -n 2 --dist loadfile tests/convert/newest_llama_cpp.py tests/images/against_mtmd.py
 
 test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if there is one and else on the CPU device
 	$(call apt_install,g++)

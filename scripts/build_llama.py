@@ -1,4 +1,4 @@
-"""Builds a libllama that knows deepseek4, which conda-forge's does not: `build_llama.py FOLDER [JOBS]`.
+"""Builds a libllama and a libmtmd that know what conda-forge's do not: `build_llama.py FOLDER [JOBS]`.
 
 FOLDER/source gets llama.cpp with its converter, and FOLDER/build/bin the libraries.
 """
@@ -18,10 +18,13 @@ cmake_minimum_required(VERSION 3.16)
 project(oracle C CXX)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 add_subdirectory(source)
-target_precompile_headers(llama PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <set> <sstream>
-                          <string> <unordered_map> <unordered_set> <vector>)
+foreach(library llama mtmd)
+  target_precompile_headers(${library} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <set> <sstream>
+                            <string> <unordered_map> <unordered_set> <vector>)
+endforeach()
 """
 OPTIONS = ["CMAKE_BUILD_TYPE=None", "BUILD_SHARED_LIBS=ON", "GGML_NATIVE=OFF", "GGML_OPENMP=OFF", "GGML_CCACHE=OFF"]
+OPTIONS += ["LLAMA_BUILD_MTMD=ON"]
 
 
 def fetch(source: Path) -> None:
@@ -39,7 +42,7 @@ def main(folder: Path, jobs: str) -> None:
     fetch(folder / "source")
     (folder / "CMakeLists.txt").write_text(PROJECT)
     subprocess.run(["cmake", "-S", folder, "-B", folder / "build", *(f"-D{option}" for option in OPTIONS)], check=True)
-    subprocess.run(["cmake", "--build", folder / "build", "--parallel", jobs, "--target", "llama"], check=True)
+    subprocess.run(["cmake", "--build", folder / "build", "--parallel", jobs, "--target", "mtmd"], check=True)
 
 
 if __name__ == "__main__":

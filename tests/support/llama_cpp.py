@@ -21,9 +21,10 @@ CASES = VARIANTS | {
 
 
 def build_reader(headers: list[Path], libraries: Path, folder: Path, name: str = "llama_logits") -> Path:
-    """Compiles `llama_logits.c` or `llama_vectors.c` against one build of llama.cpp."""
+    """Compiles one of this folder's `llama_*.c` against one build of llama.cpp."""
     source, program = Path(__file__).with_name(f"{name}.c"), folder / name
     flags = [*(f"-I{path}" for path in headers), f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
+    flags += ["-lmtmd"] if name == "llama_images" else []
     subprocess.run(
         [sys.executable, "-m", "ziglang", "cc", "-O2", "-s", "-w", source, "-o", program, *flags], check=True
     )

@@ -1,4 +1,5 @@
 """Runs llama.cpp's converter: `their_converter.py SOURCE CHECKPOINT...` writes theirs.gguf, in Q8_0, into each.
+Of a checkpoint with a vision tower, it writes only that, in F32.
 
 It needs a process of its own, as it brings its own `gguf` package.
 """
@@ -13,6 +14,11 @@ gguf, conversion = import_module("gguf"), import_module("conversion")
 
 for folder in checkpoints:
     settings = conversion.ModelBase.load_hparams(folder, False)
+    if "vision_config" in settings:
+        architecture = conversion.get_model_architecture(settings, conversion.ModelType.MMPROJ)
+        family = conversion.get_model_class(architecture, mmproj=True)
+        family(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf").write()
+        continue
     family = conversion.get_model_class(conversion.get_model_architecture(settings, conversion.ModelType.TEXT))
     family.set_vocab = lambda self: None  # It knows only published tokenizers.
     family.no_mtp = True
