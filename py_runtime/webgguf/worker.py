@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import traceback
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -12,12 +13,14 @@ from typing import Any, cast
 from weakref import WeakSet
 
 from js import Blob, console
-from pyodide.ffi import to_js
+from pyodide.ffi import JsException, to_js
 
 from webgguf.api.embedding import listed
+from webgguf.api.image_sources import MAX_IMAGE_BYTES
 from webgguf.api.loading import load_in_worker, read_model, start_in_browser
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
+from webgguf.api.vision import image_places
 from webgguf.backends import browser
 from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
@@ -35,7 +38,7 @@ from webgguf.images.decoding import read_picture
 from webgguf.images.picture import Tile
 from webgguf.models.towers import read_projector
 from webgguf.program import Program, Progress
-from webgguf.server.chat import chat_completion, with_images
+from webgguf.server.chat import chat_completion
 
 Post = Callable[..., None]
 
@@ -98,13 +101,21 @@ class Methods:
         url: str | None = None,
         cache: bool = True,
         for_chat: bool = False,
+        hub: str | None = None,
+        mmproj_is_last: bool = False,
         **settings: Any,
     ) -> None:
+        """The request's data are the model's files, if it has no `url`, and then perhaps its projector."""
+        if hub:
+            os.environ["HF_ENDPOINT"] = hub
+        if mmproj_is_last:
+            settings["mmproj"] = request.data.pop()
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
-        source = await open_source(url or request.data, request.progress, cache)
-        self._model = await load_in_worker(source, LoadOptions(**settings), request.progress, for_chat, cache)
+        options = LoadOptions(**settings)
+        self._model = model = await load_in_worker(url or request.data, options, request.progress, for_chat, cache)
         warnings.showwarning = lambda message, *_, **__: console.warn(str(message))  # the request is about to end
-        request.reply("item", _described(self._model.info, self._model._chat_format, self._model._recommended))
+        described = _described(model.info, model._chat_format, model._recommended)
+        request.reply("item", described | {"takes_images": bool(model._vision)})
 
     async def rehearse(self, request: WorkerRequest, url: str, for_chat: bool = False, **settings: Any) -> None:
         """Fails as `load` would if the model cannot run or does not fit, having downloaded only its header."""
@@ -122,9 +133,10 @@ class Methods:
 
     async def chat(self, request: WorkerRequest, saved_as: str | None = None, **arguments: Any) -> None:
         own_folder.set(saved_as)
+        await _put_images_back(arguments.get("messages"), request.data)
 
         def on_prompt(tokens: int, notice: str | None) -> None:
-            request.reply("progress", {"tokens": tokens, "notice": notice})
+            request.reply("prompt", {"tokens": tokens, "notice": notice})
 
         await self._stream(request, self._model.achat(**arguments, on_prompt=on_prompt, on_progress=request.progress))
 
@@ -132,7 +144,10 @@ class Methods:
         await self._stream(request, self._model.acomplete(**arguments))
 
     async def chat_completion(self, request: WorkerRequest, body: Any) -> None:
-        await self._stream(request, chat_completion(self._model, await with_images(self._model, body)).documents())
+        if isinstance(body, dict) and "messages" in body:
+            await _put_images_back(body["messages"], request.data)
+            body["messages"] = await self._model._read_images(body["messages"])
+        await self._stream(request, chat_completion(self._model, body).documents())
 
     async def embed(
         self,
@@ -245,6 +260,16 @@ class Methods:
         async with aclosing(items):
             async for item in items:
                 request.reply("item", item)
+
+
+async def _put_images_back(messages: Any, blobs: Any) -> None:
+    """Undoes web/client/images.ts. Of a file that is too long, only enough is read to tell that."""
+    for index, place in image_places(messages):
+        if "blob" in (part := messages[index]["content"][place]):
+            try:
+                part["image"] = (await blobs[part.pop("blob")].slice(0, MAX_IMAGE_BYTES + 1).arrayBuffer()).to_bytes()
+            except JsException as error:
+                raise Error(f"cannot read the image in messages[{index}]: {error.message}") from error
 
 
 def _tile(sizes: list[Any], box: Any, rows: int, columns: int) -> Tile:

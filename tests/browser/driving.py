@@ -27,6 +27,13 @@ IDBObjectStore.prototype.put = function (...what) {
   return put.apply(this, what);
 };
 """
+HAND_OVER = """([how, files, text]) => {
+  const data = new DataTransfer();
+  for (const [name, type, bytes] of files) data.items.add(new File([new Uint8Array(bytes)], name, { type }));
+  if (text) data.setData("text/plain", text);
+  const options = { dataTransfer: data, clipboardData: data, bubbles: true, cancelable: true };
+  return !document.activeElement.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, options));
+}"""
 KEPT = "async () => Boolean(await caches.match('settings.json'))"
 WAIT_UNTIL_KEPT = f"async () => {{ while (!(await ({KEPT})())) await new Promise((go) => setTimeout(go, 50)); }}"
 API_HELPERS = """async () => {
@@ -88,6 +95,18 @@ def ask(page: Page, text: str) -> None:
     before = answers(page).count()
     send(page, text)
     expect(answers(page)).to_have_count(before + 1)
+
+
+def attach(page: Page, files: dict[str, bytes]) -> None:
+    expect(button(page, "Attach files")).to_be_enabled()
+    payloads: list[FilePayload] = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+    page.set_input_files("#attach-file", payloads)
+
+
+def hand_over(page: Page, how: str, files: dict[str, bytes], text: str = "", kind: str = "") -> Any:
+    """Whether the page took the drop or the paste."""
+    expect(button(page, "Attach files")).to_be_enabled()
+    return page.evaluate(HAND_OVER, [how, [[name, kind, list(data)] for name, data in files.items()], text])
 
 
 def wait_until_idle(page: Page) -> None:

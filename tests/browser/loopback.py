@@ -1,6 +1,8 @@
 """The product's server on a thread, with routes that misbehave and a worker that can be instrumented."""
 
 import asyncio
+import json
+import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from webgguf.browser.projector_routes import FindProjector
 from webgguf.browser.site import ASSETS, create_app
 from webgguf.hosting import running
 
@@ -41,9 +44,15 @@ class Site:
 
 
 @contextmanager
-def serving(model: Path | None, folder: Path, encoder: Path | None = None, **settings: Any) -> Iterator[Site]:
+def serving(
+    model: Path | None,
+    folder: Path,
+    encoder: Path | None = None,
+    find_projector: FindProjector | None = None,
+    **settings: Any,
+) -> Iterator[Site]:
     site = Site(folder)
-    app = create_app(model, settings, _test_routes(site), encoder)
+    app = create_app(model, settings, _test_routes(site), encoder, find_projector)
 
     async def unless_silent(scope: Scope, receive: Receive, send: Send) -> None:
         while site.silent:
@@ -66,6 +75,16 @@ def plain_host(folder: Path) -> AbstractContextManager[str]:
         await files({**scope, "headers": headers}, receive, send)
 
     return running(without_range)
+
+
+def publish(hub: Path, files: dict[str, Path], repo: str = "owner/repo") -> None:
+    """Makes a folder, once it is served, a Hub with this repo."""
+    folder, listing = hub / repo / "resolve/main", hub / "api/models" / repo
+    for each in folder, listing.parent:
+        each.mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        shutil.copy(file, folder / name)
+    listing.write_text(json.dumps({"siblings": [{"rfilename": name} for name in files]}))
 
 
 def _test_routes(site: Site) -> list[Route]:

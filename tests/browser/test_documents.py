@@ -22,12 +22,14 @@ from tests.browser.driving import (
     REFUSE_WRITES,
     WAIT_UNTIL_KEPT,
     answers,
+    attach,
     box,
     button,
     contents,
     converse,
     delete,
     exported,
+    hand_over,
     import_chats,
     last_request,
     linear_export,
@@ -61,13 +63,6 @@ Worker.prototype.postMessage = function (request, ...more) {
   postToWorker.call(this, request, ...more);
 };
 """
-HAND_OVER = """([how, files, text]) => {
-  const data = new DataTransfer();
-  for (const [name, type, bytes] of files) data.items.add(new File([new Uint8Array(bytes)], name, { type }));
-  if (text) data.setData("text/plain", text);
-  const options = { dataTransfer: data, clipboardData: data, bubbles: true, cancelable: true };
-  return !document.activeElement.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, options));
-}"""
 
 
 def prose(seed, sentences):
@@ -79,18 +74,6 @@ def prose(seed, sentences):
 
 
 BOOK = [textwrap.fill(prose(page, 4), 80) for page in range(40)]  # a passage a page
-
-
-def attach(page, files):
-    expect(button(page, "Attach files")).to_be_enabled()
-    payloads = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
-    page.set_input_files("#attach-file", payloads)
-
-
-def hand_over(page, how, files, text="", kind=""):
-    """Whether the page took the drop or the paste."""
-    expect(button(page, "Attach files")).to_be_enabled()
-    return page.evaluate(HAND_OVER, [how, [[name, kind, list(data)] for name, data in files.items()], text])
 
 
 def chips(page):
@@ -170,7 +153,7 @@ def test_each_bad_file_is_named_and_the_good_ones_are_read(page, tmp_path):
         "long.pdf": (draw_pdf(["a"] * 2001), "it has 2,001 pages, over the limit of 2,000"),
         "empty.pdf": (b"", "it is empty"),
         "blank.txt": ("\r\n \n".encode("utf-8-sig"), "it is empty"),
-        "photo.png": (page.screenshot(), not_utf_8),
+        "photo.docx": (page.screenshot(), not_utf_8),
         "zeros.txt": (bytes(100), not_utf_8),
         **{f"{coding}.txt": ("Café".encode(coding), not_utf_8) for coding in ("cp1252", "utf-16", "utf-16-le")},
         "long.txt": (b"a" * 2_000_001, "its text is longer than the limit of 2,000,000 characters"),

@@ -1,5 +1,6 @@
 """The notebooks, cell by cell in a real JupyterLite, and the wheel in a plain Pyodide page."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -10,10 +11,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
+import webgguf
 from tests.browser.driving import eventually
-from tests.browser.loopback import plain_host
+from tests.browser.loopback import plain_host, publish
 from tests.conftest import ROOT
+from tests.support.pictures import asking, saved, shapes
 from tests.support.scripted import scripted_gguf
+from tests.support.towers import tower_files
 from webgguf.browser.notebook import build_site, notebook_app
 from webgguf.hosting import running
 from webgguf.progress import no_progress
@@ -46,6 +50,23 @@ model = await webgguf.aload("/model.gguf", "${backend}")
 text = "".join(piece.text for piece in model.chat([{"role": "user", "content": "Hi"}]))
 text += "".join(piece.text for piece in model.complete("Hi", grammar='root ::= "!"'))
 f"{model.info.backend}: {text} ({webgguf.__file__})"`);
+}"""
+
+WITH_IMAGES = """async (wheel) => {
+  const { loadPyodide } = await import("/pyodide/pyodide.mjs");
+  const pyodide = await loadPyodide({ packages: ["micropip"] });
+  await pyodide.pyimport("micropip").install(new URL(wheel, location).href);
+  return pyodide.runPythonAsync(`
+import js, json, os, pathlib, webgguf
+from pyodide.http import pyfetch
+os.environ["HF_ENDPOINT"] = js.location.origin
+for name in "owner/repo/resolve/main/m-F32.gguf", "owner/repo/resolve/main/mmproj-F32.gguf", "photo.png":
+    pathlib.Path(os.path.basename(name)).write_bytes(await (await pyfetch(name)).bytes())
+messages, answers = [{"role": "user", "content": [{"type": "image", "image": "photo.png"}]}], []
+for source in "owner/repo", "m-F32.gguf":
+    with await webgguf.aload(source, "wasm") as model:
+        answers.append([piece async for piece in model.achat(messages, max_tokens=1)][-1].usage.prompt_tokens)
+json.dumps(answers)`);
 }"""
 
 
@@ -188,3 +209,16 @@ def test_micropip_installs_the_wheel_in_a_plain_page(
         said = page.evaluate(PLAIN_PYODIDE, [wheel.name, backend])
     assert said.startswith(f"{backend}: Hello there!")
     assert said.endswith(f"__init__{suffix})")
+
+
+def test_a_projector_is_found_in_a_repo_and_beside_a_file(page: Page, lite: Path, tmp_path: Path) -> None:
+    pyodide = Path(shutil.copytree(lite / "static/pyodide", tmp_path / "pyodide"))
+    files, photo = tower_files("idefics3"), saved(shapes(60, 40))
+    publish(tmp_path, {"m-F32.gguf": files.model, "mmproj-F32.gguf": files.mmproj})
+    (tmp_path / "photo.png").write_bytes(photo)
+    with webgguf.load(files.model, "cpu", threads=1) as model:
+        *_, last = model.chat([asking("", photo)], max_tokens=1)
+    with plain_host(tmp_path) as origin:
+        page.goto(origin)
+        counts = page.evaluate(WITH_IMAGES, f"pyodide/{next(pyodide.glob('webgguf-*.whl')).name}")
+    assert json.loads(counts) == [last.usage.prompt_tokens] * 2

@@ -51,6 +51,12 @@ export async function cachedModels(): Promise<CachedModel[]> {
   return [...models.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
+/** Their URLs. */
+export async function wholeModels(): Promise<string[]> {
+  const models = await cachedModels().catch(() => []); // a private window may have no file system
+  return models.filter(({ stored, size }) => stored === size).map(({ url }) => url);
+}
+
 export async function deleteCachedModel(url: string | URL): Promise<void> {
   for (const part of partUrls(new URL(url, location.href).href)) {
     await navigator.locks.request(lockOf(part), { ifAvailable: true }, async (lock) => {

@@ -1,7 +1,7 @@
 import { messageOf, WebggufError } from "../errors";
 import { openUrl, stampOf } from "../sources/http";
 import { JoinedSource } from "../sources/parts";
-import { retrying } from "../sources/retry";
+import { retrying, unlessAborted } from "../sources/retry";
 import { BlobSource, checkBounds, type Source } from "../sources/source";
 import { lockOf, otherPlace, type Place, removeFolder, wholeCopies } from "./entries";
 import { REVALIDATE_MS } from "./fallback";
@@ -14,6 +14,8 @@ const CHUNKS_IN_FLIGHT = 4;
 export interface Reports {
   progress(stage: string, done: number, total: number): void;
   warn(message: string): void;
+  /** Ends the download. What is stored by then is kept. */
+  signal: AbortSignal;
 }
 
 /** Lends `use` a model's stored parts as one file. Its first read stores them all, in order, as one download. */
@@ -85,6 +87,7 @@ export class CachedSource implements Source {
   async withWeights(reports: Reports, modelSize: number, use: (weights: Source) => Promise<void>): Promise<void> {
     const ended = Promise.withResolvers<boolean>();
     const stop = new AbortController();
+    reports.signal.addEventListener("abort", () => stop.abort());
     let file: Promise<EntryFile | undefined> | undefined;
     let loaded = false;
     let released: Promise<void> | undefined;
@@ -172,8 +175,7 @@ export class CachedSource implements Source {
         read.catch(() => {}); // it is awaited in its turn, unless an earlier one fails
         inFlight.push(read);
       }
-      const chunk = await (inFlight.shift() as Promise<Uint8Array>);
-      signal.throwIfAborted();
+      const chunk = await unlessAborted(inFlight.shift() as Promise<Uint8Array>, signal);
       await file.append(chunk);
       spare.push(chunk.buffer);
       if (file.stored === this.size) reports.progress("Downloading", this.size, this.size);

@@ -3,6 +3,7 @@
 import { WebggufError } from "../errors";
 import { chatCompletions } from "./completions";
 import type { Connection } from "./connection";
+import { withImagesApart } from "./images";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
 import { OPTIONS, refuseUnknown, respelled } from "./options";
@@ -13,6 +14,7 @@ import type {
   GenerateOptions,
   Info,
   LoadOptions,
+  LoadProgress,
   Message,
   ModelSource,
   Piece,
@@ -85,21 +87,30 @@ class Model {
   /** `savedAs` is the chat page's own option, which takes the place of `promptCache` for one answer. */
   private async *generate(
     method: "chat" | "complete",
-    input: object,
+    input: { prompt?: string; messages?: Message[] },
     options: ChatOptions & { savedAs?: string },
   ): AsyncGenerator<Piece> {
-    const { signal, onPrompt, savedAs, ...settings } = options;
-    for await (const [kind, value] of this.call<object>(method, { ...input, saved_as: savedAs }, settings, signal)) {
+    const { signal, onPrompt, onProgress, savedAs, ...settings } = options;
+    const { messages, blobs } = await withImagesApart(input.messages);
+    const request = { ...input, messages, saved_as: savedAs };
+    for await (const [kind, value] of this.call<object>(method, request, settings, signal, blobs)) {
       const { usage } = value as { usage: object | null };
-      if (kind === "progress") onPrompt?.(value as Prompt);
+      if (kind === "prompt") onPrompt?.(value as Prompt);
+      else if (kind === "progress") onProgress?.(value as LoadProgress);
       else yield camelCased({ ...value, usage: usage && camelCased(usage) }) as Piece;
     }
   }
 
-  private async *call<T>(method: keyof typeof OPTIONS, input: object, settings: object, signal?: AbortSignal) {
+  private async *call<T>(
+    method: keyof typeof OPTIONS,
+    input: object,
+    settings: object,
+    signal?: AbortSignal,
+    blobs?: Blob[],
+  ) {
     refuseUnknown(settings, OPTIONS[method]);
     try {
-      yield* this.connection.call<T>(method, { ...input, ...snakeCased(settings) }, undefined, signal);
+      yield* this.connection.call<T>(method, { ...input, ...snakeCased(settings) }, blobs, signal);
     } catch (error) {
       throw respelled(error, OPTIONS[method]);
     }

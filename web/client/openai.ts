@@ -1,6 +1,6 @@
 /** The shapes of OpenAI's chat completions. webgguf/server/chat checks and makes them, as it does for the server. */
 
-import type { Tool, ToolChoice } from "./types";
+import type { ContentPart, Tool, ToolChoice } from "./types";
 
 export interface ChatCompletionRequest {
   messages: ChatCompletionMessageParam[];
@@ -43,7 +43,7 @@ export interface ChatCompletionRequest {
 
 export interface ChatCompletionMessageParam {
   role: "system" | "developer" | "user" | "assistant" | "tool";
-  content?: string | { type: "text"; text: string }[] | null;
+  content?: string | ContentPart[] | null;
   name?: string;
   reasoning_content?: string;
   tool_calls?: ChatCompletionToolCall[];

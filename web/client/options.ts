@@ -14,6 +14,8 @@ const load: Record<keyof LoadOptions, true> = {
   parallel: true,
   promptCache: true,
   draft: true,
+  mmproj: true,
+  maxImageTokens: true,
   cache: true,
   hub: true,
   onWarning: true,
@@ -49,6 +51,7 @@ const chat: Record<keyof ChatOptions, true> = {
   splitThinking: true,
   continueFinalMessage: true,
   onPrompt: true,
+  onProgress: true,
 };
 
 const embed: Record<keyof EmbedOptions, true> = {

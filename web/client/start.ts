@@ -42,11 +42,18 @@ export async function start(
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
     const draft = await draftOf(settings.draft, hub);
-    for await (const [kind, value] of connection.call<unknown>(
-      method,
-      { url, ...snakeCased({ ...settings, draft, forChat }) },
-      files,
-    )) {
+    const mmproj = await projectorOf(settings.mmproj);
+    const projector = mmproj instanceof Blob ? { mmproj: undefined, mmprojIsLast: true } : { mmproj };
+    const blobs = mmproj instanceof Blob ? [...(files ?? []), mmproj] : files;
+    const request = snakeCased({
+      url,
+      ...settings,
+      ...projector,
+      draft,
+      forChat,
+      hub: method === "load" ? hub : undefined,
+    });
+    for await (const [kind, value] of connection.call<unknown>(method, request, blobs)) {
       if (kind === "item") {
         const info = camelCased(value as object) as Info;
         return { connection, info: { ...info, sampling: camelCased(info.sampling) } };
@@ -69,18 +76,26 @@ async function draftOf(draft: unknown, hub?: string): Promise<unknown> {
   return isModel ? addressOf(String(draft), hub) : draft;
 }
 
+/** A Hub name stays one, since its repo is listed only at the first image. */
+async function projectorOf(mmproj: unknown): Promise<unknown> {
+  if (!(mmproj instanceof URL || (typeof mmproj === "string" && mmproj))) return mmproj;
+  return (await meansHub(String(mmproj))) ? mmproj : new URL(mmproj, location.href).href;
+}
+
 function filesOf(source: ModelSource): Blob[] | undefined {
   if (source instanceof Blob) return [source];
   return Array.isArray(source) || source instanceof FileList ? Array.from(source) : undefined;
 }
 
-/** `models/tiny` has the form of a Hub name, but a file of the page's own site wins, as does one that may be cached. */
 async function addressOf(text: string, hub?: string): Promise<string> {
-  const { href } = new URL(text, location.href);
-  if (!isHubName(text)) return href;
-  const response = await fetch(href, { method: "HEAD" }).catch(() => undefined);
+  return (await meansHub(text)) ? locate(text, location.href, hub) : new URL(text, location.href).href;
+}
+
+/** `models/tiny` has the form of a Hub name, but a file of the page's own site wins, as does one that may be cached. */
+async function meansHub(text: string): Promise<boolean> {
+  if (!isHubName(text)) return false;
+  const response = await fetch(new URL(text, location.href), { method: "HEAD" }).catch(() => undefined);
+  if (!response) return false;
   // For a missing file, a bucket may answer 403, and a single-page app its own HTML.
-  const absent =
-    response && ([403, 404].includes(response.status) || response.headers.get("Content-Type")?.startsWith("text/html"));
-  return absent ? locate(text, location.href, hub) : href;
+  return [403, 404].includes(response.status) || Boolean(response.headers.get("Content-Type")?.startsWith("text/html"));
 }

@@ -1,4 +1,4 @@
-/** A URL or a Hub name, a file, or all the files of a split model. */
+/** A URL or a Hub name, a file, or several files: the parts of a split model, and a model's mmproj file. */
 export type ModelSource = string | URL | Blob | File[] | FileList;
 
 export interface LoadOptions {
@@ -17,6 +17,10 @@ export interface LoadOptions {
   promptCache?: string;
   /** What guesses tokens ahead, for speed alone: one of these, or the URL or Hub name of a smaller model. */
   draft?: "auto" | "lookup" | "off" | (string & {});
+  /** The vision tower, fetched at the first image. The default is the one among the model's files, or in its Hub repo. */
+  mmproj?: string | URL | Blob;
+  /** About how many tokens an image may take. Fewer are faster and show less detail. The default is the model's usual. */
+  maxImageTokens?: number;
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -72,6 +76,8 @@ export interface ChatOptions extends GenerateOptions {
   continueFinalMessage?: boolean;
   /** Hears the prompt's length, and whether turns were dropped from it, before the first piece. */
   onPrompt?: (prompt: Prompt) => void;
+  /** Hears of the work on images: downloading and loading the vision tower, and reading each. */
+  onProgress?: (progress: LoadProgress) => void;
 }
 
 export interface EmbedOptions {
@@ -113,9 +119,17 @@ export interface ToolCall {
   function: { name: string; arguments: Record<string, unknown> };
 }
 
+/** An image file, its bytes or its `data:` URL; or pixels, such as a canvas's or an `ImageBitmap`'s. */
+export type ImageSource = Blob | ArrayBuffer | Uint8Array | string | ImageBitmapSource;
+
+export type ContentPart =
+  | { type: "text"; text: string }
+  | { type: "image"; image: ImageSource }
+  | { type: "image_url"; image_url: { url: ImageSource; detail?: string } };
+
 export interface Message {
   role: string;
-  content: string;
+  content: string | ContentPart[];
   /** These reach the template, so they have its names. */
   thinking?: string;
   tool_calls?: ToolCall[];
@@ -173,6 +187,8 @@ export interface Info {
   dimensions: number;
   /** Without one, only `complete` works. */
   hasChatTemplate: boolean;
+  /** Whether the model was made for images. It still needs its mmproj file, which is looked for at the first one. */
+  takesImages: boolean;
   /** What the file recommends in `general.sampling.*`. It applies only if it is passed as options. */
   sampling: Pick<GenerateOptions, "temperature" | "topK" | "topP" | "minP" | "repetitionPenalty">;
 }

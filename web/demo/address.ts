@@ -1,7 +1,9 @@
 /** What people type or paste to name a model. */
 
-import { cachedModels } from "../client/index";
+import { wholeModels } from "../cache/entries";
+import { nameOf } from "../sources/http";
 import { isHubName, locate } from "../sources/hub";
+import { isProjectorName } from "../sources/parts";
 
 export const HUB = "https://huggingface.co";
 const HUB_HOST = /^(https?:\/\/)?(www\.)?(hf\.co|huggingface\.co)\//i;
@@ -35,10 +37,6 @@ async function keptAs(name: string, hub: string): Promise<string | undefined> {
   const [repo, tag = ""] = name.toLowerCase().split(":");
   const ending = new RegExp(tag && `[-._/]${tag.replaceAll(".", "\\.")}(-\\d+-of-\\d+)?(\\.gguf)?$`, "i");
   const folder = `${hub.toLowerCase()}/${repo}/resolve/`;
-  return (await wholeModels()).find((url) => url.toLowerCase().startsWith(folder) && ending.test(url));
-}
-
-export async function wholeModels(): Promise<string[]> {
-  const models = await cachedModels().catch(() => []); // a private window may have no file system
-  return models.filter(({ stored, size }) => stored === size).map(({ url }) => url);
+  const models = (await wholeModels()).filter((url) => !isProjectorName(nameOf(url)));
+  return models.find((url) => url.toLowerCase().startsWith(folder) && ending.test(url));
 }

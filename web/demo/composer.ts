@@ -1,6 +1,8 @@
 /** The box in which a message is written. Each chat keeps its own draft. */
 
 import { byId, submitOnEnter } from "./dom";
+import type { UnsentPictures } from "./pictures/unsent";
+import type { Question } from "./store/database";
 import type { Store } from "./store/store";
 
 const box = byId<HTMLTextAreaElement>("message");
@@ -8,7 +10,7 @@ const [send, stop] = [byId("send"), byId("stop")];
 
 interface Actions {
   /** Resolves once the message is stored. Gives nothing if it was not taken. */
-  send(text: string): Promise<unknown> | undefined;
+  send(question: Question): Promise<unknown> | undefined;
   stop(): void;
 }
 
@@ -18,21 +20,15 @@ export class Composer {
   constructor(
     private readonly store: Store,
     private readonly drafts: Map<string, string>,
-    actions: Actions,
+    private readonly pictures: UnsentPictures,
+    private readonly actions: Actions,
   ) {
     store.listen((change) => change.kind === "draft" && this.hear(change.chat, change.text));
     box.oninput = () => this.keep();
     submitOnEnter(box);
     byId("composer").onsubmit = (event) => {
       event.preventDefault();
-      const text = box.value.trim();
-      const { chat } = this;
-      const stored = text && actions.send(text);
-      if (!stored) return;
-      box.value = "";
-      fit();
-      drafts.delete(chat);
-      stored.then(() => this.save(chat)); // until then, the stored draft is the only copy on disk
+      this.submit();
     };
     // Each button takes the other's place, so the second click of a double click would land on the other.
     send.onclick = ({ detail }) => detail < 2;
@@ -40,7 +36,7 @@ export class Composer {
   }
 
   show(chat: string): void {
-    this.chat = chat;
+    this.moveTo(chat);
     box.value = this.drafts.get(chat) ?? "";
     fit();
     box.focus();
@@ -54,11 +50,13 @@ export class Composer {
   /** A new chat has been given its id. */
   moveTo(chat: string): void {
     this.chat = chat;
+    this.pictures.show(chat);
   }
 
   /** As `moveTo`, before anything is sent: the draft goes along. */
   carryTo(chat: string): void {
     const left = this.chat;
+    this.pictures.carryTo(chat);
     this.moveTo(chat);
     this.keep();
     this.drafts.delete(left);
@@ -71,6 +69,23 @@ export class Composer {
     stop.hidden = !busy;
     // The control that was used has just gone.
     if ([document.body, send, stop].includes(focused as HTMLElement)) box.focus();
+  }
+
+  private submit(): void {
+    const { chat } = this;
+    const { draft } = this.pictures;
+    if (draft.reading) {
+      draft.reading.then((wereTaken) => wereTaken && this.pictures.draft === draft && this.submit());
+      return;
+    }
+    const [content, { pictures }] = [box.value.trim(), draft];
+    const stored = (content || pictures.length > 0) && this.actions.send({ content, pictures });
+    if (!stored) return;
+    box.value = "";
+    fit();
+    this.drafts.delete(chat);
+    this.pictures.sent(draft, stored);
+    stored.then(() => this.save(chat)); // until then, the stored draft is the only copy on disk
   }
 
   /** Another tab's draft never displaces what is in this box. */

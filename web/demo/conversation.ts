@@ -4,9 +4,10 @@ import { Activities } from "./activity";
 import { Answer, type Services } from "./answer";
 import { Composer } from "./composer";
 import { byId } from "./dom";
+import type { UnsentPictures } from "./pictures/unsent";
 import { showContext } from "./status";
 import { readAttachments } from "./store/attachments";
-import { type Message, newId } from "./store/database";
+import { type Message, newId, type Question } from "./store/database";
 import type { Change } from "./store/store";
 import { Tree } from "./store/tree";
 import { Transcript } from "./transcript";
@@ -27,7 +28,7 @@ export class Conversation {
   private readonly answers = new Map<string, Answer>();
   private readonly composer: Composer;
   private readonly transcript = new Transcript({
-    edit: ({ parent }, content) => this.respond(() => parent, content),
+    edit: ({ parent }, question) => this.respond(() => parent, question),
     regenerate: ({ parent }) => this.respond(() => parent),
     choose: ({ chat, id }) => this.choose(chat, id),
   });
@@ -35,9 +36,10 @@ export class Conversation {
   constructor(
     private readonly services: Services,
     drafts: Map<string, string>,
+    pictures: UnsentPictures,
   ) {
-    this.composer = new Composer(services.store, drafts, {
-      send: (content) => this.respond((branch) => branch.at(-1)?.id ?? null, content),
+    this.composer = new Composer(services.store, drafts, pictures, {
+      send: (question) => this.respond((branch) => branch.at(-1)?.id ?? null, question),
       stop: () => this.answers.get(this.id)?.stop(),
     });
     services.store.listen((change) => this.hear(change));
@@ -88,8 +90,8 @@ export class Conversation {
     this.showBusy();
   }
 
-  /** With `content`, asks that question first. Resolves once that is stored, unless the chat is busy. */
-  private respond(parentIn: (branch: Message[]) => string | null, content?: string): Promise<unknown> | undefined {
+  /** With `asking`, asks that first. Resolves once that is stored, unless the chat is busy. */
+  private respond(parentIn: (branch: Message[]) => string | null, asking?: Question): Promise<unknown> | undefined {
     if (this.isAnswering(this.id)) return undefined;
     const chat = this.id || this.nextId;
     const created = Date.now();
@@ -110,7 +112,7 @@ export class Conversation {
     const asked = this.inTurn(async () => {
       const { messages = [], current } = (await this.services.store.read(chat).catch(() => undefined)) ?? {};
       const parent = parentIn(new Tree(messages).branch(shown ?? current));
-      const question: Message[] = content ? [{ chat, id: newId(), parent, created, role: "user", content }] : [];
+      const question: Message[] = asking ? [{ chat, id: newId(), parent, created, role: "user", ...said(asking) }] : [];
       reply.parent = question[0]?.id ?? parent;
       await this.services.store.add(...question, reply);
       if (chat === this.id) this.transcript.follow();
@@ -186,4 +188,9 @@ export class Conversation {
     this.work = done.catch(() => {});
     return done;
   }
+}
+
+/** A message with no pictures has no field for them. */
+function said({ content, pictures }: Question): Question {
+  return pictures?.length ? { content, pictures } : { content };
 }

@@ -1,8 +1,8 @@
+import { wholeModels } from "../cache/entries";
 import type { LoadOptions } from "../client/index";
 import { start } from "../client/start";
 import { messageOf, WebggufError } from "../errors";
 import { nameOf, UNKNOWN_SIZE } from "../sources/http";
-import { wholeModels } from "./address";
 import { bytes } from "./status";
 
 export interface Verdict {

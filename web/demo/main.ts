@@ -8,6 +8,7 @@ import { byId } from "./dom";
 import { takeFiles } from "./incoming";
 import { causeOf, clearProblems, showProblem } from "./notices";
 import { Picker } from "./picker";
+import { UnsentPictures } from "./pictures/unsent";
 import { Settings, type Site } from "./settings";
 import { Sidebar } from "./sidebar";
 import { ModelSlot } from "./slot";
@@ -35,25 +36,31 @@ await migrate(store).catch((error) =>
   showProblem("import", `Your earlier chats are safe, but cannot be shown yet: ${causeOf(error)}`),
 );
 
-const [site, stored, drafts] = await Promise.all([
+const [site, stored, drafts, unsent] = await Promise.all([
   fetch("settings.json").then((response): Promise<Site> => response.json()),
   store.settings(),
   store.drafts(),
+  store.unsent(),
 ]);
 const settings = new Settings(store, stored, site);
-const slot = new ModelSlot(settings, site.model);
+const slot = new ModelSlot(settings, site);
 const picker = new Picker(settings, site.hub, slot);
 slot.onWanted = () => picker.open();
 const first = slot.remembered;
 slot.load(first);
 
 const encoders = new EncoderSlot(settings, site);
-const conversation = new Conversation({ store, slot, settings, encoders, tray: new Tray(store) }, drafts);
+const pictures = new UnsentPictures(store, unsent);
+const conversation = new Conversation({ store, slot, settings, encoders, tray: new Tray(store) }, drafts, pictures);
 const sidebar = new Sidebar(store, conversation);
 takeFiles({
   load: (parts) => picker.choose(parts),
   import: (file) => sidebar.import(file),
   attach: (files) => conversation.attach(files),
+  show: (files) => {
+    pictures.add(files);
+    byId("message").focus();
+  },
 });
 byId("open-settings").onclick = () => settings.edit(slot.model?.info.sampling ?? {}, () => slot.load());
 byId("new-chat").onclick = () => conversation.open();

@@ -3,13 +3,14 @@
 import { drawSources } from "./documents/sources";
 import { button, copyButton, make, submitOnEnter } from "./dom";
 import { MarkdownView } from "./markdown";
-import type { Message } from "./store/database";
+import { pictureItem } from "./pictures/view";
+import type { Message, Question } from "./store/database";
 
 const [THINK, END_THINK] = ["<think>", "</think>"];
 const ENDING_MARKS = { unfinished: "This answer is unfinished.", stopped: "Stopped.", failed: "" };
 
 export interface Actions {
-  edit(question: Message, text: string): void;
+  edit(question: Message, edited: Question): void;
   regenerate(answer: Message): void;
   choose(version: Message): void;
 }
@@ -47,28 +48,44 @@ export class QuestionView extends MessageView {
   private readonly edit = button("Edit", () => this.startEditing(), { className: "quiet asks" });
   private readonly copy = copyButton("Copy", () => this.message.content);
   private readonly parts = [
-    make("div", { className: "text", dir: "auto" }, this.message.content),
+    ...pictureList(this.message.pictures?.map((picture) => pictureItem(picture))),
+    make("div", { className: "text", dir: "auto", hidden: !this.message.content }, this.message.content),
     make("div", { className: "actions" }, this.arrows, this.copy, this.edit),
   ];
   readonly element = make("article", { className: "user", ariaLabel: "You" }, ...this.parts);
 
   private startEditing(): void {
-    const box = make("textarea", { value: this.message.content, ariaLabel: "Edited text", rows: 3, required: true });
+    const box = make("textarea", { value: this.message.content, ariaLabel: "Edited text", rows: 3 });
+    const kept = new Set(this.message.pictures);
+    const items = [...kept].map((picture) => {
+      const item: HTMLElement = pictureItem(picture, () => {
+        kept.delete(picture);
+        item.remove();
+        Object.assign(box, { required: kept.size === 0 }).focus();
+      });
+      return item;
+    });
+    box.required = kept.size === 0;
     const cancel = button("Cancel", () => {
       this.element.replaceChildren(...this.parts);
       this.edit.focus();
     });
     const save = make("button", { className: "primary asks" }, "Save");
-    const form = make("form", {}, box, make("div", { className: "row end" }, cancel, save));
+    const form = make("form", {}, ...pictureList(items), box, make("div", { className: "row end" }, cancel, save));
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (box.value.trim()) this.actions.edit(this.message, box.value.trim());
+      const content = box.value.trim();
+      if (content || kept.size > 0) this.actions.edit(this.message, { content, pictures: [...kept] });
     };
     form.onkeydown = ({ key }) => void (key === "Escape" && cancel.click());
     submitOnEnter(box);
     this.element.replaceChildren(form);
     box.focus();
   }
+}
+
+function pictureList(items: HTMLElement[] = []): HTMLElement[] {
+  return items.length > 0 ? [make("ul", { className: "pictures", ariaLabel: "Pictures" }, ...items)] : [];
 }
 
 export class AnswerView extends MessageView {

@@ -4,7 +4,7 @@ import { messageOf } from "../errors";
 import { byId } from "./dom";
 
 /** A problem lasts until it is dismissed, or until the same kind of thing is tried again. */
-type Topic = "answer" | "attach" | "import" | "model" | "page" | "storage";
+type Topic = "answer" | "attach" | "import" | "model" | "page" | "pictures" | "storage";
 
 export interface Offer {
   label: string;

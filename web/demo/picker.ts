@@ -2,6 +2,7 @@
 
 import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
 import { messageOf } from "../errors";
+import { isProjectorName } from "../sources/parts";
 import { urlOf } from "./address";
 import { button, byId, chooseFiles, make } from "./dom";
 import { judgeFit } from "./fit";
@@ -63,7 +64,7 @@ export class Picker {
 
   choose(source: Choice): void {
     dialog.close();
-    this.slot.load(source);
+    this.slot.choose(source);
     navigator.storage?.persist?.(); // asks the browser not to evict what is about to be downloaded
   }
 
@@ -111,7 +112,10 @@ export class Picker {
       await this.listCache();
       address.focus();
     };
-    const open = choice(name, `${note} · ${new URL(url).host}`, () => this.choose(url));
+    const { host } = new URL(url);
+    const open = isProjectorName(name)
+      ? make("div", { className: "model" }, name, make("small", {}, `A vision tower · ${bytes(stored)} · ${host}`))
+      : choice(name, `${note} · ${host}`, () => this.choose(url));
     return make("li", {}, open, button("Delete", remove, { ariaLabel: `Delete ${name}` }));
   }
 }

@@ -4,7 +4,7 @@ import type { ChatOptions, Info, LoadOptions } from "../client/index";
 import { byId } from "./dom";
 import type { SettingValues, Store } from "./store/store";
 
-type Loading = Pick<LoadOptions, "backend" | "context" | "precision" | "kvType" | "gpuLayers">;
+type Loading = Pick<LoadOptions, "backend" | "context" | "precision" | "kvType" | "gpuLayers" | "maxImageTokens">;
 type Sampling = Pick<
   ChatOptions,
   "temperature" | "topK" | "topP" | "minP" | "repetitionPenalty" | "maxTokens" | "seed"
@@ -14,6 +14,9 @@ type Values = Loading & Sampling & { system?: string; thinking?: "on" | "off" };
 export interface Site extends Loading {
   format: string;
   model?: string;
+  mmproj?: string;
+  /** Where to ask whether `mmproj` is ready, if the server gets it only when it is wanted. */
+  mmprojStatus?: string;
   encoder?: string;
   encoderBytes?: number;
   hub?: string;
@@ -32,7 +35,7 @@ export class Settings {
   constructor(
     private readonly store: Store,
     stored: SettingValues,
-    { format, model, encoder, encoderBytes, hub, ...given }: Site,
+    { format, model, mmproj, mmprojStatus, encoder, encoderBytes, hub, ...given }: Site,
   ) {
     this.values = { ...stored, ...given };
     store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));
@@ -40,8 +43,8 @@ export class Settings {
 
   /** `forChat` has the worker refuse an encoder by its header, before these settings or its weights can get in the way. */
   get loading(): Loading & { forChat: true } {
-    const { backend, context, precision, kvType, gpuLayers } = this.values;
-    return { backend, context, precision, kvType, gpuLayers, forChat: true };
+    const { backend, context, precision, kvType, gpuLayers, maxImageTokens } = this.values;
+    return { backend, context, precision, kvType, gpuLayers, maxImageTokens, forChat: true };
   }
 
   get system(): string | undefined {

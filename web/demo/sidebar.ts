@@ -28,7 +28,7 @@ export class Sidebar {
   ) {
     conversation.onChange = () => this.mark();
     store.listen(({ kind }) => {
-      if (kind === "draft" || kind === "settings") return;
+      if (kind === "draft" || kind === "unsent" || kind === "settings") return;
       this.searched = undefined;
       if (kind !== "answer") this.draw();
     });
@@ -38,7 +38,7 @@ export class Sidebar {
       this.draw();
     };
     byId("export").onclick = async () => {
-      const href = URL.createObjectURL(exportFile(await store.readAllWithFiles()));
+      const href = URL.createObjectURL(await exportFile(await store.readAllWithFiles()));
       make("a", { href, download: "webgguf-chats.json" }).click();
     };
     chooseFiles(byId("import"), byId("import-file"), (file) => this.import(file));

@@ -3,10 +3,10 @@
 import { load, type Model } from "../client/index";
 import { messageOf } from "../errors";
 import { nameOf } from "../sources/http";
-import { partUrls, unsplitName } from "../sources/parts";
+import { isProjectorName, partUrls, unsplitName } from "../sources/parts";
 import { byId } from "./dom";
 import { clearProblems, showProblem } from "./notices";
-import type { Settings } from "./settings";
+import type { Settings, Site } from "./settings";
 import { showModel, showProgress } from "./status";
 import { stateName } from "./store/states";
 
@@ -22,21 +22,37 @@ export class ModelSlot {
   private source?: Choice;
   private loading?: { source: Choice; cancel: AbortController; ended: Promise<void> };
   private readonly choices: Storage;
+  /** An mmproj file that was chosen on its own, and the model that it was chosen for. */
+  private added?: { source: Choice; mmproj: File };
 
   constructor(
     private readonly settings: Settings,
-    private readonly siteModel: string | undefined,
+    private readonly site: Site,
   ) {
     // A site that names a model opens with it, so there another choice lasts only as long as the tab.
-    this.choices = siteModel ? sessionStorage : localStorage;
+    this.choices = site.model ? sessionStorage : localStorage;
     byId("cancel-load").onclick = () => this.cancel();
     this.draw();
   }
 
   /** The URL that the page opens with. */
   get remembered(): string | undefined {
-    const address = this.choices.getItem(LAST_MODEL_KEY) ?? this.siteModel;
+    const address = this.choices.getItem(LAST_MODEL_KEY) ?? this.site.model;
     return address ? new URL(address, location.href).href : undefined;
+  }
+
+  /** Set if the loaded model's projector is one that the site's server has to get first. */
+  get projectorStatus(): string | undefined {
+    return this.source && typeof this.projectorOf(this.source) === "string" ? this.site.mmprojStatus : undefined;
+  }
+
+  /** A lone mmproj file is for the model that is there already. */
+  choose(choice: Choice): void {
+    const [file, ...others] = typeof choice === "string" ? [] : choice;
+    const source = this.loading?.source ?? this.source;
+    const isProjector = source && file && others.length === 0 && isProjectorName(file.name);
+    if (isProjector) this.added = { source, mmproj: file };
+    this.load(isProjector ? source : choice);
   }
 
   forget(url: string): void {
@@ -71,6 +87,13 @@ export class ModelSlot {
     showProblem("model", why, { label: "Load the model again", act: () => this.load() });
   }
 
+  private projectorOf(source: Choice): File | string | undefined {
+    if (this.added?.source === source) return this.added.mmproj;
+    const { model, mmproj } = this.site;
+    const urlOf = (path: string) => new URL(path, location.href).href;
+    return model && mmproj && source === urlOf(model) ? urlOf(mmproj) : undefined;
+  }
+
   private unload(): void {
     this.model?.close();
     this.model = undefined;
@@ -88,7 +111,12 @@ export class ModelSlot {
   private async replace(source: Choice, signal: AbortSignal): Promise<void> {
     try {
       const onWarning = (text: string) => showProblem("model", text);
-      const options = { ...this.settings.loading, promptCache: stateName() };
+      const options = {
+        ...this.settings.loading,
+        promptCache: stateName(),
+        hub: this.site.hub,
+        mmproj: this.projectorOf(source),
+      };
       const model = await load(source, { ...options, signal, onProgress: showProgress, onWarning });
       if (signal.aborted) return model.close();
       if (!model.info.hasChatTemplate) {
@@ -98,7 +126,9 @@ export class ModelSlot {
       this.model?.close();
       this.model = model;
     } catch (error) {
-      if (!signal.aborted) this.report(source, error);
+      if (signal.aborted) return;
+      if ((error as Error).name === "UnsupportedError" && this.added?.source === source) this.added = undefined;
+      this.report(source, error);
       return;
     }
     this.source = source;
@@ -127,5 +157,6 @@ export class ModelSlot {
 }
 
 export function titleOf(source: Choice): string {
-  return unsplitName(typeof source === "string" ? nameOf(source) : (source[0]?.name ?? "")).replace(/\.gguf$/i, "");
+  const names = typeof source === "string" ? [nameOf(source)] : source.map(({ name }) => name);
+  return unsplitName(names.find((name) => !isProjectorName(name)) ?? names[0] ?? "").replace(/\.gguf$/i, "");
 }

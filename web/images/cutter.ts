@@ -1,23 +1,21 @@
 /** Decodes and cuts pictures in a worker, as webgguf/images/pillow.py does natively. */
 
 import { WebggufError } from "../errors";
+import { checkAndDecode, decode } from "./decode";
+import type { Size } from "./header";
 import { type Pixels, type Resampling, resized } from "./resize";
 
 const STRIP_PIXELS = 1 << 22; // a phone's browser refuses a canvas of more than four times this
 
-type Size = [width: number, height: number];
 /** These are the tuples of webgguf/images/picture.py. */
 type Tile = [sizes: Size[], box: [left: number, top: number, ...Size], rows: number, columns: number];
 type Patching = [size: number, merge: number, resampling: Resampling, means: number[], deviations: number[]];
 
 /** An error goes on from the image's name. */
 export async function pictureSize(file: Uint8Array<ArrayBuffer>, maxPixels: number): Promise<Size> {
-  const bitmap = await decode(file);
+  const bitmap = await checkAndDecode(file, maxPixels);
   const { width, height } = bitmap;
   bitmap.close();
-  if (width * height > maxPixels) {
-    throw new WebggufError("Error", `has more than the limit of ${maxPixels.toLocaleString("en")} pixels; scale it down`);
-  }
   return [width, height];
 }
 
@@ -30,7 +28,7 @@ export class Cutter {
   ) {}
 
   static async open(file: Uint8Array<ArrayBuffer>, patching: string): Promise<Cutter> {
-    return new Cutter(pixelsOf(await decode(file)), JSON.parse(patching));
+    return new Cutter(pixelsOf(await decode(new Blob([file]))), JSON.parse(patching));
   }
 
   patches(tile: string): Float32Array {
@@ -46,7 +44,8 @@ export class Cutter {
         const [mean, deviation] = [255 * (means[colour] as number), 255 * (deviations[colour] as number)];
         for (let line = y; line < y + size; line++) {
           const start = 4 * (line * width + x) + colour;
-          for (let at = start; at < start + 4 * size; at += 4) patches[out++] = ((data[at] as number) - mean) / deviation;
+          for (let at = start; at < start + 4 * size; at += 4)
+            patches[out++] = ((data[at] as number) - mean) / deviation;
         }
       }
     }
@@ -56,18 +55,10 @@ export class Cutter {
   private through(sizes: Size[]): Pixels {
     const last = sizes.at(-1);
     if (!last) return this.whole;
-    const pixels = this.resized.get(String(sizes)) ?? resized(this.through(sizes.slice(0, -1)), ...last, this.patching[2]);
+    const pixels =
+      this.resized.get(String(sizes)) ?? resized(this.through(sizes.slice(0, -1)), ...last, this.patching[2]);
     this.resized.set(String(sizes), pixels);
     return pixels;
-  }
-}
-
-/** The first frame, upright. Its colours are the file's own numbers, as Pillow gives them. */
-async function decode(file: Uint8Array<ArrayBuffer>): Promise<ImageBitmap> {
-  try {
-    return await createImageBitmap(new Blob([file]), { colorSpaceConversion: "none" });
-  } catch {
-    throw new WebggufError("Error", "is damaged, too large, or not in a format that this browser can read");
   }
 }
 

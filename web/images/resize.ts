@@ -7,6 +7,8 @@ export interface Pixels {
   height: number;
 }
 
+const WEIGHT_STEPS = 2 ** 22; // Pillow's fixed point, which decides how ties are rounded
+
 const sinc = (x: number) => (x === 0 ? 1 : Math.sin(Math.PI * x) / (Math.PI * x));
 
 const FILTERS = {
@@ -64,5 +66,6 @@ function tapsOf(place: number, from: number, to: number, kind: Resampling) {
     return distance < reach ? weight(distance) : 0;
   });
   const total = weights.reduce((sum, each) => sum + each, 0);
-  return { first, weights: weights.map((each) => each / total) };
+  const fixed = (share: number) => (Math.sign(share) * Math.round(Math.abs(share) * WEIGHT_STEPS)) / WEIGHT_STEPS;
+  return { first, weights: weights.map((each) => fixed(each / total)) };
 }

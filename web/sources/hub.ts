@@ -1,11 +1,13 @@
 /** Finds a published GGUF file on the Hugging Face Hub, by the rules of webgguf/sources/listing.py. */
 
 import { messageOf, WebggufError } from "../errors";
-import { partNames, unsplitName } from "./parts";
+import { nameOf } from "./http";
+import { isProjectorName, partNames, unsplitName } from "./parts";
 import { refusal, retrying, unlessStalled } from "./retry";
 
 const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
+const REPO_FILE = /^\/([^/]+\/[^/]+)\/(?:blob|resolve)\/([^/]+)\//;
 const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
 const UNSUPPORTED_TYPE = /iq[123]_|tq\d_/i;
 const SIDECAR = /(imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$/;
@@ -33,11 +35,33 @@ export async function locate(text: string, base: string, hub = HUB): Promise<str
   }
   const missing = partNames(file).find((part) => !files.includes(part));
   if (missing) throw new WebggufError("Error", `${repo} lacks ${missing}, a part of the model`);
-  return `${hub}/${repo}/resolve/main/${file.split("/").map(encodeURIComponent).join("/")}`;
+  return `${hub}/${repo}/resolve/main/${encodePath(file)}`;
 }
 
-async function listFiles(hub: string, repo: string): Promise<string[]> {
-  const response = await unlessStalled(fetch(`${hub}/api/models/${repo}`)).catch((cause) => {
+/**
+ * The URL of each file in the repo that a Hub name, or the address of a file on the Hub, is of. Any other address has
+ * none. Given `known` URLs, it looks among those and does not ask the Hub.
+ */
+export async function repoFiles(address: string, known?: string[], hub = HUB): Promise<Record<string, string>> {
+  const inRepo = address.startsWith(`${hub}/`) ? REPO_FILE.exec(address.slice(hub.length)) : null;
+  const [, repo, revision = "main"] = inRepo ?? (isHubName(address) ? address.match(/^([^:]+)/) : null) ?? [];
+  if (!repo) return {};
+  const folder = `${hub}/${repo}/resolve/${revision}/`;
+  if (known) {
+    const own = known.filter((url) => url.startsWith(folder));
+    return Object.fromEntries(own.map((url) => [nameOf(url), url]));
+  }
+  const files = await retrying(() => listFiles(hub, repo, revision));
+  return Object.fromEntries(files.map((file) => [file, folder + encodePath(file)]));
+}
+
+function encodePath(file: string): string {
+  return file.split("/").map(encodeURIComponent).join("/");
+}
+
+async function listFiles(hub: string, repo: string, revision = "main"): Promise<string[]> {
+  const url = `${hub}/api/models/${repo}${revision === "main" ? "" : `/revision/${revision}`}`;
+  const response = await unlessStalled(fetch(url)).catch((cause) => {
     throw new WebggufError("Error", `cannot reach the Hub: ${messageOf(cause)}`);
   });
   // To someone who is not signed in, the Hub answers 401 for a repo that does not exist.
@@ -50,7 +74,7 @@ async function listFiles(hub: string, repo: string): Promise<string[]> {
 
 /** Where every name looks like an importance matrix's or a drafter's, the header is left to decide. */
 function modelsAmong(files: string[]): string[] {
-  const candidates = files.filter((file) => file.endsWith(".gguf") && !/mmproj/i.test(file));
+  const candidates = files.filter((file) => file.endsWith(".gguf") && !isProjectorName(file));
   const models = candidates.filter((file) => !SIDECAR.test(file));
   return models.length > 0 ? models : candidates;
 }

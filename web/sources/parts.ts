@@ -23,8 +23,14 @@ export function unsplitName(name: string): string {
   return name.replace(PART, ".gguf");
 }
 
-/** Puts a model's files in order. */
-export function partFiles(files: Blob[]): Blob[] {
+export function isProjectorName(name: string): boolean {
+  return /mmproj/i.test(name);
+}
+
+/** Puts a model's files in order, and leaves out any projector that came with them. */
+export function partFiles(given: Blob[]): Blob[] {
+  const own = given.filter((file) => !(file instanceof File && isProjectorName(file.name)));
+  const files = own.length > 0 ? own : given;
   const names = files.map((file) => (file instanceof File ? file.name : "a Blob with no name"));
   if (names[0] === undefined) throw new WebggufError("Error", "no file was given");
   const wanted = partNames(names[0]);

@@ -41,3 +41,13 @@ export function unlessStalled<T>(step: Promise<T>): Promise<T> {
     step.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }
+
+/** Rejects as soon as `signal` is aborted, however long the step goes on. */
+export function unlessAborted<T>(step: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const abort = () => reject(signal.reason);
+    signal.addEventListener("abort", abort);
+    step.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}

@@ -1,5 +1,6 @@
 /** What webgguf/backends/browser.py calls: in our worker, or as host.js in any other Pyodide. */
 
+import { wholeModels } from "../cache/entries";
 import { PrivatePrompts } from "../cache/prompt-store";
 import { ServedPrompts } from "../cache/served-prompts";
 import { CachedSource, type Reports, withCachedParts } from "../cache/source";
@@ -8,7 +9,7 @@ import type { Progress } from "../executor/program";
 import type { Masker } from "../grammar/xgrammar";
 import { Cutter, pictureSize } from "../images/cutter";
 import { openStart, openUrl } from "../sources/http";
-import { locate } from "../sources/hub";
+import { isHubName, locate, repoFiles } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
 import { BlobSource, type Source } from "../sources/source";
 
@@ -35,6 +36,12 @@ export const host = {
     const opened = early?.url === source && early.cache === cache ? early.source : openAddress(source, cache, hub);
     early = undefined;
     return opened;
+  },
+
+  isHubName,
+
+  async hubFiles(address: string, cached: boolean, hub?: string): Promise<string> {
+    return JSON.stringify(await repoFiles(address, cached ? await wholeModels() : undefined, hub));
   },
 
   async readSource(source: Source, offset: number, length: number): Promise<Uint8Array> {
@@ -81,9 +88,10 @@ export const host = {
     uploaded: Progress,
     progress: Reports["progress"],
     warn: Reports["warn"],
+    signal: AbortSignal,
   ): Promise<void> {
     const load = (weights: Source) => executor.load(JSON.parse(json), weights, uploaded);
     const cached = source.parts.filter((part) => part instanceof CachedSource);
-    return cached.length > 0 ? withCachedParts(cached, { progress, warn }, load) : load(source);
+    return cached.length > 0 ? withCachedParts(cached, { progress, warn, signal }, load) : load(source);
   },
 };

@@ -9,12 +9,12 @@ export interface Request {
 }
 
 /**
- * A call gets any number of "progress", "warning" and "item" replies, then one "done" or "error". Two kinds belong
- * to no call: "alive" says that the worker holds the Web Lock of its own name, and "fatal" that it can do no more.
+ * A call gets any number of "progress", "warning", "prompt" and "item" replies, then one "done" or "error". Two kinds
+ * belong to no call: "alive" says that the worker holds the Web Lock of its own name, and "fatal" that it can do no more.
  */
 export interface Reply {
   call: number;
-  kind: "progress" | "warning" | "item" | "done" | "error" | "alive" | "fatal";
+  kind: "progress" | "warning" | "prompt" | "item" | "done" | "error" | "alive" | "fatal";
   json: string;
   data?: Uint8Array<ArrayBuffer>;
 }

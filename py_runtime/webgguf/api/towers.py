@@ -24,7 +24,7 @@ def vision_for(
     named: Location, location: Location, header: Header, options: LoadOptions, info: Info, cache: bool
 ) -> Vision:
     """The user `named` the model, which is now at `location`."""
-    find = partial(_find, named, location, options.mmproj, cache)
+    find = partial(_find, named, location, header.name, options.mmproj, cache)
     return Vision(header, options.max_image_tokens, find, partial(_start, _on_the_same_device(options, info)))
 
 
@@ -34,12 +34,12 @@ def _on_the_same_device(options: LoadOptions, info: Info) -> LoadOptions:
 
 
 async def _find(
-    named: Location, location: Location, mmproj: Location | None, cache: bool, progress: StageProgress | None
+    named: Location, location: Location, name: str, mmproj: Location | None, cache: bool, progress: StageProgress | None
 ) -> Source | None:
     if runner.IN_BROWSER:
-        from webgguf.backends.browser import open_projector
+        from webgguf.api.browser_projector import open_projector
 
-        return await open_projector(named, mmproj, progress, cache)
+        return await open_projector(named, name, mmproj, cache)
     from webgguf.sources.projector import find_projector
 
     path = await asyncio.to_thread(find_projector, named, Path(location), mmproj, progress or no_progress)
@@ -50,8 +50,9 @@ async def _start(
     options: LoadOptions, projector: Projector, source: Source, progress: StageProgress | None
 ) -> TowerLike:
     if runner.IN_BROWSER:
-        from webgguf.backends.browser import open_executor
+        from webgguf.backends.browser import BrowserSource, open_executor
 
+        cast(BrowserSource, source).progress = progress or no_progress  # an earlier answer may have found the file
         executor = await open_executor(options.backend, options.threads)
     elif options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_tower

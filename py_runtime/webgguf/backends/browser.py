@@ -7,7 +7,7 @@ from asyncio import Future
 from collections.abc import AsyncIterator, Awaitable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import js
 from pyodide.code import run_js
@@ -30,7 +30,7 @@ async def open_source(source: object, progress: StageProgress | None = None, cac
     """`source` is a URL, a Hub name, a file in Pyodide's file system, a JavaScript Blob, or an array of Files."""
     if isinstance(source, BrowserSource):
         return source
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source)):  # noqa: PTH113
+    if is_local(source):
         source = to_js([_as_file(part) for part in part_paths(Path(source))])
     elif not (isinstance(source, str) or js.Blob.prototype.isPrototypeOf(source) or js.Array.isArray(source)):
         raise Error(f"a model is named by a path, a URL, a Hub name or a Blob, not by {type(source).__name__}")
@@ -39,9 +39,23 @@ async def open_source(source: object, progress: StageProgress | None = None, cac
         return BrowserSource(await host.openSource(source, cache, os.environ.get("HF_ENDPOINT")), progress)
 
 
-async def open_projector(named: object, mmproj: object, progress: StageProgress | None, cache: bool) -> Source | None:
-    """The mmproj file that goes with the model that was `named`."""
-    return await open_source(mmproj, progress, cache) if mmproj else None
+def is_local(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source))  # noqa: PTH113
+
+
+def is_hub_name(text: str) -> bool:
+    return bool(host.isHubName(text))
+
+
+async def hub_files(address: str, cached: bool) -> dict[str, str]:
+    """The URL of each file, or of each `cached` one, in the Hub repo that an address is of. It may be of none."""
+    with _own_errors():
+        return dict(json.loads(await host.hubFiles(address, cached, os.environ.get("HF_ENDPOINT"))))
+
+
+def files_among(source: Any) -> dict[str, Any]:
+    """By name, if `source` is an array of Files."""
+    return {getattr(file, "name", ""): file for file in source} if js.Array.isArray(source) else {}
 
 
 async def open_executor(backend: str, threads: int | None = None, *, default_limits: bool = False) -> Executor:
@@ -140,9 +154,13 @@ class BrowserExecutor:
         if not isinstance(source, BrowserSource):
             source = await open_source(js.Blob.new(to_js([await source.read(0, source.size)])))
             assert isinstance(source, BrowserSource)
-        with _own_errors():
-            # Pyodide frees the callbacks' proxies when the promise settles.
-            await host.loadProgram(self._handle, program, source.handle, progress or _ignore, source.progress, _warn)
+        download, reports = js.AbortController.new(), (progress or _ignore, source.progress, _warn)
+        try:
+            with _own_errors():
+                # Pyodide frees the callbacks' proxies when the promise settles.
+                await host.loadProgram(self._handle, program, source.handle, *reports, download.signal)
+        finally:
+            download.abort()  # after a cancel
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         self._handle.write(buffer, offset, to_js(data))  # a copy, so there is no proxy to free

@@ -14,15 +14,23 @@ from webgguf.gguf.parts import part_paths
 NOT_THE_SITES = shutil.ignore_patterns("headless.*", "host.js", "notebooks", "*.mjs")
 
 
-def export_site(folder: Path, model: Path | None, settings: Mapping[str, Any], encoder: Path | None = None) -> None:
+def export_site(
+    folder: Path,
+    model: Path | None,
+    settings: Mapping[str, Any],
+    encoder: Path | None = None,
+    mmproj: Path | None = None,
+) -> None:
     """`folder` must be new, empty or an earlier export, in which files that are not webgguf's are left alone."""
     assets, earlier = built_assets(), _earlier_settings(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    settings = {**settings, "mmproj": mmproj and model_url(mmproj, "mmproj")}
     # First, so that an export that was interrupted can be run again.
     (folder / SETTINGS_FILE).write_text(json.dumps(site_settings(model, settings, encoder), indent=2), "utf-8")
     shutil.copytree(assets, folder, ignore=NOT_THE_SITES, copy_function=shutil.copyfile, dirs_exist_ok=True)
     _replace_model(folder, "model", model, earlier)
     _replace_model(folder, "encoder", encoder, earlier)
+    _replace_model(folder, "mmproj", mmproj, earlier)
 
 
 def _replace_model(folder: Path, role: str, model: Path | None, earlier: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from webgguf.browser.projector_routes import FindProjector, LazyProjector
 from webgguf.browser.pyodide_wheel import write_wheels
 from webgguf.browser.site import ModelResponse, built_assets, model_route, serve, static_app
 from webgguf.errors import Error
@@ -35,11 +36,21 @@ ENCODER_URL = "/encoder.gguf"
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def serve_notebooks(site: Path, model: Path, encoder: Path | None, port: int | None, open_browser: bool) -> None:
-    serve(notebook_app(site, model, encoder), f"Notebooks with {model.name}", port, NOTEBOOK_PORT, open_browser)
+def serve_notebooks(
+    site: Path,
+    model: Path,
+    encoder: Path | None,
+    port: int | None,
+    open_browser: bool,
+    find_projector: FindProjector | None,
+) -> None:
+    app = notebook_app(site, model, encoder, find_projector)
+    serve(app, f"Notebooks with {model.name}", port, NOTEBOOK_PORT, open_browser)
 
 
-def notebook_app(site: Path, model: Path, encoder: Path | None = None) -> Starlette:
+def notebook_app(
+    site: Path, model: Path, encoder: Path | None = None, find_projector: FindProjector | None = None
+) -> Starlette:
     if len(part_names(model.name)) > 1:
         raise Error(f"{model.name} is split, so it cannot be served as /model.gguf; load it in a notebook by its URL")
     script = "".join(
@@ -47,7 +58,8 @@ def notebook_app(site: Path, model: Path, encoder: Path | None = None) -> Starle
     )
     fixed = Route(f"/{FIRST_SCRIPT}", lambda _: Response(script, media_type="text/javascript"))
     encoding = model_route(ENCODER_URL, encoder) if encoder else Route(ENCODER_URL, _send_default_encoder)
-    return static_app(site, [fixed, model_route("/model.gguf", model), encoding])
+    seeing = LazyProjector(find_projector).routes("/mmproj.gguf", ModelResponse) if find_projector else []
+    return static_app(site, [fixed, model_route("/model.gguf", model), encoding, *seeing])
 
 
 def _send_default_encoder(_: Request) -> Response:

@@ -13,6 +13,7 @@ from webgguf.compiler.shaders import templates
 
 PACKAGE = Path(__file__).parent.parent
 DESKTOP_ONLY = ("browser", "cli", "convert", "evaluate", "sources", "__main__.py", "hosting.py")
+ALSO_IN_BROWSER = ("sources/__init__.py", "sources/listing.py")
 HOST_FILES = ("host.js", "xgrammar.js", "licenses.txt")
 
 
@@ -20,6 +21,7 @@ def write_wheels(folder: Path) -> list[Path]:
     """webgguf less its desktop tools and its own Pyodide, and MarkupSafe, of which PyPI has no wheel for Pyodide."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in DESKTOP_ONLY]
+    paths += [PACKAGE / name for name in ALSO_IN_BROWSER]
     paths += [built_assets() / name for name in HOST_FILES]
     ours = {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
     for name in templates().list_templates():

@@ -21,8 +21,9 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from webgguf.browser.projector_routes import STATUS_URL, FindProjector, LazyProjector
 from webgguf.errors import Error
-from webgguf.gguf.parts import part_paths
+from webgguf.gguf.parts import part_paths, unsplit_name
 from webgguf.hosting import LOOPBACK, create_server, listen, origin_of
 
 ASSETS = Path(__file__).parent.parent / "_assets"
@@ -38,10 +39,16 @@ HEADERS = {
 
 
 def serve_chat(
-    path: Path, port: int | None, open_browser: bool, settings: Mapping[str, Any], encoder: Path | None = None
+    path: Path,
+    port: int | None,
+    open_browser: bool,
+    settings: Mapping[str, Any],
+    encoder: Path | None = None,
+    find_projector: FindProjector | None = None,
 ) -> None:
     """`settings` may hold temperature, context, precision and backend."""
-    serve(create_app(path, settings, encoder=encoder), f"Chat with {path.name}", port, CHAT_PORT, open_browser)
+    app = create_app(path, settings, encoder=encoder, find_projector=find_projector)
+    serve(app, f"Chat with {path.name}", port, CHAT_PORT, open_browser)
 
 
 def serve(app: ASGIApp, what: str, port: int | None, usual_port: int, open_browser: bool) -> None:
@@ -62,8 +69,17 @@ def serve(app: ASGIApp, what: str, port: int | None, usual_port: int, open_brows
 
 
 def create_app(
-    model: Path | None, settings: Mapping[str, Any], extra_routes: Sequence[BaseRoute] = (), encoder: Path | None = None
+    model: Path | None,
+    settings: Mapping[str, Any],
+    extra_routes: Sequence[BaseRoute] = (),
+    encoder: Path | None = None,
+    find_projector: FindProjector | None = None,
 ) -> Starlette:
+    if model and find_projector:
+        extra_routes = [*extra_routes, *LazyProjector(find_projector).routes("/mmproj/{name}", ModelResponse)]
+        # Its own name is not known yet.
+        url = model_url(Path(f"mmproj-{unsplit_name(model.name)}"), "mmproj")
+        settings = {**settings, "mmproj": url, "mmprojStatus": STATUS_URL}
     return static_app(
         built_assets(),
         [

@@ -35,6 +35,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]
 Precision = Annotated[str, one_of("Of the KV cache", PRECISIONS)]
 Temperature = Annotated[float | None, typer.Option(min=0, help="0 is greedy. Default: 0.7.")]
+Mmproj = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The vision tower. Default: the one beside the model, or in its repo."),
+]
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,7 @@ LOAD = FlagGroup(
         "draft": Annotated[
             str, typer.Option(help=f"What guesses tokens ahead, for speed: {', '.join(DRAFTS)}, or a smaller model.")
         ],
-        "mmproj": Annotated[
-            str | None,
-            typer.Option(metavar="FILE", help="The vision tower. Default: the one beside the model, or in its repo."),
-        ],
+        "mmproj": Mmproj,
         "max_image_tokens": Annotated[
             int | None, typer.Option(min=1, help="Fewer are faster and show less detail. Default: the model's usual.")
         ],

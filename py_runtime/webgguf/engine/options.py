@@ -50,7 +50,8 @@ class LoadOptions:
         self._require_whole("parallel", 1, MAX_PARALLEL)
         if self.max_image_tokens is not None:
             self._require_whole("max_image_tokens", 1, MAX_IMAGE_TOKENS)
-        if self.mmproj is not None and not (isinstance(self.mmproj, str | os.PathLike) and self.mmproj):
+        is_blob = hasattr(self.mmproj, "arrayBuffer")  # JavaScript's, in a browser
+        if not (self.mmproj is None or is_blob or (isinstance(self.mmproj, str | os.PathLike) and self.mmproj)):
             raise Error(f"mmproj must be a path or a URL, not {self.mmproj!r}")
         if self.prompt_cache is not None and not (
             isinstance(self.prompt_cache, str | os.PathLike) and self.prompt_cache

@@ -1,11 +1,11 @@
 /** The model that embeds passages. Nothing is asked of its server until the user agrees. */
 
-import { wholeCopies } from "../../cache/entries";
+import { wholeCopies, wholeModels } from "../../cache/entries";
 import { load, type Model } from "../../client/index";
 import { digestOf } from "../../sources/digest";
 import { nameOf, stampOf } from "../../sources/http";
 import type { Job } from "../activity";
-import { HUB, wholeModels } from "../address";
+import { HUB } from "../address";
 import type { Settings, Site } from "../settings";
 import { titleOf } from "../slot";
 import { bytes } from "../status";

@@ -1,9 +1,10 @@
 /** Puts a chat's files into its prompt: whole if they fit, or else the passages that are nearest to the question. */
 
-import type { ChatOptions, Model, Message as Turn } from "../../client/index";
+import type { ChatOptions, Model } from "../../client/index";
 import { messageOf } from "../../errors";
 import type { Job } from "../activity";
 import type { Attachment, Passage, Source } from "../store/database";
+import { messagesOf, type Turn } from "../turns";
 import { textAt } from "./chunk";
 import { passagesOf } from "./embed";
 import type { EncoderSlot } from "./encoder";
@@ -30,7 +31,7 @@ export async function withFiles(
   const [first, last] = [turns.findIndex(({ role }) => role === "user"), turns.length - 1];
   const question = turns[last]?.content ?? "";
   const quoting = (sources: Source[], at: number) =>
-    turns.with(at, { role: "user", content: quoted(sources, turns[at]?.content ?? "") });
+    turns.with(at, { ...turns[at], role: "user", content: quoted(sources, turns[at]?.content ?? "") });
   // Earlier turns give way to the files, as they do to a long question.
   const fitsAlone = (sources: Source[]) => fits(quoting(sources, last).toSpliced(first, last - first));
 
@@ -75,7 +76,7 @@ export async function fitsContext(model: Model, turns: Turn[], options: ChatOpti
   if (turns.reduce((sum, { content }) => sum + content.length, 0) > LONGEST_TOKEN * room) return false;
   let length = Infinity;
   try {
-    for await (const _ of model.chat(turns, {
+    for await (const _ of model.chat(messagesOf(turns), {
       ...options,
       maxTokens: 0,
       truncate: false,

@@ -28,6 +28,7 @@ export interface Message {
   created: number;
   role: "user" | "assistant";
   content: string;
+  pictures?: Picture[];
   notice?: string;
   /** Why an answer is not whole. One that is being written is "unfinished", so a crash leaves it truly marked. */
   ending?: (typeof ENDINGS)[number];
@@ -35,6 +36,18 @@ export interface Message {
   tokens?: number;
   /** What this answer was given of the chat's files. */
   sources?: Source[];
+}
+
+export type Question = Pick<Message, "content" | "pictures">;
+
+export interface Picture {
+  /** It begins with the time, so unsent pictures are stored in the order in which they came. */
+  id: string;
+  name: string;
+  /** As it is shown, after any rotation that the file asks for. */
+  width: number;
+  height: number;
+  file: Blob;
 }
 
 /** A passage, or with no `text` a whole file. */
@@ -85,7 +98,8 @@ export interface Schema extends DBSchema {
   messages: { key: [chat: string, id: string]; value: Message };
   attachments: { key: [chat: string, id: string]; value: Attachment };
   passages: { key: (string | number)[]; value: Passage };
-  drafts: { key: string; value: string };
+  /** A chat's text, and each of its unsent pictures. */
+  drafts: { key: string | [chat: string, id: string]; value: string | Picture };
   settings: { key: string; value: string | number };
 }
 

@@ -2,19 +2,29 @@
 
 import { ENDINGS, type Message, titleFrom, type WholeChat } from "./database";
 import { exportAttachment, readAttachment, readSource } from "./exchange-attachments";
+import { exportPicture, importPicture } from "./exchange-pictures";
 import { Tree } from "./tree";
 
 const VERSION = 2;
 
 type Fields = Record<string, unknown>;
 
-export function exportFile(chats: WholeChat[]): Blob {
-  const bare = chats.map(({ messages, attachments, ...record }) => ({
-    ...record,
-    messages: messages.map(({ chat, ...message }) => message),
-    attachments: attachments?.length ? attachments.map(exportAttachment) : undefined,
-  }));
-  return new Blob([JSON.stringify({ version: VERSION, chats: bare }, null, 2)], { type: "application/json" });
+/** A chat at a time, since all their pictures together may be longer than a string can be. */
+export async function exportFile(chats: WholeChat[]): Promise<Blob> {
+  const parts: Blob[] = [];
+  for (const { messages, attachments, ...record } of chats) {
+    const bare = {
+      ...record,
+      messages: await Promise.all(messages.map(exportMessage)),
+      attachments: attachments?.length ? attachments.map(exportAttachment) : undefined,
+    };
+    parts.push(new Blob([parts.length > 0 ? ",\n" : "\n", JSON.stringify(bare, null, 2)]));
+  }
+  return new Blob([`{ "version": ${VERSION}, "chats": [`, ...parts, "\n] }"], { type: "application/json" });
+}
+
+async function exportMessage({ chat, pictures, ...message }: Message): Promise<object> {
+  return { ...message, pictures: pictures && (await Promise.all(pictures.map(exportPicture))) };
 }
 
 export async function readExport(file: File): Promise<WholeChat[]> {
@@ -63,11 +73,25 @@ function readChat(value: unknown): WholeChat | undefined {
 }
 
 function readMessage(chat: string, value: unknown): Message | undefined {
-  const { id, parent, created, role, content, notice, ending, tokens, sources }: Fields = Object(value);
+  const {
+    id,
+    parent,
+    created,
+    role,
+    content,
+    notice,
+    ending,
+    tokens,
+    sources,
+    pictures: listed,
+  }: Fields = Object(value);
   if (typeof id !== "string" || (parent !== null && typeof parent !== "string")) return undefined;
   if (typeof created !== "number" || typeof content !== "string") return undefined;
   if (role !== "user" && role !== "assistant") return undefined;
+  const pictures = Array.isArray(listed) ? listed.map(importPicture) : undefined;
+  if (pictures && !pictures.every((picture) => picture !== undefined)) return undefined;
   const details = {
+    ...(pictures && { pictures }),
     notice: typeof notice === "string" ? notice : undefined,
     ending: ENDINGS.find((known) => known === ending),
     tokens: typeof tokens === "number" ? tokens : undefined,

@@ -54,8 +54,10 @@ export class Outbox {
 }
 
 /** A chat's record once it has a new message. */
-export function withMessage(chat: Chat | undefined, { chat: id, id: current, created, content }: Message): Chat {
-  return { id, title: chat && chat.title !== UNTITLED ? chat.title : titleFrom(content), updated: created, current };
+export function withMessage(chat: Chat | undefined, message: Message): Chat {
+  const { chat: id, id: current, created, content, pictures } = message;
+  const title = chat && chat.title !== UNTITLED ? chat.title : titleFrom(content || (pictures?.[0]?.name ?? ""));
+  return { id, title, updated: created, current };
 }
 
 function keyOf({ chat, id }: Message): string {

@@ -7,6 +7,7 @@ import {
   database,
   keysUnder,
   type Message,
+  type Picture,
   readable,
   type WholeAttachment,
   type WholeChat,
@@ -22,6 +23,7 @@ export type Change =
   | { kind: "deleted"; id: string }
   | { kind: "answer"; message: Message }
   | { kind: "draft"; chat: string; text: string }
+  | { kind: "unsent"; chat: string; added: Picture[]; removed: Picture[] }
   | { kind: "settings"; values: SettingValues };
 
 const DURABLY = { durability: "strict" } as const; // for what may be the only copy a moment later
@@ -105,6 +107,7 @@ export class Store {
       chats.delete(id),
       messages.delete(keysUnder(id)),
       transaction.objectStore("drafts").delete(id),
+      transaction.objectStore("drafts").delete(keysUnder(id)),
       transaction.done,
     ]);
     const deleted = withUnsaved(id, chat, stored, this.outbox.all);
@@ -146,7 +149,23 @@ export class Store {
   }
 
   async drafts(): Promise<Map<string, string>> {
-    return new Map((await entriesOf("drafts")) as [string, string][]);
+    return new Map((await entriesOf("drafts")).filter(([key]) => typeof key === "string") as [string, string][]);
+  }
+
+  /** Each chat's pictures that have yet to be sent. */
+  async unsent(): Promise<Map<string, Picture[]>> {
+    const chats = new Map<string, Picture[]>();
+    for (const [key, picture] of await entriesOf("drafts")) {
+      if (Array.isArray(key)) chats.set(key[0], [...(chats.get(key[0]) ?? []), picture as Picture]);
+    }
+    return chats;
+  }
+
+  async changeUnsent(chat: string, added: Picture[], removed: Picture[]): Promise<void> {
+    this.otherTabs.postMessage({ kind: "unsent", chat, added, removed } satisfies Change);
+    const { store, done } = (await database()).transaction("drafts", "readwrite");
+    const writes = added.map((picture) => store.put(picture, [chat, picture.id]));
+    await Promise.all([...writes, ...removed.map(({ id }) => store.delete([chat, id])), done]);
   }
 
   async setDraft(chat: string, text: string): Promise<void> {
