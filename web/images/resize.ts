@@ -20,6 +20,10 @@ const FILTERS = {
 export type Resampling = keyof typeof FILTERS;
 
 export function resized(pixels: Pixels, width: number, height: number, resampling: Resampling): Pixels {
+  // Each pass rounds, so their order shows. Pillow 13 takes the height first where that shrinks by far more.
+  if (width !== pixels.width && pixels.height - height > Math.max(0, 2 * (pixels.width - width))) {
+    return resized(resized(pixels, pixels.width, height, resampling), width, height, resampling);
+  }
   let { data } = pixels;
   if (width !== pixels.width) data = resample(data, pixels.height, pixels.width, width, 1, resampling);
   if (height !== pixels.height) data = resample(data, 1, pixels.height, height, width, resampling);
