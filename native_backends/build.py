@@ -51,8 +51,8 @@ def gather_sycl() -> None:
     folder = LIBRARY.with_name("sycl")
     shutil.copytree(HERE / "sycl", folder, dirs_exist_ok=True)
     generate()
-    for name in "generated.h", "instructions.h", "formats.h":
-        shutil.copy(HERE / "include" / name, folder)
+    for name in "generated", "generated_grids", "instructions", "formats", "grid_formats", "lookup", "slice":
+        shutil.copy(HERE / "include" / f"{name}.h", folder)
 
 
 def build_library(target: str, library: Path) -> None:

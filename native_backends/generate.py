@@ -1,4 +1,5 @@
 """Writes include/generated.h: the ops, formats and sizes that the Python package owns, as C and C++ read them.
+It writes the files of grids.py too.
 
 A wheel is built where the package is not installed, so each table's file is run on its own.
 """
@@ -35,12 +36,12 @@ typedef struct { uint32_t buffer, type, offset, shape[AXES], strides[AXES]; } Vi
 
 
 def generate() -> None:
-    """Another build may be reading the header, so it is replaced in one step, and only if it differs."""
-    text = header()
-    if not (HEADER.exists() and HEADER.read_text("utf-8") == text):
-        partial = HEADER.with_suffix(f".{os.getpid()}")
-        partial.write_text(text, "utf-8")
-        partial.replace(HEADER)
+    """Another build may be reading a file, so each is replaced in one step, and only if it differs."""
+    for path, text in {HEADER: header(), **run_path(str(HERE / "grids.py"))["files"]()}.items():
+        if not (path.exists() and path.read_text("utf-8") == text):
+            partial = path.with_suffix(f".{os.getpid()}")
+            partial.write_text(text, "utf-8")
+            partial.replace(path)
 
 
 def header() -> str:
@@ -67,11 +68,11 @@ def format_lines(formats: Iterable[Any], slice_size: int) -> Iterator[str]:
     for form in quantized:
         starts = {f"{form.name}_{name}": at for (name, _), at in zip(form.fields, form.field_starts, strict=True)}
         yield enum(starts | {f"{form.name}_bytes": form.block_bytes})
-    yield "\n// Each format's name, and then the members of its `Format`. formats.h defines the last two."
+    yield "\n// Each format's name, and then the members of its `Format`. formats.h defines the last."
     rows = []
     for form in quantized:
         name, slices = form.name, form.block // slice_size
-        rows.append(f"{name}, {form.ggml_id}, {slices}, {form.block_bytes}, {name.upper()}_BITS_AND_SPAN")
+        rows.append(f"{name}, {form.ggml_id}, {slices}, {form.block_bytes}, {form.span}, {name.upper()}_BITS")
     yield table("QUANTIZED", rows)
 
 

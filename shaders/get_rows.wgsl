@@ -1,6 +1,6 @@
 // Looks up one row of a matrix for each token. A thread decodes one slice. A shard skips the rows of other shards.
 
-# set dtypes = [table.dtype]
+# set dtypes, shares_grids = [table.dtype], false
 # include "quants/slice.wgsl"
 var<storage, read> index: array<i32>;
 var<storage, read_write> y: array<f32>;

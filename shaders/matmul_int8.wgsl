@@ -24,7 +24,7 @@ fn stage_weights(w: Slice, row: u32, layer: u32) {
 # block product
 # from "tile_weights.wgsl" import start_weights, step_weights with context
 # set columns, bands = rows // own, tokens // own
-# set by_halves = formats | select("in", ("q2_k", "q3_k", "q6_k")) | list
+# set by_halves = formats | select("in", halved) | list
 # set minimums = formats | select("in", ("q2_k", "q4_1", "q4_k", "q5_1", "q5_k")) | list
 # set x_loads = range((tokens * depth + threads - 1) // threads)
   // This thread's rows are column + {{ columns }}i, and its tokens band + {{ bands }}j. Neighbours pair up on their rows,

@@ -2,6 +2,7 @@
 // it in registers while its team's `rows` go by, a `batch` at a time and with the next batch's loads in flight. So a weight
 // meets no shared memory and no barrier. A team has COLUMNS threads, and a wider matrix takes several passes.
 // The workgroup rounds the activations itself, unless stage_held.wgsl has.
+// Where there is room, it copies its formats' grids to shared memory while the first weights are on their way.
 
 # extends "project.wgsl"
 
@@ -97,12 +98,22 @@ fn total(sum: u32) -> f32 {
       work.planes[{{ i % matrices }}], first_slice(work, work.row + first_row + {{ row }} + {{ i // matrices }}) + min({{ slice }}, SLICES - 1));
   #   endfor
   # endmacro
+  # macro each_point()
+  #   for name, grid in grids.items() if shares_grids and formats | select("in", grid.formats) | list
+  #     for i in range(0, grid.points, threads)
+  {{ caller(name, name ~ "_" ~ i, "thread + %d" % i, grid.points) }}
+  #     endfor
+  #   endfor
+  # endmacro
+  {% call(grid, name, i, count) each_point() %}let {{ name }} = stored_{{ grid }}(({{ i }}) % {{ count }});{% endcall %}
   {{ fetch_x("var ", "0") }}  // first, so that it is rounded while the weights are on their way
   {{ fetch_weights("var ", "0", "column") }}
   # for i in range(0, outputs * tokens, threads)
   let addend{{ i }} = residual_at(work.token + (thread + {{ i }}) / {{ outputs }}, work.row + (thread + {{ i }}) % {{ outputs }});
   # endfor
   {% for t in range(tokens) %}var squares{{ t }} = 0.0; {% endfor %}
+  {% call(grid, name, i, count) each_point() %}if {{ i }} < {{ count }} { shared_{{ grid }}[{{ i }}] = {{ name }}; }{% endcall %}
+  {{ "workgroupBarrier();" if shares_grids and staging }}
 
   {{ "for (var first = 0u; first < SLICES; first += COLUMNS) {" if slices > columns else "{ const first = 0u;" }}
     let inside = {{ "first + column < SLICES" if slices % columns else "true" }};
@@ -148,7 +159,7 @@ fn total(sum: u32) -> f32 {
       #   set format = formats[i % matrices]
       let w{{ i }} = decode_{{ format }}(raw{{ i }});
       #   for t in range(tokens)
-      var sum{{ i * tokens + t }} = select(0, dot_{{ "by_halves" if format in ("q2_k", "q3_k", "q6_k") else "whole" }}(w{{ i }}, x{{ t }}), inside);
+      var sum{{ i * tokens + t }} = select(0, dot_{{ "by_halves" if format in halved else "whole" }}(w{{ i }}, x{{ t }}), inside);
       #   endfor
       # endfor
       # call(sum, number) over_span("sum", loads * tokens)

@@ -1,30 +1,8 @@
-// The weight formats, with one decoder each. Above it stand the last two members of its `Format`.
-//
-// A matrix is kept as panels of 16 rows. A panel holds its rows' first blocks, then their second blocks, and so on,
-// and those 16 blocks are interleaved 4 bytes at a time (a shorter field goes whole). So each lane of a vector works
-// on a row of its own: a product never sums across lanes, and reads its weights as one forward stream.
+// The weight formats, with one decoder each. Above it stands how many bits its quants take.
 #pragma once
 
-#include "generated.h"
-#include "vector.h"
-
-enum { COLUMNS = PANEL / LANES, QUADS = SLICE / 4 };
-
-// 32 weights of each lane's row, as unsigned bytes. A weight is `scale * quant + offset`.
-typedef struct {
-  Words quants[QUADS];
-  Floats scale[2], offset[2];  // the second of each is for the last 16 weights, where the format's span is 16
-} Slice;
-
-// One block of `LANES` rows, the first of which is row `lane` of the panel.
-typedef struct {
-  const uint8_t *start;
-  uint32_t lane;
-} Blocks;
-
-// `at` counts bytes in a block as the file has it. With the lane in bytes too, SYCL on AVX-512 gathers each load.
-INLINE Words word_at(Blocks b, uint32_t at) { return load_words((const uint32_t *)(b.start + at * PANEL) + b.lane); }
-INLINE Floats half_at(Blocks b, uint32_t at) { return load_halves((const uint16_t *)(b.start + at * PANEL) + b.lane); }
+#include "grid_formats.h"
+#include "slice.h"
 
 INLINE void unpack_nibbles(Slice *out, Blocks b, uint32_t at) {
   UNROLLED for (uint32_t i = 0; i < 4; i++) {
@@ -34,14 +12,14 @@ INLINE void unpack_nibbles(Slice *out, Blocks b, uint32_t at) {
   }
 }
 
-#define Q4_0_BITS_AND_SPAN 4, 32
+#define Q4_0_BITS 4
 INLINE void decode_q4_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, Q4_0_QUANTS);
   out->scale[0] = half_at(b, Q4_0_SCALE);
   out->offset[0] = out->scale[0] * -8.0f;
 }
 
-#define Q4_1_BITS_AND_SPAN 4, 32
+#define Q4_1_BITS 4
 INLINE void decode_q4_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, Q4_1_QUANTS);
   out->scale[0] = widen_halves(word_at(b, Q4_1_SCALE_MIN));
@@ -53,7 +31,7 @@ INLINE void add_fifth_bits(Slice *out, Words high) {
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (high >> 4 * i & 15) * 0x02040810 & 0x10101010;
 }
 
-#define Q5_0_BITS_AND_SPAN 5, 32
+#define Q5_0_BITS 5
 INLINE void decode_q5_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, Q5_0_QUANTS);
   add_fifth_bits(out, word_at(b, Q5_0_HIGH));
@@ -61,7 +39,7 @@ INLINE void decode_q5_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t s
   out->offset[0] = out->scale[0] * -16.0f;
 }
 
-#define Q5_1_BITS_AND_SPAN 5, 32
+#define Q5_1_BITS 5
 INLINE void decode_q5_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, Q5_1_QUANTS);
   add_fifth_bits(out, word_at(b, Q5_1_HIGH));
@@ -69,7 +47,7 @@ INLINE void decode_q5_1(Slice *out, Blocks b, __attribute__((unused)) uint32_t s
   out->offset[0] = widen_halves(word_at(b, Q5_1_SCALE_MIN) >> 16);
 }
 
-#define Q8_0_BITS_AND_SPAN 8, 32
+#define Q8_0_BITS 8
 INLINE void decode_q8_0(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] = word_at(b, Q8_0_QUANTS + 4 * i) ^ 0x80808080;
   out->scale[0] = half_at(b, Q8_0_SCALE);
@@ -83,7 +61,7 @@ INLINE void add_bits(Slice *out, Blocks b, uint32_t at, uint32_t from, uint32_t 
   UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] |= (word_at(b, at + 4 * i) >> from & mask) << to;
 }
 
-#define Q2_K_BITS_AND_SPAN 2, 16
+#define Q2_K_BITS 2
 INLINE void decode_q2_k(Slice *out, Blocks b, uint32_t slice) {
   add_bits(out, b, Q2_K_QUANTS + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
   Words subscales = word_at(b, Q2_K_SUBSCALES + slice / 2 * 4) >> 16 * (slice % 2);
@@ -94,7 +72,7 @@ INLINE void decode_q2_k(Slice *out, Blocks b, uint32_t slice) {
   }
 }
 
-#define Q3_K_BITS_AND_SPAN 3, 16
+#define Q3_K_BITS 3
 INLINE void decode_q3_k(Slice *out, Blocks b, uint32_t slice) {
   add_bits(out, b, Q3_K_LOW + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
   add_bits(out, b, Q3_K_HIGH, slice, 1, 2);
@@ -118,20 +96,20 @@ INLINE void set_k_scales(Slice *out, Blocks b, uint32_t slice) {
   out->offset[0] = -widen_halves(word_at(b, 0) >> 16) * to_floats((Ints)(minimum & 63));
 }
 
-#define Q4_K_BITS_AND_SPAN 4, 32
+#define Q4_K_BITS 4
 INLINE void decode_q4_k(Slice *out, Blocks b, uint32_t slice) {
   add_bits(out, b, Q4_K_QUANTS + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
   set_k_scales(out, b, slice);
 }
 
-#define Q5_K_BITS_AND_SPAN 5, 32
+#define Q5_K_BITS 5
 INLINE void decode_q5_k(Slice *out, Blocks b, uint32_t slice) {
   add_bits(out, b, Q5_K_LOW + 32 * (slice / 2), 4 * (slice % 2), 4, 0);
   add_bits(out, b, Q5_K_HIGH, slice, 1, 4);
   set_k_scales(out, b, slice);
 }
 
-#define Q6_K_BITS_AND_SPAN 6, 16
+#define Q6_K_BITS 6
 INLINE void decode_q6_k(Slice *out, Blocks b, uint32_t slice) {
   uint32_t half = slice / 4, quarter = slice % 4;
   add_bits(out, b, Q6_K_LOW + 64 * half + 32 * (quarter % 2), 4 * (quarter / 2), 4, 0);
@@ -143,34 +121,16 @@ INLINE void decode_q6_k(Slice *out, Blocks b, uint32_t slice) {
   }
 }
 
-// Replaces each nibble with its entry in `book`, plus `zero`: a tree of bitwise choices, which any vector unit can do.
-INLINE void look_up(Slice *out, const int8_t book[16], int32_t zero, Floats scale) {
-  UNROLLED for (uint32_t i = 0; i < QUADS; i++) {
-    Words choices[16];
-    UNROLLED for (uint32_t entry = 0; entry < 16; entry++)
-      choices[entry] = (Words){0} + (uint32_t)(book[entry] + zero) * 0x01010101;
-    UNROLLED for (uint32_t bit = 0; bit < 4; bit++) {
-      Words ones = out->quants[i] >> bit & 0x01010101, mask = (ones << 8) - ones;
-      uint32_t pairs = 8u >> bit;
-      UNROLLED for (uint32_t pair = 0; pair < pairs; pair++)
-        choices[pair] = choices[2 * pair] ^ ((choices[2 * pair] ^ choices[2 * pair + 1]) & mask);
-    }
-    out->quants[i] = choices[0];
-  }
-  out->scale[0] = scale;
-  out->offset[0] = scale * (float)-zero;
-}
-
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 static const int8_t FP4_VALUES[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-#define IQ4_NL_BITS_AND_SPAN 8, 32
+#define IQ4_NL_BITS 8
 INLINE void decode_iq4_nl(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, IQ4_NL_QUANTS);
   look_up(out, IQ4_VALUES, 128, half_at(b, IQ4_NL_SCALE));
 }
 
-#define IQ4_XS_BITS_AND_SPAN 8, 32
+#define IQ4_XS_BITS 8
 INLINE void decode_iq4_xs(Slice *out, Blocks b, uint32_t slice) {
   unpack_nibbles(out, b, IQ4_XS_QUANTS + 16 * slice);
   Words scale_high = word_at(b, IQ4_XS_SCALE_HIGH);
@@ -178,7 +138,7 @@ INLINE void decode_iq4_xs(Slice *out, Blocks b, uint32_t slice) {
   look_up(out, IQ4_VALUES, 128, widen_halves(scale_high) * to_floats((Ints)subscale - 32));
 }
 
-#define MXFP4_BITS_AND_SPAN 5, 32
+#define MXFP4_BITS 5
 INLINE void decode_mxfp4(Slice *out, Blocks b, __attribute__((unused)) uint32_t slice) {
   unpack_nibbles(out, b, MXFP4_QUANTS);
   Words exponent = load_bytes(b.start + b.lane);
@@ -186,9 +146,68 @@ INLINE void decode_mxfp4(Slice *out, Blocks b, __attribute__((unused)) uint32_t 
   look_up(out, FP4_VALUES, 12, doubled * 0.5f);
 }
 
+// Half of an unsigned E4M3, since FP4_VALUES are doubled. Its NaN stands for 0.
+INLINE Floats halved_fp8(Words byte) {
+  Floats normal = from_bits(((byte & 127) << 20) + (119 << 23)), subnormal = to_floats((Ints)(byte & 7)) * 0x1p-10f;
+  return choose(byte == 127, splat(0), choose((byte & 0x78) == 0, subnormal, normal));
+}
+
+#define NVFP4_BITS 5
+INLINE void decode_nvfp4(Slice *out, Blocks b, uint32_t slice) {
+  UNROLLED for (uint32_t i = 0; i < 4; i++) {
+    Words both = word_at(b, NVFP4_QUANTS + 16 * slice + 4 * i);
+    out->quants[i / 2 * 4 + i % 2] = both & 0x0f0f0f0f;
+    out->quants[i / 2 * 4 + i % 2 + 2] = both >> 4 & 0x0f0f0f0f;
+  }
+  Words scales = bits_from(b, NVFP4_FP8_SCALES, 16 * slice);
+  look_up(out, FP4_VALUES, 12, halved_fp8(scales & 255));
+  set_scale(out, 1, halved_fp8(scales >> 8 & 255), 12);
+}
+
+// A byte of TQ1_0 is a fraction with five digits in base 3. Multiplying it by a `power` of 3 brings one to the top.
+INLINE Words ternary_digits(Words bytes, uint32_t power) {
+  Words even = (bytes & 0x00ff00ff) * power & 0x00ff00ff, odd = (bytes >> 8 & 0x00ff00ff) * power & 0x00ff00ff;
+  return (even * 3 >> 8 & 0x00030003) | (odd * 3 & 0x03000300);
+}
+
+// The first 32 bytes give five slices, the next 16 five halves of one, and the last 4 the half that is left.
+#define TQ1_0_BITS 2
+INLINE void decode_tq1_0(Slice *out, Blocks b, uint32_t slice) {
+  const uint64_t powers = 0x511b090301;  // a byte each
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) {
+    uint32_t half = 2 * slice + i / 4, at = half < 10 ? 4 * i : half < 15 ? 32 + i % 4 * 4 : TQ1_0_LAST;
+    uint32_t digit = half < 10 ? slice : half < 15 ? half - 10 : i % 4;
+    out->quants[i] = ternary_digits(word_at(b, at), powers >> 8 * digit & 255);
+  }
+  set_scale(out, 0, half_at(b, TQ1_0_SCALE), 1);
+}
+
+#define TQ2_0_BITS 2
+INLINE void decode_tq2_0(Slice *out, Blocks b, uint32_t slice) {
+  add_bits(out, b, TQ2_0_QUANTS + 32 * (slice / 4), 2 * (slice % 4), 2, 0);
+  set_scale(out, 0, half_at(b, TQ2_0_SCALE), 1);
+}
+
+#define Q1_0_BITS 1
+INLINE void decode_q1_0(Slice *out, Blocks b, uint32_t slice) {
+  Words bits = word_at(b, Q1_0_QUANTS + 4 * slice);
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) out->quants[i] = (bits >> 4 * i & 15) * BITS_TO_BYTES & 0x01010101;
+  set_scale(out, 0, half_at(b, Q1_0_SCALE) * 2.0f, 0.5f);
+}
+
+#define Q2_0_BITS 2
+INLINE void decode_q2_0(Slice *out, Blocks b, uint32_t slice) {
+  UNROLLED for (uint32_t i = 0; i < QUADS; i++) {
+    Words pairs = bits_from(b, Q2_0_QUANTS + 8 * slice, 8 * i) & 255;
+    pairs |= pairs << 12;
+    out->quants[i] = (pairs | pairs << 6) & 0x03030303;
+  }
+  set_scale(out, 0, half_at(b, Q2_0_SCALE), 1);
+}
+
 typedef struct {
   uint32_t id, slices, bytes;  // slices and bytes in a block
-  uint32_t bits, span;         // of a quant; and how many weights share a scale
+  uint32_t span, bits;         // how many weights share a scale; and the bits of a quant
 } Format;
 
 // Callers pass a constant `format`, so that each gets a copy with one decoder inlined.

@@ -13,7 +13,7 @@ INLINE void gather(uint8_t *restrict to, const uint8_t *restrict from, size_t bl
 INLINE void gather_field(uint8_t *to, const uint8_t *from, size_t blocks, size_t stride, size_t size) {
   switch (size) {
 #define SIZE(constant) case constant: gather(to, from, blocks, stride, constant); break;
-    SIZE(2) SIZE(4) SIZE(12) SIZE(16) SIZE(32) SIZE(64) SIZE(128)
+    SIZE(2) SIZE(4) SIZE(8) SIZE(12) SIZE(16) SIZE(32) SIZE(36) SIZE(48) SIZE(64) SIZE(128)
 #undef SIZE
     default:
       for (; blocks--; from += stride)

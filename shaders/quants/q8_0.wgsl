@@ -6,6 +6,5 @@ fn load_q8_0(planes: vec4u, slice: u32) -> Raw_q8_0 {
 }
 
 fn decode_q8_0(raw: Raw_q8_0) -> Slice {
-  let signs = vec4u(0x80808080);
-  return from_bytes(raw.low ^ signs, raw.high ^ signs, 128, vec2f(half_of(raw.scales, raw.slice)), vec2f());
+  return from_signed(raw.low, raw.high, vec2f(half_of(raw.scales, raw.slice)));
 }

@@ -12,6 +12,7 @@ struct Slice {
 }
 
 fn word_at(plane: u32, i: u32) -> u32 { return matrices[plane + i / 4][i % 4]; }
+fn pair_at(plane: u32, i: u32) -> vec2u { return vec2u(word_at(plane, 2 * i), word_at(plane, 2 * i + 1)); }
 
 // Each byte is laid into the mantissa of a float, which is cheaper than converting an integer.
 fn bytes_less(word: u32, zero: f32) -> vec4f {
@@ -30,6 +31,17 @@ fn from_bytes(low: vec4u, high: vec4u, zero: f32, scale: vec2f, minimum: vec2f) 
     bytes_less(high.x, zero), bytes_less(high.y, zero), bytes_less(high.z, zero), bytes_less(high.w, zero),
   ), scale, minimum, array((low + lift) ^ signs, (high + lift) ^ signs), array(low ^ flips, high ^ flips), zero % 128);
 }
+
+fn from_signed(low: vec4u, high: vec4u, scale: vec2f) -> Slice {
+  return from_bytes(low ^ vec4u(0x80808080), high ^ vec4u(0x80808080), 128, scale, vec2f());
+}
+
+// A word's first four fields of `width` bits, each with those after it still above it.
+fn fields_of(word: u32, width: u32) -> vec4u { return vec4u(word) >> (vec4u(0, 1, 2, 3) * width); }
+fn bytes_of(word: u32) -> vec4u { return fields_of(word, 8) & vec4u(0xff); }
+
+// Times up to 7 bits, this sends bit i to bit 0 of byte i, and bit i + 4 to bit 4 of it.
+const BITS_TO_BYTES = 0x00204081u;
 
 // The same `count` bits of each byte.
 fn bit_fields(words: vec4u, shift: u32, count: u32) -> vec4u {
@@ -67,11 +79,14 @@ fn slice_dot(w: Slice, x: array<vec4f, 8>) -> f32 {
   return sum;
 }
 
-# for part, users in (("fifth_bits", ("q5_0", "q5_1")), ("k_scales", ("q4_k", "q5_k")), ("codebook", ("iq4_nl", "iq4_xs", "mxfp4")))
+# for part, users in (("fifth_bits", ("q5_0", "q5_1")), ("k_scales", ("q4_k", "q5_k")), ("codebook", ("iq4_nl", "iq4_xs", "mxfp4", "nvfp4")))
 #   if dtypes | select("in", users) | list
 #     include "quants/shared/" ~ part ~ ".wgsl"
 #   endif
 # endfor
+# if grids
+#   include "quants/shared/grid.wgsl"
+# endif
 # for dtype in dtypes
 #   include "quants/" ~ ("float" if dtype in ("f32", "f16", "bf16") else dtype) ~ ".wgsl"
 # endfor

@@ -30,14 +30,25 @@ static void interleave(const Worker *worker, const Interleave *op) {
   }
 }
 
-INLINE void dequantize_row(float *y, Format format, const uint8_t *matrix, uint32_t row, uint32_t width) {
+// A lookup reads one row a token, so all formats share its loop, which keeps the core small and quick to build.
+typedef Slice Decoder(const uint8_t *panel, uint32_t lane, uint32_t slice);
+
+#define X(name, ...)                                                            \
+  static Slice slice_##name(const uint8_t *panel, uint32_t lane, uint32_t at) { \
+    return decode((Format){__VA_ARGS__}, panel, lane, at);                      \
+  }
+QUANTIZED(X)
+#undef X
+
+__attribute__((noinline)) static void dequantize_row(float *y, Format format, Decoder *decoder, const uint8_t *matrix,
+                                                     uint32_t row, uint32_t width) {
   const uint8_t *panel = matrix + row / PANEL * panel_bytes(format, width);
   uint32_t lane = row % LANES;
   for (uint32_t slice = 0; slice < width / SLICE; slice++) {
-    Slice w = decode(format, panel, row % PANEL - lane, slice);
+    Slice w = decoder(panel, row % PANEL - lane, slice);
     for (uint32_t i = 0; i < SLICE; i++) {
       float quant = (float)(w.quants[i / 4][lane] >> i % 4 * 8 & 0xff);
-      *y++ = w.scale[i / format.span][lane] * quant + w.offset[i / format.span][lane];
+      *y++ = w.scale[i >= format.span][lane] * quant + w.offset[i >= format.span][lane];
     }
   }
 }
@@ -50,7 +61,7 @@ static void get_rows(const Worker *worker, const GetRows *op) {
     uint32_t id = *(uint32_t *)element(worker, &op->index, row * op->index.strides[3]), rows = op->table.shape[2];
     id = op->cyclic ? id % rows : least(id, rows - 1);
     switch (type) {
-#define X(name, ID, ...) case ID: dequantize_row(y, (Format){ID, __VA_ARGS__}, matrix, id, width); break;
+#define X(name, ID, ...) case ID: dequantize_row(y, (Format){ID, __VA_ARGS__}, slice_##name, matrix, id, width); break;
       QUANTIZED(X)
 #undef X
       default:

@@ -5,9 +5,10 @@ from collections.abc import Awaitable
 
 import numpy as np
 from gguf.constants import GGMLQuantizationType
-from gguf.quants import dequantize, quantize
+from gguf.quants import quantize
 
 from webgguf.backends.reference import OPS, Array
+from webgguf.backends.reference.formats import dequantize
 from webgguf.backends.upload import read_weights
 from webgguf.errors import OutOfMemoryError
 from webgguf.gguf.formats import FORMATS
@@ -29,7 +30,7 @@ def decode_state(data: bytes, dtype: str) -> Array:
     """NumPy has no bf16 or q8_0, so those come back as f32."""
     if dtype not in DTYPES:
         blocks = np.frombuffer(data, np.uint8, len(data) - len(data) % FORMATS[dtype].block_bytes)
-        return dequantize(blocks, GGMLQuantizationType[dtype.upper()])
+        return dequantize(blocks, FORMATS[dtype])
     return np.frombuffer(data, DTYPES[dtype])
 
 
@@ -104,7 +105,7 @@ class NumpyExecutor:
         stored = self._buffers[operand.buffer][: form.bytes_for(int(np.prod(operand.shape)))]
         if operand.dtype == "i32":
             return stored.view(np.int32)
-        weights = dequantize(stored.reshape(*operand.shape[:-1], -1), GGMLQuantizationType(form.ggml_id))
+        weights = dequantize(stored.reshape(*operand.shape[:-1], -1), form)
         if weights.nbytes + sum(kept.nbytes for kept in self._decoded.values()) <= DECODED_BUDGET:
             self._decoded[operand.buffer] = weights
         return weights

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from webgguf.compiler.grids import grid_bytes, grid_contents, grids_of
 from webgguf.errors import DeviceError
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node, Tensor
@@ -110,6 +111,10 @@ class Allocator:
         """Plans the upload of some weights into one buffer, once however often they are asked for."""
         if members not in self._packs:
             buffer, size, offsets = len(self.program.buffers), 0, []
+            if self.reorder:  # for shaders; the other back ends have grids of their own
+                for name, grid in grids_of(rows.tensor.dtype for rows in members).items():
+                    self.program.constants.append(Constant(buffer, grid.offset, grid_contents(name)[1]))
+                    size = grid.end
             for rows in members:
                 planes, size = self._upload(rows, buffer, size)
                 offsets.append(planes)
@@ -151,7 +156,8 @@ class Allocator:
         return len(self.program.buffers) - 1
 
     def _padding(self, weights: list[Tensor]) -> int:
-        return OVERREAD + sum(ALIGNMENT * len(FORMATS[tensor.dtype].fields) for tensor in weights)
+        dtypes = [tensor.dtype for tensor in weights]
+        return OVERREAD + grid_bytes(dtypes) + sum(ALIGNMENT * len(FORMATS[dtype].fields) for dtype in dtypes)
 
     def _too_large(self, what: str, size: int) -> DeviceError:
         return DeviceError(

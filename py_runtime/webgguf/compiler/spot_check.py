@@ -25,7 +25,7 @@ STEP_STATE = frozenset(("batch", "history", "settings", "bounds", "segments", "p
 
 # A number's top byte has its sign and most of its exponent, so fixing that bounds what random bytes can mean.
 SMALL_TOP = {"f32": 0x3D, "bf16": 0x3D, "f16": 0x2C}  # about 0.07
-UNIT_TOP, SCALE_TOP, MXFP4_EXPONENT = 0x3F, 0x1C, 120
+UNIT_TOP, SCALE_TOP, MXFP4_EXPONENT, FP8_SCALE = 0x3F, 0x1C, 120, 6
 
 
 class Operand(NamedTuple):
@@ -193,6 +193,12 @@ def random_weights(dtype: str, count: int, signed: bool, seed: int) -> bytearray
     for (name, _), start in zip(form.fields, form.field_starts, strict=True):
         if name == "exponent":
             fix_bytes(data, start, form.block_bytes, MXFP4_EXPONENT, signed=False)
+        elif name == "fp8_scales":
+            for byte in range(4):
+                fix_bytes(data, start + byte, form.block_bytes, FP8_SCALE + byte, signed=False)
+        elif name == "scale_nibbles":  # the high byte of IQ1_M's f16 is the top nibbles of its last two half words
+            fix_bytes(data, start + 5, form.block_bytes, SCALE_TOP << 4 & 0xFF, signed=False)
+            fix_bytes(data, start + 7, form.block_bytes, SCALE_TOP, signed=True)
         elif name.startswith("scale"):
             for half in range(2 if name == "scale_min" else 1):
                 fix_bytes(data, start + 2 * half + 1, form.block_bytes, SCALE_TOP, signed=True)

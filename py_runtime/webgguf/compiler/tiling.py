@@ -25,7 +25,8 @@ HELD_THREADS = 256
 HELD_COLUMNS = 192  # at most; their activations then fit the default 16 KiB of shared memory
 HELD_PASS_COLUMNS = 64  # where one token takes several passes anyway
 HELD_FILL = 2  # workgroups for each core, below which a team takes fewer rows
-HELD_ROWS = {"q8_0": 4, "q2_k": 4, "q4_k": 4, "q3_k": 2, "q5_k": 2, "q6_k": 2}  # their slices take more registers
+# Their slices take more registers. The ternary formats' were not timed, and take as many as Q2_K's.
+HELD_ROWS = {"q8_0": 4, "q2_k": 4, "q4_k": 4, "q3_k": 2, "q5_k": 2, "q6_k": 2, "tq1_0": 4, "tq2_0": 4}
 LONGEST_SPAN = 32  # threads that add by shuffles
 
 

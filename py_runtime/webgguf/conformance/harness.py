@@ -112,6 +112,10 @@ class Setup:
         for (name, _), start in zip(form.fields, form.field_starts, strict=True):
             if name == "exponent":
                 data[:, start] = self.rng.choice([0, 1, 2, 122, 123, 124, 125], count)
+            elif name == "scale_nibbles":  # one f16, in the top nibbles of four half words
+                bits = (self.rng.standard_normal((count, 1)) * scale / 100).astype(np.float16).view(np.uint16)
+                tops = data[:, start + 1 : start + 8 : 2]
+                tops[:] = tops & 15 | (bits >> np.arange(0, 16, 4) & 15) << 4
             elif name.startswith("scale"):
                 halves = 2 if name == "scale_min" else 1
                 scales = (self.rng.standard_normal((count, halves)) * scale / 100).astype(np.float16)

@@ -16,6 +16,8 @@ class Format:
     ggml_id: int
     block: int
     fields: tuple[tuple[str, int], ...]
+    span: int = 32  # elements that a decoder gives one scale
+    grid: str = ""  # the format whose table of points its quants index, if they do
 
     @cached_property
     def block_bytes(self) -> int:
@@ -43,13 +45,25 @@ WEIGHT_FORMATS = (
     Format("q5_0", 6, 32, (("scale", 2), ("high", 4), ("quants", 16))),
     Format("q5_1", 7, 32, (("scale_min", 4), ("high", 4), ("quants", 16))),
     Format("q8_0", 8, 32, (("scale", 2), ("quants", 32))),
-    Format("q2_k", 10, 256, (("subscales", 16), ("quants", 64), ("scale_min", 4))),
-    Format("q3_k", 11, 256, (("high", 32), ("low", 64), ("subscales", 12), ("scale", 2))),
+    Format("q2_k", 10, 256, (("subscales", 16), ("quants", 64), ("scale_min", 4)), span=16),
+    Format("q3_k", 11, 256, (("high", 32), ("low", 64), ("subscales", 12), ("scale", 2)), span=16),
     Format("q4_k", 12, 256, (("scale_min", 4), ("subscales", 12), ("quants", 128))),
     Format("q5_k", 13, 256, (("scale_min", 4), ("subscales", 12), ("high", 32), ("low", 128))),
-    Format("q6_k", 14, 256, (("low", 128), ("high", 64), ("subscales", 16), ("scale", 2))),
+    Format("q6_k", 14, 256, (("low", 128), ("high", 64), ("subscales", 16), ("scale", 2)), span=16),
     Format("iq4_nl", 20, 32, (("scale", 2), ("quants", 16))),
     Format("iq4_xs", 23, 256, (("scale_high", 4), ("subscales", 4), ("quants", 128))),
     Format("mxfp4", 39, 32, (("exponent", 1), ("quants", 16))),
+    Format("nvfp4", 40, 64, (("fp8_scales", 4), ("quants", 32)), span=16),
+    Format("iq3_s", 21, 256, (("scale", 2), ("quants", 64), ("high", 8), ("signs_subscales", 36)), grid="iq3_s"),
+    Format("iq3_xxs", 18, 256, (("scale", 2), ("quants", 64), ("signs", 32)), grid="iq3_xxs"),
+    Format("iq2_s", 22, 256, (("scale", 2), ("quants", 32), ("signs", 32), ("high_subscales", 16)), 16, "iq2_s"),
+    Format("iq2_xs", 17, 256, (("scale", 2), ("quants", 64), ("subscales", 8)), span=16, grid="iq2_xs"),
+    Format("iq2_xxs", 16, 256, (("scale", 2), ("quants", 64)), grid="iq2_xxs"),
+    Format("iq1_s", 19, 256, (("scale", 2), ("quants", 32), ("high", 16)), grid="iq1_s"),
+    Format("iq1_m", 29, 256, (("quants", 32), ("high", 16), ("scale_nibbles", 8)), span=16, grid="iq1_s"),
+    Format("tq1_0", 34, 256, (("quants", 48), ("last", 4), ("scale", 2))),
+    Format("tq2_0", 35, 256, (("quants", 64), ("scale", 2))),
+    Format("q1_0", 41, 128, (("scale", 2), ("quants", 16))),
+    Format("q2_0", 42, 64, (("scale", 2), ("quants", 16))),
 )
 FORMATS = {form.name: form for form in (*WEIGHT_FORMATS, I32, I64)}

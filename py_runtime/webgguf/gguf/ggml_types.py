@@ -39,13 +39,18 @@ GGML_TYPES = {
     28: GgmlType("f64", 1, 8),
     29: GgmlType("iq1_m", 256, 56),
     30: GgmlType("bf16", 1, 2),
-    # ggml has withdrawn these three, but files that use them are still published.
+    # ggml has withdrawn those that end in a tile's shape, but files that use them are still published.
     31: GgmlType("q4_0_4_4", 32, 18),
     32: GgmlType("q4_0_4_8", 32, 18),
     33: GgmlType("q4_0_8_8", 32, 18),
     34: GgmlType("tq1_0", 256, 54),
     35: GgmlType("tq2_0", 256, 66),
+    36: GgmlType("iq4_nl_4_4", 32, 18),
+    37: GgmlType("iq4_nl_4_8", 32, 18),
+    38: GgmlType("iq4_nl_8_8", 32, 18),
     39: GgmlType("mxfp4", 32, 17),
     40: GgmlType("nvfp4", 64, 36),
     41: GgmlType("q1_0", 128, 18),
+    42: GgmlType("q2_0", 64, 18),
+    43: GgmlType("f8_e4m3", 1, 1),
 }

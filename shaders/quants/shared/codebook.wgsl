@@ -1,4 +1,4 @@
-// IQ4 and MXFP4: nibbles are indices into 16 signed values. A tree of bitwise choices looks up 16 at once, as bytes
+// IQ4 and FP4: nibbles are indices into 16 signed values. A tree of bitwise choices looks up 16 at once, as bytes
 // that are offset by 128.
 
 fn choose(mask: vec4u, clear: vec4u, marked: vec4u) -> vec4u { return (clear & ~mask) | (marked & mask); }

@@ -1,12 +1,14 @@
 """The fused matmul. Weights that are too large to bind are sharded by rows, or a stack of them by experts."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from webgguf.compiler.allocator import Rows
 from webgguf.compiler.fuse import is_stacked, part_count
+from webgguf.compiler.grids import grid_bytes, grids_of
 from webgguf.compiler.tiling import SLICE, Product, Tiling, ceil_div, choose_tiling, next_power_of_two
 from webgguf.compiler.wgsl.target import THREADS, Stored, Target
+from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node, Tensor
 from webgguf.program import Dispatch
 
@@ -92,7 +94,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             grid,
             parts=parts,
             mixes=mixes_of(parts),
-            dtypes=list(dict.fromkeys(matrix.dtype for matrix in stored)),
+            **decoding(target, stored, tiling),
             stack=stack,
             width=width,
             capacity=target.rows * products,
@@ -108,6 +110,18 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             **node.attrs,
             **tiling.params,
         )
+
+
+def decoding(target: Target, stored: list[Stored], tiling: Tiling) -> dict[str, Any]:
+    """What a kernel is told of its matrices' formats. Only a step is short enough to feel the wait for a grid."""
+    dtypes = list(dict.fromkeys(matrix.dtype for matrix in stored))
+    room = target.caps.max_shared_bytes - tiling.shared_bytes if tiling.kernel == "matvec_held" else 0
+    return {
+        "dtypes": dtypes,
+        "halved": [dtype for dtype in dtypes if FORMATS[dtype].span < SLICE],
+        "grids": grids_of(dtypes),
+        "shares_grids": 0 < grid_bytes(dtypes) < room,
+    }
 
 
 def shards_of(target: Target, weights: list[Tensor], gated: bool) -> list[list[Span]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from math import prod
 
 from webgguf.compiler.allocator import Rows
+from webgguf.compiler.grids import grids_of
 from webgguf.compiler.tiling import SLICE, ceil_div
 from webgguf.compiler.wgsl.target import THREADS, Target, View
 from webgguf.gguf.formats import FORMATS
@@ -21,6 +22,7 @@ def get_rows(target: Target, node: Node) -> Iterator[Dispatch]:
         buffers["matrices"], (stored,) = target.pack([Rows(table.tensor, first, rows)])
         grid = ceil_div(table.width, SLICE * THREADS), 1, 1
         params = {"table": stored, "first": first, "rows": rows, "index": View.of(node.inputs["index"])}
+        params["grids"] = grids_of([table.dtype])
         yield target.kernel("get_rows", buffers, grid, threads=THREADS, width=table.width, period=period, **params)
 
 
