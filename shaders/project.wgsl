@@ -25,6 +25,9 @@ var<storage, read> residual: array<{{ element }}>;
 # endif
 # for part in parts
 var<storage, read_write> {{ part.output }}: array<{{ element }}>;
+#   for scale in part.tensor_scales
+{{ vector("scale_%s_%d" % (part.output, loop.index0), scale.stored) if scale }}
+#   endfor
 #   for bias in part.biases
 {{ vector("bias_%s_%d" % (part.output, loop.index0), bias) if bias }}
 #   endfor
@@ -113,6 +116,11 @@ fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "
   if work.part == {{ loop.index0 }} {
     let at = {{ part.first }} + row;
     var biased = sums;
+    # for scale in part.tensor_scales
+    #   if scale
+    biased[{{ loop.index0 }}] *= scale_{{ part.output }}_{{ loop.index0 }}_at({{ "work.expert + %d" % stack.first if scale.length > 1 else 0 }});
+    #   endif
+    # endfor
     # for bias in part.biases
     #   if bias
     biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ "quad(at / 4)" if in_quads else "at(at)" }};

@@ -46,13 +46,18 @@ static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32
   if (any_quantized) quantize_row(tile, row, x);
 }
 
-static void multiply_part(const Worker *worker, Sums *sums, const Part *part, uint32_t panel, Tile x) {
-  uint32_t biases = width_of(&part->bias);  // 0 if it is absent
+static void multiply_part(const Worker *worker, Sums *sums, const Part *part, uint32_t expert, uint32_t panel, Tile x) {
+  uint32_t biases = width_of(&part->bias), scales = width_of(&part->tensor_scale);  // 0 if it is absent
+  Sums bias;
   for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS; column++, at += LANES) {
-    Floats bias = at < biases ? load_at(part->bias.type, element(worker, &part->bias, 0), at, biases) : splat(0);
-    for (uint32_t row = 0; row < x.rows; row++) sums[row][column] = bias;
+    bias[column] = at < biases ? load_at(part->bias.type, element(worker, &part->bias, 0), at, biases) : splat(0);
+    for (uint32_t row = 0; row < x.rows; row++) sums[row][column] = scales ? splat(0) : bias[column];
   }
   multiply(sums, part->weight.type, worker->team->buffers[part->weight.buffer], panel, x);
+  if (!scales) return;
+  float scale = number_at(worker, &part->tensor_scale, expert % scales);
+  for (uint32_t row = 0; row < x.rows; row++)
+    for (uint32_t column = 0; column < COLUMNS; column++) sums[row][column] = sums[row][column] * scale + bias[column];
 }
 
 INLINE uint32_t panels_of(const Part *part) { return present(&part->y) ? groups_of(PANEL, part->weight.shape[2]) : 0; }
@@ -76,9 +81,9 @@ static void project_panel(const Worker *worker, const Project *op, uint32_t expe
     __builtin_prefetch((float *)element(worker, &part->y, 0) + at, 1);
     if (present(&op->residual)) __builtin_prefetch((float *)element(worker, &op->residual, 0) + at);
   }
-  multiply_part(worker, sums, part, in_stack, x);
+  multiply_part(worker, sums, part, expert, in_stack, x);
   bool gated = op->function && present(&part[1].weight);
-  if (gated) multiply_part(worker, ups, part + 1, in_stack, x);
+  if (gated) multiply_part(worker, ups, part + 1, expert, in_stack, x);
 
   for (uint32_t row = 0; row < x.rows; row++) {
     float *y = element(worker, &part->y, (size_t)results[row] * outputs);

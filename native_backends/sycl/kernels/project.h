@@ -116,10 +116,12 @@ INLINE void project(const Worker *worker, const Project *op, float *partial, uin
   if (output >= outputs) return;
   for (size_t token = own; token < least(TOKENS, products - first); token += shares) {
     auto total = [&](size_t factor) {
-      float sum = present(&part[factor].bias) ? number_at(worker, part[factor].bias, output) : 0;
+      const Part &each = part[factor];
+      float sum = 0;
       for (size_t share = 0; share < shares; share++)
         sum += partial[((factor * TOKENS + token) * SUB_GROUPS + share) * PANEL + lane()];
-      return sum;
+      if (uint32_t scales = width_of(&each.tensor_scale)) sum *= number_at(worker, each.tensor_scale, expert % scales);
+      return present(&each.bias) ? sum + number_at(worker, each.bias, output) : sum;
     };
     float result = op->function ? combine(op->function, op->limit, total(0), factors == 2 ? total(1) : 1) : total(0);
     if (present(&op->residual)) result += line(worker, op->residual, first + token)[output];

@@ -1,10 +1,10 @@
 """Rewrites a graph's nodes into fewer, larger ones, and drops those that nothing needs.
 
 `project` is the fused matmul. It reads `x`, normed first if `norm` is given, and has up to four parts, each with
-`weight<i>`, an optional `bias<i>` and a result `y<i>`. With `function`, one or two parts make one result, as `map`
-would. With `residual`, that is added to the one result, as it may be to that of `norm` and `mix`. Where the weights
-are stacks of matrices, it is a `matmul_id`. With `stream`, its input is `stream + branch_norm(x)`, which it also
-writes to `summed`.
+`weight<i>`, an optional `tensor_scale<i>` and `bias<i>`, and a result `y<i>`. With `function`, one or two parts make
+one result, as `map` would. With `residual`, that is added to the one result, as it may be to that of `norm` and
+`mix`. Where the weights are stacks of matrices, it is a `matmul_id`. With `stream`, its input is
+`stream + branch_norm(x)`, which it also writes to `summed`.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
 that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too. `rope_attention` is a `rope_store` and
@@ -66,7 +66,7 @@ def part_count(node: Node) -> int:
 def as_projection(node: Node) -> Node:
     """A copy of the node, with a matmul spelled as a `project` of one part."""
     if node.op in ("matmul", "matmul_id"):
-        inputs = {name.replace("weight", "weight0"): value for name, value in node.inputs.items()}
+        inputs = {name if name in ("x", "ids") else f"{name}0": value for name, value in node.inputs.items()}
         return Node("project", inputs, {"y0": node.outputs["y"]})
     return Node(node.op, dict(node.inputs), dict(node.outputs), dict(node.attrs))
 

@@ -19,7 +19,8 @@ class Graph:
 
     def get_rows(self, table: Value, index: Value, cyclic: bool = False) -> Value:
         """With `cyclic`, indices wrap around the table."""
-        return self._compute("get_rows", table.width, {"table": table, "index": index}, cyclic=cyclic)
+        rows = self._compute("get_rows", table.width, {"table": table, "index": index}, cyclic=cyclic)
+        return self.map("mul", rows, table.tensor.scale) if table.tensor.scale else rows
 
     def set_rows(self, target: Value, source: Value, index: Value, saturate: bool = False) -> None:
         """`target[b, a, index[b % B, a % A, r]] = source[b, a, r]`, skipping indices that are out of range.
@@ -55,7 +56,7 @@ class Graph:
         return self._compute("norm", x.width, {"x": x, "weight": weight}, epsilon=epsilon)
 
     def matmul(self, x: Value, weight: Value) -> Value:
-        return self._compute("matmul", weight.shape[0], {"x": x, "weight": weight})
+        return self._compute("matmul", weight.shape[0], {"x": x, "weight": weight, "tensor_scale": weight.tensor.scale})
 
     def rope(
         self,
@@ -172,7 +173,8 @@ class Graph:
         `x` is one input for all the products, or one for each.
         """
         products = ids.width if ids else weight.shape[0]
-        return self._compute("matmul_id", products * weight.shape[1], {"x": x, "weight": weight, "ids": ids})
+        inputs = {"x": x, "weight": weight, "ids": ids, "tensor_scale": weight.tensor.scale}
+        return self._compute("matmul_id", products * weight.shape[1], inputs)
 
     def mix(self, x: Value, weights: Value) -> Value:
         """The weighted sum of the equal parts of `x`."""

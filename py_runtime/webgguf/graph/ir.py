@@ -22,6 +22,7 @@ class Tensor:
     file_offset: int = 0
     words: tuple[int, ...] | None = field(default=None, repr=False)
     interleave: tuple[int, int] | None = None  # the file has its matrix rows in runs: (rows a run, rows between starts)
+    scale: "Value | None" = None  # what its products are multiplied by: one number, or one for each matrix of a stack
 
     @cached_property
     def nbytes(self) -> int:

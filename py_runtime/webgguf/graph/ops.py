@@ -76,7 +76,7 @@ def _numbered(fields: list[Field], number: int) -> list[Field]:
 
 _ROPE = "epsilon+:float magnitude:float head_dim adjacent start backwards"
 _PROJECT = "epsilon?:float function?:function limit?:float"
-_PART = Op("weight bias?", "y")
+_PART = Op("weight bias? tensor_scale?", "y")
 
 # What models are written in. graph/builder.py says what each computes, and backends/reference defines it.
 MODEL_OPS = {
@@ -87,7 +87,7 @@ MODEL_OPS = {
     "columns": Op("x", "y", "start count"),
     "map": Op("a b?", "y", "function:function limit:float"),
     "norm": Op("x weight residual+", "y", "epsilon:float"),
-    "matmul": Op("x weight", "y"),
+    "matmul": Op("x weight tensor_scale?", "y"),
     "rope": Op("x x_norm+ batch turns factors?", "y", _ROPE),
     "locate": Op("batch shifts?", "y", "context ring ratio"),
     "attention": Op(
@@ -97,7 +97,7 @@ MODEL_OPS = {
     "packed_attention": Op("q keys values bounds", "y", "scale:float head_dim causal window"),
     "pool": Op("x bounds", "y"),
     "route": Op("logits bias? scales? table? batch?", "ids y", "scale:float function:function"),
-    "matmul_id": Op("x weight ids?", "y"),
+    "matmul_id": Op("x weight ids? tensor_scale?", "y"),
     "mix": Op("x weights residual+", "y"),
     "causal_conv": Op("x taps batch before? after?", "ring y", "consecutive silu"),
     "gated_delta": Op("qkv alpha beta rates bias batch", "ring y", "epsilon:float consecutive"),

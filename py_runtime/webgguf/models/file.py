@@ -81,8 +81,16 @@ class ModelFile:
                     f"{self.header.name}: tensor {name} has weight type {info.type_name.upper()}; "
                     f"supported types are {', '.join(known).upper()}"
                 )
-            self._taken[name] = Tensor(name, info.type_name, shape, "weights", info.offset).whole()
+            scale = self._tensor_scale(name.removesuffix(".weight"), shape) if info.type_name == "nvfp4" else None
+            self._taken[name] = Tensor(name, info.type_name, shape, "weights", info.offset, scale=scale).whole()
         return self._taken[name]
+
+    def _tensor_scale(self, stem: str, shape: tuple[int, ...]) -> Value | None:
+        """NVFP4's scales have a narrow range, so a matrix has one more. Its input's is for activations in 4 bits."""
+        self.ignore(f"{stem}.input_scale")
+        if f"{stem}.scale" in self._taken:  # the model applies it itself, as Gemma 4's router does
+            return None
+        return self.optional(f"{stem}.scale", math.prod(shape[:-2]))
 
     def optional(self, name: str, *shape: int) -> Value | None:
         return self.weight(name, *shape) if self.has(name) else None
@@ -140,7 +148,7 @@ class ModelFile:
         parts = []
         for index, count in enumerate(rows):
             offset = fused.file_offset + sum(rows[:index]) * row_bytes
-            part = Tensor(f"{name}.{index}", fused.dtype, (count, *row_shape), "weights", offset)
+            part = Tensor(f"{name}.{index}", fused.dtype, (count, *row_shape), "weights", offset, scale=fused.scale)
             parts.append(self._taken.setdefault(part.name, part.whole()))
         return parts
 

@@ -80,8 +80,10 @@ def norm(x: Array, weight: Array, y: Array, epsilon: float) -> None:
     y[:] = (spans / np.sqrt(np.mean(spans**2, axis=1, keepdims=True) + epsilon) * weight).reshape(y.shape)
 
 
-def matmul(x: Array, weight: Array, y: Array) -> None:
+def matmul(x: Array, weight: Array, y: Array, tensor_scale: Array | None = None) -> None:
     y[:] = x @ weight.T
+    if tensor_scale is not None:
+        y *= tensor_scale
 
 
 def rope(

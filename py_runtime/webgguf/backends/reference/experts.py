@@ -28,11 +28,13 @@ def route(
         y *= scales[ids]
 
 
-def matmul_id(x: Array, weight: Array, y: Array, ids: Array | None = None) -> None:
+def matmul_id(x: Array, weight: Array, y: Array, ids: Array | None = None, tensor_scale: Array | None = None) -> None:
+    scales = np.broadcast_to(np.float32(1) if tensor_scale is None else tensor_scale, len(weight))
     for row in range(len(x)):
         inputs = x[row].reshape(-1, weight.shape[2])
         used = range(len(weight)) if ids is None else ids[row]
-        y[row] = np.concatenate([weight[expert] @ inputs[i % len(inputs)] for i, expert in enumerate(used)])
+        products = [weight[expert] @ inputs[i % len(inputs)] * scales[expert] for i, expert in enumerate(used)]
+        y[row] = np.concatenate(products)
 
 
 def mix(x: Array, weights: Array, y: Array) -> None:

@@ -21,10 +21,16 @@ class Span(NamedTuple):
     length: int
 
 
+class TensorScale(NamedTuple):
+    stored: Stored
+    length: int  # 1, or the count of experts
+
+
 class Part(NamedTuple):
     """Rows `first` to `first + rows` of result `output`, which `groups` workgroups from `start` on compute."""
 
     matrices: list[Stored]
+    tensor_scales: list[TensorScale | None]
     biases: list[Stored | None]
     output: str
     output_width: int
@@ -103,7 +109,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             staging=tiling.staging,
             norm=norm,
             branch_norm=vectors.get("branch_norm"),
-            has_vectors=bool(norm) or any(any(part.biases) for part in parts),
+            has_vectors=bool(norm) or any(any([*part.tensor_scales, *part.biases]) for part in parts),
             in_quads=tiling.staging == "f16"
             and not any(n % 4 for p in parts for n in (p.first, p.rows, p.output_width)),
             residual="residual" in node.inputs,
@@ -144,7 +150,10 @@ def parts_of(
     for members, first, rows in spans:
         output, groups = f"y{members[0]}", ceil_div(rows, tiling.outputs)
         own, biases = [next(matrices) for _ in members], [vectors.get(f"bias{member}") for member in members]
-        parts.append(Part(own, biases, output, node.outputs[output].width // products, first, rows, start, groups))
+        names = (f"tensor_scale{member}" for member in members)
+        scales = [TensorScale(vectors[name], node.inputs[name].width) if name in vectors else None for name in names]
+        width = node.outputs[output].width // products
+        parts.append(Part(own, scales, biases, output, width, first, rows, start, groups))
         start += groups
     return parts
 
