@@ -7,6 +7,7 @@ import numpy as np
 
 from webgguf.backends.oracle import NumpyExecutor
 from webgguf.conformance.cases import CASES
+from webgguf.conformance.format_cases import DECODER_ONLY
 from webgguf.conformance.harness import Case, run_case
 from webgguf.conformance.judge import judge
 from webgguf.conformance.trials import tolerance_on
@@ -47,12 +48,14 @@ EXACT = [
     for form in WEIGHT_FORMATS
     if form.block > 1
     for rows, extreme in ((1, False), (35, False), (2, True))
+    if extreme or form.name not in DECODER_ONLY
 ]
 EXACT += [
     Case("matmul", form.name, f"outliers-{rows}", partial(outliers, dtype=form.name), rows)
     for form in WEIGHT_FORMATS
     if form.block > 1
     for rows in (1, 35)
+    if rows == 1 or form.name not in DECODER_ONLY
 ]
 EXACT.append(Case("matmul", "q4_0", "nan-and-zeros", not_a_number, 2))
 TABLE = [replace(case, tolerance=tolerance_on(case, "core")) for case in CASES] + EXACT

@@ -1,5 +1,7 @@
 """Our files against a llama.cpp built from source, and against its converter's. `make test-llama-cpp` runs this."""
 
+import ctypes
+import re
 import shutil
 import subprocess
 import sys
@@ -13,15 +15,19 @@ import webgguf
 from tests.support.edit_gguf import edited
 from tests.support.encoders import encoder_variant, results_of
 from tests.support.gguf_bytes import header_of
-from tests.support.llama_cpp import CASES, assert_llama_cpp_agrees, build_reader
+from tests.support.llama_cpp import CASES, assert_agrees_on_quantised, assert_llama_cpp_agrees, build_reader
 from tests.support.published import published_deepseek4
-from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint
+from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint, tiny_gguf
 from tests.support.tool_calls import (
     assert_calls_can_be_forced,
     assert_reads_what_it_writes,
     assert_writes_what_it_reads,
 )
+from webgguf.backends.reference.formats import dequantize
+from webgguf.conformance.harness import Case, Setup
 from webgguf.convert.writer import convert
+from webgguf.gguf.formats import WEIGHT_FORMATS
+from webgguf.gguf.ggml_types import GGML_TYPES
 
 ROOT = Path(__file__).parents[2]
 SOURCE, LIBRARIES = ROOT / ".tools/llama/source", ROOT / ".tools/llama/build/bin"
@@ -38,6 +44,7 @@ THEIR_ENCODERS = ("xlm-roberta-cls", "xlm-roberta-rank", "modern-bert", "modern-
 UNREAD = ("yarn_attn_factor", "yarn_beta_fast")
 # It fuses these pairs, in a form that older readers lack.
 FUSED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
+ALL_F32, MOSTLY_Q2_0 = 0, 41  # file types
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +73,39 @@ def converted(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES | NEWER_CASES)
 def test_llama_cpp_gets_the_logits_of_transformers_from_our_file(reader, tmp_path, case):
     assert_llama_cpp_agrees(reader, tmp_path, *(CASES | NEWER_CASES)[case])
+
+
+@pytest.fixture(scope="module")
+def ggml():
+    return ctypes.CDLL(next(LIBRARIES.glob("libggml-base.*")))
+
+
+def test_each_of_its_types_has_a_name_here(ggml):
+    ggml.ggml_type_name.restype = ctypes.c_char_p
+    count = int(re.search(r"GGML_TYPE_COUNT += (\d+)", (SOURCE / "ggml/include/ggml.h").read_text("utf-8"))[1])
+    for kind in filter(ggml.ggml_blck_size, range(count)):  # a withdrawn type has no size
+        name = ggml.ggml_type_name(kind).decode().lower()
+        assert GGML_TYPES[kind] == (name, ggml.ggml_blck_size(kind), ggml.ggml_type_size(kind))
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3], ids=["normal", "subnormal"])
+@pytest.mark.parametrize("form", [form for form in WEIGHT_FORMATS if form.block > 1], ids=lambda form: form.name)
+def test_the_reference_dequantises_as_it_does(ggml, form, scale):
+    setup = Setup(Case("get_rows", form.name, "", lambda s: s.weight(form.name, 64, 256, scale=scale)))
+    blocks, theirs = np.frombuffer(setup.file, np.uint8), np.empty(64 * 256, np.float32)
+    function = getattr(ggml, f"dequantize_row_{form.name.replace('_k', '_K')}")
+    function(blocks.ctypes, theirs.ctypes, ctypes.c_int64(theirs.size))
+    np.testing.assert_allclose(dequantize(blocks, form), theirs, rtol=1e-6)
+
+
+def test_a_model_in_q2_0_agrees_with_it(reader, tmp_path):
+    requantize = build_reader([SOURCE / "include", SOURCE / "ggml/include"], LIBRARIES, tmp_path, "llama_requantize")
+    source = tiny_gguf(tmp_path, "llama", intermediate_size=128)
+    file, widened = tmp_path / "q2_0.gguf", tmp_path / "widened.gguf"
+    for before, after, file_type in (source, file, MOSTLY_Q2_0), (file, widened, ALL_F32):
+        subprocess.run([requantize, before, after, str(file_type)], check=True, capture_output=True)
+    assert {tensor.type_name for tensor in header_of(file).tensors.values()} == {"q2_0", "f32"}
+    assert_agrees_on_quantised(reader, file, widened, ["numpy", "cpu"])
 
 
 @pytest.mark.parametrize("variant", CONVERTIBLE)

@@ -19,7 +19,7 @@ from webgguf.engine.plan import Memory, Planner
 from webgguf.models.entries import check_model
 from webgguf.program import CORE_CAPS
 
-TQ2_0 = np.zeros((64, 66), np.uint8), gguf.GGMLQuantizationType.TQ2_0
+Q8_K = np.zeros((64, 292), np.uint8), gguf.GGMLQuantizationType.Q8_K
 WIDE_FFN = {"llama.feed_forward_length": 256}
 FAULTS = {
     "architecture 'mamba'": ({"general.architecture": "mamba"}, {}),
@@ -28,10 +28,10 @@ FAULTS = {
     "lacks the tensor token_embd.weight": ({}, {"token_embd.weight": None}),
     "lacks the tensor blk.2.attn_norm.weight": ({"llama.block_count": 2**31 - 1}, {}),
     r"attn_k.weight has shape \(64, 32\), not \(32, 64\)": ({}, {"blk.0.attn_k.weight": np.zeros((64, 32), "f4")}),
-    "ffn_down.weight has weight type TQ2_0": (
+    "ffn_down.weight has weight type Q8_K": (
         WIDE_FFN,
         {f"blk.0.ffn_{name}.weight": np.zeros((256, 64), "f4") for name in ("gate", "up")}
-        | {"blk.0.ffn_down.weight": TQ2_0},
+        | {"blk.0.ffn_down.weight": Q8_K},
     ),
     "holds the tensor blk.0.attn_sinks.weight": ({}, {"blk.0.attn_sinks.weight": np.zeros(4, "f4")}),
     "lacks the key llama.embedding_length": ({"llama.embedding_length": None}, {}),

@@ -61,6 +61,7 @@ def test_a_wheel_has_its_own_core_and_needs_no_compiler(tag):
         assert [name for name in names if name.endswith("core.bin")] == ["webgguf/_native/core.bin"]
         assert re.match(start, files.read("webgguf/_native/core.bin"), re.DOTALL)
     assert {"webgguf/_assets/worker.js", "webgguf/shaders/matvec.wgsl"} <= set(names)
+    assert "webgguf/gguf/generated_grids.py" in names
     assert ("webgguf/_native/hexagon/emulated.bin" in names) == ("linux" in tag)
     command = [*UV, "pip", "compile", "-", "--only-binary=:all:", "--python-version", wine.PYTHON]
     subprocess.run([*command, "--python-platform", target], input=bytes(wheel(tag)), check=True)

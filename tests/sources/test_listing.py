@@ -26,6 +26,9 @@ REPOS = {
     "other/named-imatrix": "M-imatrix-Q4_0 M-imatrix-Q4_K_M",
     "other/lone": "model",
     "other/lone-iq2": "M-IQ2_XS",
+    "other/smallest": "M-Q1_0 M-TQ1_0 M-TQ2_0 M-UD-IQ1_S M-UD-IQ2_M M-UD-IQ3_XXS",
+    "other/ternary": "M-TQ1_0 M-TQ2_0",
+    "other/withdrawn": "M-Q4_0_4_4 M-Q4_0_8_8",
 }
 CHOICES = {
     "unsloth/full": "M-Q4_K_M",
@@ -41,8 +44,11 @@ CHOICES = {
     "other/built-in-drafter": "M-MTP-Q8_0",
     "other/named-imatrix": "M-imatrix-Q4_K_M",
     "other/lone": "model",
-    "other/lone-iq2": None,
+    "other/lone-iq2": "M-IQ2_XS",
     "other/lone-iq2:IQ2_XS": "M-IQ2_XS",
+    "other/smallest": "M-UD-IQ3_XXS",
+    "other/ternary": "M-TQ2_0",
+    "other/withdrawn": None,
 }
 LOCATE = """
 const [module, hub, ...names] = process.argv.slice(1);

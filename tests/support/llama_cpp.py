@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tests.support.oracles import transformers_logits
+import webgguf
+from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits
 from tests.support.tiny import CONFIG, FULL, LINEAR, SLIDING, VARIANTS, YARN, tiny_gguf
 
 # Settings that take another path through the converter only.
@@ -42,6 +43,18 @@ def llama_cpp_vectors(reader: Path, file: Path, texts: list[str]) -> np.ndarray:
     result = subprocess.run([reader, file, *texts], capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stderr[-2000:]
     return np.loadtxt(result.stdout.splitlines(), ndmin=2)
+
+
+def assert_agrees_on_quantised(reader: Path, file: Path, widened: Path, backends: list[str]) -> None:
+    """llama.cpp rounds activations for `file`, so it is exact only on `widened`, which has the same weights in f32."""
+    ids = np.random.default_rng(0).integers(CONFIG["vocab_size"], size=24).tolist()
+    rounded, exact = (llama_cpp_logits(reader, each, ids) for each in (file, widened))
+    for backend in backends:
+        with webgguf.load(file, backend, 64, "f32", threads=1) as model:
+            for logits in model.logits(ids), stepwise_logits(model, ids[:4]):
+                assert mean_kl(rounded[: len(logits)], logits) < 0.005, backend
+                if backend != "cpu":  # which rounds them too
+                    np.testing.assert_allclose(logits, exact[: len(logits)], atol=3e-4, err_msg=backend)
 
 
 def assert_llama_cpp_agrees(reader: Path, folder: Path, arch: str, overrides: dict[str, Any]) -> None:

@@ -9,7 +9,8 @@ const HUB = "https://huggingface.co";
 const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w.-]+))?$/;
 const REPO_FILE = /^\/([^/]+\/[^/]+)\/(?:blob|resolve)\/([^/]+)\//;
 const PREFERRED_TYPES = ["Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32"];
-const UNSUPPORTED_TYPE = /iq[123]_|tq\d_/i;
+const LAST_RESORTS = [/iq3_/i, /q2_[0sxm]/i, /q1_/i]; // the smallest types lose the most, so they come last
+const UNSUPPORTED_TYPE = /(q4_0|iq4_nl)_[48]_[48]|f8_e4m3/i;
 const SIDECAR = /(imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$/;
 
 export function isHubName(text: string): boolean {
@@ -87,5 +88,7 @@ function choose(files: string[], tag?: string): string | undefined {
     const found = shortestFirst.find((file) => pattern.test(file) || pattern.test(unsplitName(file)));
     if (found) return found;
   }
-  return tag ? undefined : files.find((file) => !UNSUPPORTED_TYPE.test(file));
+  if (tag) return undefined;
+  const loss = (file: string) => LAST_RESORTS.findIndex((name) => name.test(file));
+  return files.filter((file) => !UNSUPPORTED_TYPE.test(file)).toSorted((a, b) => loss(a) - loss(b))[0];
 }

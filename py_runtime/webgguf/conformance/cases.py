@@ -15,6 +15,7 @@ import numpy as np
 
 from webgguf.conformance import scenes
 from webgguf.conformance.encoder_cases import ENCODER_CASES
+from webgguf.conformance.format_cases import DECODER_ONLY, FORMAT_CASES, IN_EVERY_KERNEL
 from webgguf.conformance.harness import Case
 from webgguf.conformance.layer_cases import LAYER_CASES
 from webgguf.conformance.prompt_cases import PROMPT_CASES
@@ -24,7 +25,7 @@ from webgguf.graph.ops import Function
 
 FLOATS = ("f32", "f16", "bf16")
 # The default run meets the other formats' decoders through get_rows alone: every kernel calls the same ones.
-EVERY_KERNEL = ("f32", "f16", "q8_0")
+BY_DEFAULT = ("f32", "f16", "q8_0")
 ROPE_TOLERANCE = 1e-3
 
 
@@ -63,10 +64,12 @@ def set_rows_cases() -> Iterator[Case]:
 
 def row_cases() -> Iterator[Case]:
     for form in WEIGHT_FORMATS:
-        yield Case("get_rows", form.name, "", partial(scenes.get_rows, dtype=form.name, width=768), 5, tolerance=1e-6)
-        if any(name.startswith("scale") for name, _ in form.fields):  # as small as those of published K-quants
-            build = partial(scenes.get_rows, dtype=form.name, width=768, scale=1e-3)
-            yield Case("get_rows", form.name, "subnormal-scales", build, 5, tolerance=1e-6)
+        build = partial(scenes.get_rows, dtype=form.name, width=768)
+        has_f16_scales = any(name.startswith("scale") for name, _ in form.fields)
+        if not (has_f16_scales and form.name in DECODER_ONLY):  # whose step has normal scales
+            yield Case("get_rows", form.name, "", build, 5, tolerance=1e-6)
+        if has_f16_scales:  # as small as those of published K-quants
+            yield Case("get_rows", form.name, "subnormal-scales", partial(build, scale=1e-3), 5, tolerance=1e-6)
     build = partial(scenes.get_rows, dtype="q4_k", width=768, scale=100)
     yield Case("get_rows", "q4_k", "normal-scales", build, 5, tolerance=1e-6, variants=("unpacked",))
     yield Case("get_rows", "f16", "ragged", partial(scenes.get_rows, dtype="f16", width=45), 5, tolerance=0)
@@ -106,8 +109,8 @@ def matmul_cases() -> Iterator[Case]:
         build = partial(scenes.matmul, dtype=dtype, width=width, outputs=outputs, scale=scale)
         return Case("matmul", dtype, label, build, **options)
 
-    for form in WEIGHT_FORMATS:
-        full = form.name not in EVERY_KERNEL
+    for form in IN_EVERY_KERNEL:
+        full = form.name not in BY_DEFAULT
         yield plain(form.name, "one-token", 768, 37, kernels=("matvec",), full=full)
         full = full or form.name == "f32"
         yield plain(form.name, "many-tokens", 256, 71, rows=80, live=67, kernels=("matmul_tiled",), full=full)
@@ -216,5 +219,6 @@ CASES = [
     *LAYER_CASES,
     *PROMPT_CASES,
     *STEP_CASES,
+    *FORMAT_CASES,
     *ENCODER_CASES,
 ]

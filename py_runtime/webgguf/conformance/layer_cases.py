@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from webgguf.conformance import layer_scenes as scenes
+from webgguf.conformance.format_cases import IN_EVERY_KERNEL
 from webgguf.conformance.harness import Case
 from webgguf.conformance.scenes import attention, clear_cache, write_cache
-from webgguf.gguf.formats import WEIGHT_FORMATS
 
 # Where a run of rows starts and how long it is; None stands for rows of four sequences.
 RUNS = (("rows", None, 4), ("first-run", 0, 40), ("later-run", 6, 140), ("short-run", 126, 2))
@@ -81,7 +81,7 @@ def expert_cases() -> Iterator[Case]:
     build = partial(scenes.one_expert_each, dtype="q8_0", routed=False)
     yield stepping("in-turn-few", build, kernels=("matvec_few",))
     yield Case("matmul_id", "q8_0", "in-turn-narrow", build, 130, 129)
-    for form in WEIGHT_FORMATS:
+    for form in IN_EVERY_KERNEL:
         build = partial(scenes.one_expert_each, dtype=form.name, routed=True)
         yield Case("matmul_id", form.name, "", build, 2, kernels=("expert_tiles", "matmul_tiled"))
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from webgguf.compiler.tiling import INT8_TILES, MATRIX_TILES
 from webgguf.conformance import layer_scenes, scenes
+from webgguf.conformance.format_cases import IN_EVERY_KERNEL
 from webgguf.conformance.harness import Case
-from webgguf.gguf.formats import WEIGHT_FORMATS
 
 prompt_case = partial(Case, kind="prompt", full=True)
 
@@ -20,7 +20,7 @@ SHARP_TOLERANCE = 0.01  # queries are rounded to f16, which moves a score of 60 
 def matmul_cases() -> Iterator[Case]:
     for variant, tiles in ("int8", INT8_TILES), ("matrix", MATRIX_TILES):
         case = partial(prompt_case, variants=(variant,), tile=USUAL_TILES[variant])
-        for form in WEIGHT_FORMATS:
+        for form in IN_EVERY_KERNEL:
             if form.block > 1 or (form.name, variant) == ("f16", "matrix"):
                 build = partial(scenes.matmul, dtype=form.name, width=512, outputs=141)
                 yield case("matmul", form.name, "narrow", build, 140, 133)

@@ -4,9 +4,10 @@ import re
 
 from webgguf.gguf.parts import unsplit_name
 
-# The types that run, best first for someone who names none.
+# Best first, for someone who names none.
 _PREFERRED_TYPES = ("Q8_0", "Q4_K_M", "Q5_K_M", "Q4_0", "Q4_1", "Q6_K", "F16", "FP16", "BF16", "F32")
-_UNSUPPORTED_TYPE = re.compile(r"(?i)iq[123]_|tq\d_")
+_LAST_RESORTS = ("iq3_", "q2_[0sxm]", "q1_")  # the smallest types lose the most, so they come last
+_UNSUPPORTED_TYPE = re.compile(r"(?i)(q4_0|iq4_nl)_[48]_[48]|f8_e4m3")
 # Importance matrices and drafters, as llama.cpp tells them. Case counts: `M-MTP-Q8_0.gguf` is a whole model.
 _SIDECAR = re.compile(r"(imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$")
 _PROJECTOR_TYPES = ("q8_0", "f16", "bf16", "f32")  # the fastest first
@@ -46,4 +47,9 @@ def choose(models: list[str], tag: str | None) -> str | None:
         pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}\.gguf$", re.IGNORECASE)
         if matches := [file for file in models if pattern.search(file) or pattern.search(unsplit_name(file))]:
             return min(matches, key=len)
-    return None if tag else next((file for file in models if not _UNSUPPORTED_TYPE.search(file)), None)
+    runnable = (file for file in models if not _UNSUPPORTED_TYPE.search(file))
+    return None if tag else min(runnable, key=_loss, default=None)
+
+
+def _loss(file: str) -> int:
+    return next((rank for rank, name in enumerate(_LAST_RESORTS, 1) if re.search(name, file.lower())), 0)
