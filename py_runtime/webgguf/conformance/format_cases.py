@@ -38,7 +38,9 @@ def format_cases() -> Iterator[Case]:
     yield step("matmul", "iq3_s", "three-grids-steps", grids, 7, 6)
     build = partial(scenes.matmul, dtype="iq2_xs", width=256, outputs=141)
     yield step("matmul", "iq2_xs", "sharded-step", build, binding_limit=12_000, kernels=("matvec",) * 2)
-    yield step("matmul_id", "nvfp4", "scaled-sharded-step", scaled_experts, binding_limit=8_000, kernels=("matvec",) * 2)
+    yield step(
+        "matmul_id", "nvfp4", "scaled-sharded-step", scaled_experts, binding_limit=8_000, kernels=("matvec",) * 2
+    )
     on_matrix_units = partial(Case, kind="prompt", variants=("matrix",), tile=len(MATRIX_TILES) - 3, full=True)
     yield on_matrix_units("matmul", "nvfp4", "scaled-narrow", scaled_gate, 20, kernels=("matvec_few",))
 
