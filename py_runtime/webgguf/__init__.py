@@ -2,6 +2,7 @@
 
 from webgguf.api.loading import aload, load, load_tokenizer
 from webgguf.api.model import Model, Piece, Usage
+from webgguf.api.replies import Reply
 from webgguf.chat.template import render_chat
 from webgguf.errors import ContextError, DeviceError, Error, FormatError, UnsupportedError
 
@@ -12,6 +13,7 @@ __all__ = [
     "FormatError",
     "Model",
     "Piece",
+    "Reply",
     "UnsupportedError",
     "Usage",
     "aload",

@@ -128,7 +128,7 @@ class Methods:
             return Rehearsal(cast(BrowserExecutor, await open_executor(backend, threads)))
 
         engine = await start_in_browser(header, source, tokenizer, LoadOptions(**settings), rehearsal, check_gpu=False)
-        chat_format = ChatFormat.from_header(header, tokenizer)
+        chat_format = ChatFormat.from_header(header, tokenizer, template=settings.get("chat_template") or "")
         request.reply("item", _described(engine.info, chat_format, recommended_sampling(header)))
 
     async def chat(self, request: WorkerRequest, saved_as: str | None = None, **arguments: Any) -> None:

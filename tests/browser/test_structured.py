@@ -123,3 +123,20 @@ def test_a_constrained_answer_never_waits_for_firefoxs_timer(playwright: Playwri
         page = open_blank(firefox.new_page(), site)
         page.evaluate(f"void ({script})().catch(String).then((said) => window.said = said)")
         assert page.wait_for_function("window.said", timeout=PATIENCE_MS).json_value() == ["xyzzy", "xyzzy"]
+
+
+def test_whole_replies_with_a_given_template(page: Page, site: Site, tiny: Tiny) -> None:
+    template = "{{ messages | map(attribute='content') | join }}"
+    load(open_blank(page, site), "/files/tiny.gguf", backend="wasm", threads=1, context=64, chatTemplate=template)
+    one, several, counts, cut = page.evaluate("""async () => {
+      const counts = [];
+      const options = { jsonSchema: { const: [7] }, system: "a" };
+      const onProgress = ({ done }) => counts.push(done);
+      const several = await model.askAll(["b", "7 ".repeat(99), "b b b"], { ...options, onProgress });
+      const cut = await model.ask("b", { ...options, maxTokens: 1 }).catch((error) => error.message);
+      return [await model.ask("b", options), several, counts, cut];
+    }""")
+    assert (one["parsed"], one["finishReason"], one["usage"]["promptTokens"] <= 3) == ([7], "stop", True)
+    assert ([reply["parsed"] for reply in several], counts) == ([[7], None, [7]], [1, 2, 3])
+    assert "no room" in several[1]["error"]
+    assert "cut short" in cut

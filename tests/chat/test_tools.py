@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.puppet import END, Puppet
-from tests.support.tiny import CHATML
 from tests.support.tool_calls import (
     MARKERS,
     QUESTION,
@@ -19,7 +18,7 @@ from tests.support.tool_calls import (
     call,
     heard,
 )
-from webgguf import Error, UnsupportedError
+from webgguf import Error
 from webgguf.chat.reply import ReplyParser
 from webgguf.chat.tools import Tools
 
@@ -172,7 +171,7 @@ def test_calls_as_models_stray_from_their_templates(published, name, said, text,
 )
 def test_how_an_answer_is_cut_changes_nothing(published, fragments):
     def sorted_out(texts):
-        reply = ReplyParser(Tools("model", published(QWEN3), TOOLS, None, True), "")
+        reply = ReplyParser(Tools(published(QWEN3), TOOLS, None, True), "")
         parts = [*map(reply.push, texts), reply.push("", last=True)]
         return "".join(p.thinking for p in parts), "".join(p.text for p in parts), sum(len(p.tool_calls) for p in parts)
 
@@ -219,12 +218,6 @@ def test_escapes_in_earlier_arguments_make_no_control_token(published, name):
         assert f'"city": "{city}"' in puppet.prompt
         counts.add(puppet.prompt_ids.count(puppet.model.tokenizer.eos_id))
     assert len(counts) == 1
-
-
-def test_a_template_without_tools_refuses_them(published):
-    for template in CHATML, published("google-gemma-2-2b-it"), published("microsoft-Phi-3.5-mini-instruct"):
-        with pytest.raises(UnsupportedError, match=r"the chat template of puppet\.gguf has no tools"):
-            Puppet(template).model.chat(QUESTION, tools=TOOLS)
 
 
 @pytest.mark.parametrize(

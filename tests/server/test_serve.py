@@ -242,7 +242,7 @@ def nested(depth):
         (saying("Hi", audio={}), "'audio' is not supported"),
         (saying("Hi", best_of=2), "'best_of' is supported only as 1"),
         (saying("Hi", reasoning_effort="high"), "reasoning_effort"),
-        (saying("Hi", tools=TOOLS), "has no tools"),
+        (saying("Hi", tools=[{"type": "web_search"}]), "tools[0] must be"),
         (saying("Hi", n=17), "n must be a whole number from 1 to 16"),
         (saying("Hi", top_logprobs=2), "needs logprobs"),
         (saying("Hi", temperature="hot", stream=True), "temperature must be"),

@@ -58,12 +58,13 @@ class Puppet:
 
     async def generate(self, prompt, limit, sampling, steering=None, images=None):
         self.prompt, self.prompt_ids = self._tokenizer.decode(prompt, special=True), prompt
+        said = self.script(self.prompt)
         chance = random.Random(sampling.seed)
         self.inside += 1
         self.most_inside = max(self.most_inside, self.inside)
         matcher = await self._grammars.matcher(steering.grammar) if steering and steering.grammar else None
         try:
-            for text in self.script(self.prompt):
+            for text in said:
                 await asyncio.sleep(0.002 if text is None else 0)
                 tokens = self._tokenizer.encode(text or "", special=True)[:limit]
                 if tokens := list(self._allowed(tokens, matcher, chance)) if matcher else tokens:

@@ -7,8 +7,10 @@ import { withImagesApart } from "./images";
 import { camelCased, snakeCased } from "./names";
 import type { ChatCompletions } from "./openai";
 import { OPTIONS, refuseUnknown, respelled } from "./options";
+import { askAll, askOne } from "./replies";
 import { startOrFallBack } from "./start";
 import type {
+  AskOptions,
   ChatOptions,
   EmbedOptions,
   GenerateOptions,
@@ -20,6 +22,7 @@ import type {
   Piece,
   Prompt,
   Ranked,
+  Reply,
   RerankOptions,
 } from "./types";
 import { vectorsOf } from "./vectors";
@@ -55,6 +58,16 @@ class Model {
 
   complete(prompt: string, options: GenerateOptions = {}): AsyncGenerator<Piece> {
     return this.generate("complete", { prompt }, options);
+  }
+
+  /** The whole answer to a text or to messages. With `jsonSchema`, it is parsed. */
+  ask<T = unknown>(prompt: string | Message[], options: AskOptions = {}): Promise<Reply<T>> {
+    return askOne(this.chat, prompt, options);
+  }
+
+  /** A reply to each, in order, made `parallel` at a time. `onProgress` counts them. */
+  askAll<T = unknown>(prompts: readonly (string | Message[])[], options: AskOptions = {}): Promise<Reply<T>[]> {
+    return askAll(this.chat, prompts, options, this.info.parallel);
   }
 
   /** A vector for each text, or one for a lone string. */

@@ -2,7 +2,7 @@
 
 import { WebggufError } from "../errors";
 import { snakeCase } from "./names";
-import type { ChatOptions, EmbedOptions, GenerateOptions, LoadOptions, RerankOptions } from "./types";
+import type { AskOptions, ChatOptions, EmbedOptions, GenerateOptions, LoadOptions, RerankOptions } from "./types";
 
 const load: Record<keyof LoadOptions, true> = {
   backend: true,
@@ -16,6 +16,7 @@ const load: Record<keyof LoadOptions, true> = {
   draft: true,
   mmproj: true,
   maxImageTokens: true,
+  chatTemplate: true,
   cache: true,
   hub: true,
   onWarning: true,
@@ -54,6 +55,8 @@ const chat: Record<keyof ChatOptions, true> = {
   onProgress: true,
 };
 
+const ask: Record<keyof AskOptions, true> = { ...chat, system: true };
+
 const embed: Record<keyof EmbedOptions, true> = {
   kind: true,
   dimensions: true,
@@ -66,7 +69,7 @@ const embed: Record<keyof EmbedOptions, true> = {
 const rerank: Record<keyof RerankOptions, true> = { topN: true, truncate: true, signal: true };
 
 /** The names that each call takes. They are records so that the compiler holds each to its type. */
-export const OPTIONS = { load, complete, chat, embed, rerank };
+export const OPTIONS = { load, complete, chat, ask, embed, rerank };
 
 /** `settings` are the options that go to Python, which takes its own spelling of them too. */
 export function refuseUnknown(settings: object, known: object): void {

@@ -21,6 +21,8 @@ export interface LoadOptions {
   mmproj?: string | URL | Blob;
   /** About how many tokens an image may take. Fewer are faster and show less detail. The default is the model's usual. */
   maxImageTokens?: number;
+  /** The text of a Jinja template, in place of the model's own. */
+  chatTemplate?: string;
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -78,6 +80,26 @@ export interface ChatOptions extends GenerateOptions {
   onPrompt?: (prompt: Prompt) => void;
   /** Hears of the work on images: downloading and loading the vision tower, and reading each. */
   onProgress?: (progress: LoadProgress) => void;
+}
+
+export interface AskOptions extends ChatOptions {
+  /** A system message, to go before each prompt. */
+  system?: string;
+}
+
+/** A whole answer. */
+export interface Reply<T = unknown> {
+  text: string;
+  /** With `jsonSchema`, the JSON's value. */
+  parsed: T | null;
+  thinking: string;
+  toolCalls: ToolCall[];
+  usage: Usage | null;
+  finishReason: Piece["finishReason"];
+  notice: string | null;
+  logprobs: Logprob[];
+  /** Only from `askAll`: the prompt was too long, or the JSON was cut short. */
+  error: string | null;
 }
 
 export interface EmbedOptions {

@@ -19,6 +19,7 @@ from webgguf.api.text_format import TextFormat
 from webgguf.api.towers import vision_for
 from webgguf.chat.image_parts import Placeholder
 from webgguf.chat.prompt import ChatFormat
+from webgguf.chat.template import given_template
 from webgguf.engine import EncoderLike, Engine, EngineLike, start_engine
 from webgguf.engine.layout import trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
@@ -54,6 +55,7 @@ def load(
     draft: Location = "auto",
     mmproj: Location | None = None,
     max_image_tokens: int | None = None,
+    chat_template: Location | None = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
 
@@ -62,9 +64,10 @@ def load(
     `draft` says what guesses tokens ahead, for speed alone: "auto", "lookup", "off", or a smaller model's source.
     `mmproj` is the vision tower's file, by default the one beside the model or in its repo. It is loaded at the first
     image, and each image then takes about `max_image_tokens` at most.
+    `chat_template` is a Jinja template, or its file, to use in place of the model's own.
     """
     placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
-    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens)
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template)
     finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
     return runner.wait(finish())
 
@@ -85,9 +88,10 @@ async def aload(
     draft: Location = "auto",
     mmproj: Location | None = None,
     max_image_tokens: int | None = None,
+    chat_template: Location | None = None,
 ) -> Model:
     placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
-    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens)
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template)
     fetch = partial(_fetch, source, options, progress or notebook_progress())
     finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
     return await runner.await_(finish())
@@ -157,6 +161,7 @@ def _fetch(
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
         raise Error("a browser chooses its own adapter, so its back ends take no device")
     watch_cells()
+    options = replace(options, chat_template=given_template(options.chat_template) or None)
     location = source
     if not runner.IN_BROWSER:
         location = _local_path(source, progress)
@@ -194,7 +199,7 @@ async def _load(
     if options.mmproj and not image_rows:
         raise UnsupportedError(f"{header.name}: this model does not take images, so it has no use for an mmproj file")
     placeholder = Placeholder(image_rows.placeholder, *image_rows.around) if image_rows else None
-    chat_format = ChatFormat.from_header(header, tokenizer, placeholder)
+    chat_format = ChatFormat.from_header(header, tokenizer, placeholder, str(options.chat_template or ""))
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
     if options.drafter:

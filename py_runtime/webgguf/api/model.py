@@ -11,13 +11,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from webgguf.api import runner
-from webgguf.api.display import card
+from webgguf.api.display import card, count_progress
 from webgguf.api.embedding import Embedder
 from webgguf.api.options import Options, Request, answer_form, make_request
+from webgguf.api.replies import Asker, AskOptions, Prompt, Reply, listed_prompts, warn_of_failures
 from webgguf.api.vision import Vision, image_places
 from webgguf.chat.image_parts import marked
 from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
+from webgguf.chat.styles import call_style
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
 from webgguf.engine import EncoderLike, EngineLike, Logprob, Step
@@ -138,6 +140,57 @@ class Model:
     chat, achat = runner.blocking(_start_chat), runner.awaitable(_start_chat)
     complete, acomplete = runner.blocking(_start_completion), runner.awaitable(_start_completion)
 
+    def ask(
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        lenient: bool = False,
+        on_progress: StageProgress | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Reply:
+        """The whole answer to a text or to messages. With `json_schema`, which may be a pydantic class, it is parsed.
+
+        `lenient` passes over the schema's keywords that cannot be enforced, and checks the answer against them.
+        """
+        return runner.wait(Asker(self._start_chat, system, lenient, options).one(prompt, on_progress))
+
+    async def aask(
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        lenient: bool = False,
+        on_progress: StageProgress | None = None,
+        **options: Unpack[AskOptions],
+    ) -> Reply:
+        return await runner.await_(Asker(self._start_chat, system, lenient, options).one(prompt, on_progress))
+
+    def ask_all(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        system: str | None = None,
+        lenient: bool = False,
+        on_progress: StageProgress | None = None,
+        **options: Unpack[AskOptions],
+    ) -> list[Reply]:
+        """A reply to each, in order, made `parallel` at a time. One that is too long or does not parse has `error`."""
+        asker, progress = Asker(self._start_chat, system, lenient, options), on_progress or count_progress()
+        return warn_of_failures(runner.wait(asker.all(listed_prompts(prompts), self.info.parallel, progress)))
+
+    async def aask_all(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        system: str | None = None,
+        lenient: bool = False,
+        on_progress: StageProgress | None = None,
+        **options: Unpack[AskOptions],
+    ) -> list[Reply]:
+        asker, progress = Asker(self._start_chat, system, lenient, options), on_progress or count_progress()
+        return warn_of_failures(await runner.await_(asker.all(listed_prompts(prompts), self.info.parallel, progress)))
+
     def logits(self, ids: Iterable[int]) -> "NDArray[np.float32]":
         """One row for each id, from an empty context."""
         return runner.wait(self._logits(ids))
@@ -235,7 +288,9 @@ class Model:
         if tools is None and choice is None and not split_thinking:
             return None
         template = self._chat_format.template_for(with_tools=bool(tools) and choice != "none")
-        return Tools(self._name, template, [] if tools is None else tools, choice, several)
+        if not call_style(template):  # the plain style needs no template of its own
+            template = self._chat_format.template or template
+        return Tools(template, [] if tools is None else tools, choice, several)
 
     async def _read_images(self, messages: Any, progress: StageProgress | None = None, files: bool = True) -> Any:
         """The messages as `_chat` takes them. Without `files`, an image must be a data: URL."""

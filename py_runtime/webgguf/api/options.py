@@ -30,7 +30,7 @@ class Options(TypedDict, total=False):
     frequency_penalty: float | None
     logit_bias: Mapping[int, float] | Mapping[str, float] | None
     logprobs: int | None
-    json_schema: dict[str, Any] | None
+    json_schema: Any  # a JSON Schema, or a pydantic class or TypeAdapter
     grammar: str | None  # GBNF
 
 
@@ -45,12 +45,17 @@ class Request:
         return replace(self, sampling=replace(self.sampling, seed=self.sampling.seed + offset))
 
 
+def schema_of(given: Any) -> Any:
+    method = getattr(given, "model_json_schema", None) or getattr(given, "json_schema", None)
+    return method() if callable(method) else given
+
+
 def answer_form(options: Options) -> Part | None:
     """What `json_schema` or `grammar` asks the answer to be."""
     schema, grammar = options.get("json_schema"), options.get("grammar")
     if schema is not None and grammar is not None:
         raise Error("give json_schema or grammar, not both")
-    return Json(schema) if schema is not None else Gbnf(grammar) if grammar is not None else None
+    return Json(schema_of(schema)) if schema is not None else Gbnf(grammar) if grammar is not None else None
 
 
 def make_request(options: Options, begins_text: bool = False, form: Part | None = None) -> Request:

@@ -10,6 +10,8 @@ from itertools import count, takewhile
 from typing import Any, Self
 
 from webgguf.chat.image_parts import Messages, Placeholder, marked, render_with_images, takes_only_parts, with_images
+from webgguf.chat.plain_tools import render_with_tools
+from webgguf.chat.styles import PLAIN
 from webgguf.chat.template import REASONING_KEYS, plain_data, plain_messages, render_chat
 from webgguf.chat.tools import Tools
 from webgguf.chores import give_way
@@ -38,11 +40,11 @@ class ChatFormat:
         self._tokenizer = tokenizer
 
     @classmethod
-    def from_header(cls, header: Header, tokenizer: Tokenizer, placeholder: Placeholder | None = None) -> Self:
-        key = "tokenizer.chat_template"
-        return cls(
-            header.name, header.get(key, str, ""), header.get(f"{key}.tool_use", str, ""), tokenizer, placeholder
-        )
+    def from_header(
+        cls, header: Header, tokenizer: Tokenizer, placeholder: Placeholder | None = None, template: str = ""
+    ) -> Self:
+        """`template` takes the place of the file's."""
+        return cls(header.name, *((template, "") if template else templates_of(header)), tokenizer, placeholder)
 
     def template_for(self, with_tools: bool) -> str:
         return self._tool_template if with_tools else self.template
@@ -76,7 +78,10 @@ class ChatFormat:
 
         disguise = _Disguise(vocabulary.control, [template, spelled, conversation, variables])
         hidden = disguise.hide(conversation)
-        render = partial(self._render, template, spelled | disguise.hide(variables), bool(images))
+        variables = spelled | disguise.hide(variables)
+        render = partial(self._render, template, variables, bool(images))
+        if tools and tools.style is PLAIN:
+            render = partial(render_with_tools, render, variables.pop("tools"))
         text = _with_one_system_message(render, tools.written(hidden) if tools else hidden)
         ids: list[int] = []
         for part in self._parts(with_images(text, images)):
@@ -109,6 +114,11 @@ class ChatFormat:
                 )
             else:
                 yield piece
+
+
+def templates_of(header: Header) -> tuple[str, str]:
+    """The usual one, and the one for tools. Either may be empty."""
+    return header.get("tokenizer.chat_template", str, ""), header.get("tokenizer.chat_template.tool_use", str, "")
 
 
 def _with_one_system_message(render: Callable[[Messages], str], messages: Messages) -> str:

@@ -82,6 +82,8 @@ CALL_STYLES = (
               "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, call_forms.dsml),
 )
 # fmt: on
+# For a template that has none. chat/plain_tools.py tells the model of it.
+PLAIN = CallStyle("plain", "", *_TAGS, _JSON, read_json, call_forms.hermes, write=_write_hermes)
 THINKING_STYLES = (
     ThinkingStyle("<|channel>thought", "<channel|>"),
     ThinkingStyle("[THINK]", "[/THINK]"),
@@ -91,6 +93,11 @@ THINKING_STYLES = (
 
 def call_style(template: str) -> CallStyle | None:
     return next((style for style in CALL_STYLES if re.search(style.sign, template)), None)
+
+
+def thinks(template: str) -> bool:
+    style = thinking_style(template)
+    return any(sign in template for sign in ("reasoning_effort", "enable_thinking", style.opener, style.closer))
 
 
 def thinking_style(template: str) -> ThinkingStyle:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from webgguf.errors import Error
@@ -36,6 +38,34 @@ def render_chat(
     except Exception as error:  # A template is a program, and can raise anything.
         line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
         raise Error(f"the chat template failed{line}: {str(error) or type(error).__name__}") from error
+
+
+def given_template(given: str | PathLike[str] | None) -> str:
+    """A template that is given as its text or as its file, once it is known to compile. Empty if none is."""
+    if given is None:
+        return ""
+    text = given if isinstance(given, str) and _is_template(given) else _read_template(Path(given))
+    try:
+        render_chat(text, [{"role": "user", "content": "Hi"}])
+    except Error as error:
+        if len(text) > _MAX_TEMPLATE_LENGTH or hasattr(error.__cause__, "lineno"):  # others may need other variables
+            raise
+    return text
+
+
+def _is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _read_template(path: Path) -> str:
+    try:
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_TEMPLATE_LENGTH + 1)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read the chat template {path!s:.200}: {getattr(error, 'strerror', error)}") from error
+    if not _is_template(text) or path.suffix == ".json":
+        raise Error(f"{path.name} is not a Jinja template; of a JSON file, save the text of its `chat_template`")
+    return text
 
 
 def _left_open(template: str, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]) -> str:

@@ -7,10 +7,11 @@ import secrets
 from typing import Any, Literal, TypedDict
 
 from webgguf.chat.call_readers import NAME, Cursor, FunctionCall
-from webgguf.chat.styles import CALL_STYLES, call_style
+from webgguf.chat.styles import PLAIN, call_style
 from webgguf.chat.template import plain_data
-from webgguf.errors import Error, UnsupportedError
+from webgguf.errors import Error
 from webgguf.grammar import Either, Gbnf, Part, Repeat, Until, Without
+from webgguf.grammar.lenient import loosened
 
 ID_LENGTH = 9  # Mistral's templates take no other
 
@@ -29,7 +30,7 @@ class ToolCall(TypedDict):
 
 
 class Tools:
-    def __init__(self, model: str, template: str, tools: object, choice: object, several: bool) -> None:
+    def __init__(self, template: str, tools: object, choice: object, several: bool) -> None:
         self.template = template
         self.style = call_style(template)
         self.several = several
@@ -57,8 +58,7 @@ class Tools:
                 named = '{"type": "function", "function": {"name": ...}}'
                 raise Error(f"tool_choice must be 'auto', 'none', 'required' or {named}, not {choice!r:.60}")
         if self.offered and not self.style:
-            families = ", ".join(style.family for style in CALL_STYLES)
-            raise UnsupportedError(f"the chat template of {model} has no tools in a known style ({families})")
+            self.style = PLAIN
 
     def adapted(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in the form that templates take, which is not quite OpenAI's."""
@@ -71,7 +71,8 @@ class Tools:
 
     def written(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in their text, if the template would leave them out."""
-        if not (self.style and self.style.write) or re.search(r"\btool_calls\b", self.template):
+        by_template = self.style is not PLAIN and re.search(r"\btool_calls\b", self.template)
+        if by_template or not (self.style and self.style.write):
             return messages
         for message in messages:
             functions = [call["function"] for call in message.get("tool_calls", ())]
@@ -82,6 +83,9 @@ class Tools:
     def calls(self, beside_form: bool) -> Part | None:
         """The grammar of the calls after the first opener, if they are held. `beside_form`: the answer has one."""
         strict = {tool["function"]["name"] for tool in self.offered if tool["function"].get("strict")} & {*self.schemas}
+        if self.style is PLAIN:  # which the model was not trained on, so its calls are always held, as far as can be
+            held = {name: schema if name in strict else loosened(schema)[0] for name, schema in self.schemas.items()}
+            return PLAIN.form(held, self.several)
         if not (self.style and self.schemas and (self._required or strict or beside_form)):
             return None
         held = {name: schema if name in strict or not strict else {} for name, schema in self.schemas.items()}

@@ -89,6 +89,9 @@ LOAD = FlagGroup(
         "max_image_tokens": Annotated[
             int | None, typer.Option(min=1, help="Fewer are faster and show less detail. Default: the model's usual.")
         ],
+        "chat_template": Annotated[
+            str | None, typer.Option(metavar="FILE", help="A Jinja template, in place of the model's own.")
+        ],
     },
     vars(LoadOptions()),
     _load_options,
@@ -111,7 +114,7 @@ SAMPLING = FlagGroup(
     Options,
 )
 
-_FOR_CHATS = "prompt_cache", "draft", "mmproj", "max_image_tokens"
+_FOR_CHATS = "prompt_cache", "draft", "mmproj", "max_image_tokens", "chat_template"
 ServeFlags = Annotated[LoadOptions, LOAD]
 TalkFlags = Annotated[LoadOptions, LOAD.without("parallel")]
 LoadFlags = Annotated[LoadOptions, LOAD.without(*_FOR_CHATS)]

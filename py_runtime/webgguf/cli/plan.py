@@ -23,7 +23,7 @@ def plan(
         bool | None, typer.Option("--unified/--dedicated", help="Whether a GPU shares --memory with the system.")
     ] = None,
     *,
-    options: Annotated[LoadOptions, LOAD.without("gpu_layers", "prompt_cache", "draft")],
+    options: Annotated[LoadOptions, LOAD.without("gpu_layers", "prompt_cache", "draft", "chat_template")],
     as_json: Json = False,
 ) -> None:
     """Say whether a model fits, from its header alone. For a Hub repo, list each quantisation."""

@@ -35,6 +35,7 @@ class LoadOptions:
     draft: str | os.PathLike[str] = "auto"
     mmproj: str | os.PathLike[str] | None = None  # the vision tower's file; None is the one that goes with the model
     max_image_tokens: int | None = None  # that one image may take; None is the model's usual
+    chat_template: str | os.PathLike[str] | None = None  # Jinja, or its file, in place of the model's
 
     def __post_init__(self) -> None:
         choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
@@ -57,6 +58,10 @@ class LoadOptions:
             isinstance(self.prompt_cache, str | os.PathLike) and self.prompt_cache
         ):
             raise Error(f"prompt_cache must name a folder, not {self.prompt_cache!r}")
+        if self.chat_template is not None and not (
+            isinstance(self.chat_template, str | os.PathLike) and self.chat_template
+        ):
+            raise Error(f"chat_template must be a template's text or its path, not {self.chat_template!r:.40}")
         if not (isinstance(self.draft, str | os.PathLike) and self.draft):
             raise Error(f"draft must be {', '.join(DRAFTS)} or a smaller model's source, not {self.draft!r}")
 

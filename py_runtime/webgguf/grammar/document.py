@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from webgguf.chores import give_way
@@ -50,11 +50,19 @@ _SHAPES: list[tuple[str, str, Callable[[Any], bool]]] = [
 _KEYWORDS = {keyword: (shape, fits) for keywords, shape, fits in _SHAPES for keyword in keywords.split()}
 
 
+class Refused(NamedTuple):
+    schema: Schema  # the caller's own, and not the document's copy
+    keyword: str
+    place: str
+
+
 class Document:
     def __init__(self, root: Any) -> None:
         if not _is_schema(root):
             raise Error(f"a JSON schema must be an object, not {root!r:.40}")
         self._places: dict[int, str] = {}
+        self._originals: dict[int, Schema] = {}
+        self.refused: Refused | None = None  # the latest
         self._values = self._characters = self._steps = 0
         self.root = self._copy(root, "#", 1)
 
@@ -82,11 +90,12 @@ class Document:
 
     def without(self, schema: Schema, *keywords: str) -> Schema:
         rest = {keyword: value for keyword, value in schema.items() if keyword not in keywords}
-        self._places[id(rest)] = self._places[id(schema)]
+        self._places[id(rest)], self._originals[id(rest)] = self._places[id(schema)], self._originals[id(schema)]
         return rest
 
     def refusal(self, schema: Schema, keyword: str, reason: str = "") -> UnsupportedError:
         place = self._places[id(schema)]
+        self.refused = Refused(self._originals[id(schema)], keyword, place)
         return UnsupportedError(f"the JSON schema's {keyword!r:.60} at {place:.200} cannot be enforced{reason}")
 
     def _check(self, schema: Schema) -> None:
@@ -128,7 +137,7 @@ class Document:
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             self._characters += sum(map(len, value))
             copy = {key: self._copy(item, f"{place}/{key:.40}", depth + 1) for key, item in value.items()}
-            self._places[id(copy)] = place
+            self._places[id(copy)], self._originals[id(copy)] = place, value
             return copy
         if isinstance(value, list | tuple):
             return [self._copy(item, f"{place}/{index}", depth + 1) for index, item in enumerate(value)]

@@ -13,7 +13,7 @@ from typing import Any
 
 from webgguf.errors import Error, UnsupportedError
 from webgguf.grammar.dialects import CARELESSLY_QUOTED, NOT_IN_BARE_KEY, Dialect, closed
-from webgguf.grammar.document import TYPES, Document, Schema, is_number
+from webgguf.grammar.document import TYPES, Document, Refused, Schema, is_number
 from webgguf.grammar.lengths import sized
 from webgguf.grammar.numbers import Bounds, number
 from webgguf.grammar.orders import in_any_order
@@ -68,6 +68,10 @@ class SchemaReader:
         self._number = cache(self._new_number)
         indented = seq("\n", repeat(chars(points(" \t")), 0, MAX_INDENT))
         self._space = optional(rules.share(lexeme(alt(" ", indented))))
+
+    @property
+    def refused(self) -> Refused | None:
+        return self._document.refused
 
     def whole(self) -> Node:
         return self._defined(self._value([self._document.root]))

@@ -7,7 +7,7 @@ from typing import Any, cast
 from webgguf.api import runner
 from webgguf.api.model import Model
 from webgguf.api.options import Options, make_request
-from webgguf.chat.styles import thinking_style
+from webgguf.chat.styles import thinks
 from webgguf.checks import checked
 from webgguf.chores import give_way
 from webgguf.errors import ContextError, Error, UnsupportedError
@@ -202,8 +202,6 @@ def _variables(body: Body, model: Model) -> Body:
         return {"enable_thinking": False} | variables
     if not isinstance(effort, str):
         raise Error(f"reasoning_effort must be a string, not {effort!r:.40}")
-    template = model._chat_format.template_for(bool(body.get("tools")))
-    thinking = thinking_style(template)
-    if not any(sign in template for sign in ("reasoning_effort", "enable_thinking", thinking.opener, thinking.closer)):
+    if not thinks(model._chat_format.template_for(bool(body.get("tools")))):
         raise UnsupportedError(f"{model._name} does not think, by its template, so reasoning_effort must be 'none'")
     return {"enable_thinking": True, "reasoning_effort": effort} | variables
