@@ -21,6 +21,7 @@ class Row(NamedTuple):
 
 TOKEN, POSITION, CELL, DONE = range(4)
 AXIS_PORTS = ("input.times", "input.heights", "input.widths")  # a batch for each axis of rope, in a chunk of images
+PATCH_PORTS = ("patch_rows", "patch_columns")  # a tower's batches, whose positions are each patch's row and column
 FIRST_IMAGE_ID = 1 << 30  # in a prompt, each row of an image has an id from here on, which is made from its hash
 
 

@@ -233,7 +233,8 @@ class Methods:
     async def start_tower(self, request: WorkerRequest, url: str, max_tokens: int | None, precision: str) -> None:
         source = await open_source(url, cache=False)
         projector = read_projector(await read_header(source), max_tokens)
-        self._tower = await start_tower(projector, source, self._executor, precision, request.progress)
+        open_host = partial(open_executor, "wasm")
+        self._tower = await start_tower(projector, source, self._executor, precision, request.progress, open_host)
 
     async def encode_tiles(self, request: WorkerRequest, tiles: list[Any]) -> None:
         picture = await read_picture(request.data.to_bytes(), "the image")

@@ -4,23 +4,28 @@ import asyncio
 import warnings
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import webgguf
 from tests.support.encoders import encoder_variant
 from tests.support.gguf_bytes import header_of
+from tests.support.pictures import asking, shapes
 from tests.support.posing import pose_as
 from tests.support.tiny import tiny_gguf
+from tests.support.towers import FAMILIES, tower_files
 from tests.support.variants import CONTEXT, VARIANTS, variant
 from webgguf.backends.cpu import CpuExecutor
 from webgguf.backends.gpu.executor import NativeGpuExecutor
 from webgguf.backends.native import open_executor
 from webgguf.engine import LoadOptions, gpu_check
 from webgguf.engine.layout import Machine
+from webgguf.engine.tower import tower_graphs
 from webgguf.engine.tuning import Speed
 from webgguf.errors import OutOfMemoryError
 from webgguf.gguf.formats import WEIGHT_FORMATS
+from webgguf.models.towers import read_projector
 
 PROMPT = "Once upon a time there was"
 
@@ -121,10 +126,13 @@ def test_a_check_that_does_not_fit_is_said_and_does_not_stop_the_load(tiny, plan
     assert (info.backend, len(tokens)) == ("vulkan", 4)
 
 
-def passes(header, **options):
+def subject_passes(subject):
     with closing(open_executor("vulkan")) as gpu, closing(open_executor("cpu", threads=1)) as host:
-        wanted = LoadOptions(**{"context": CONTEXT} | options)
-        return asyncio.run(gpu_check._passes(header, gpu, host, Machine(gpu.caps), wanted, (1,)))
+        return asyncio.run(gpu_check._passes(subject, gpu, host, Machine(gpu.caps)))
+
+
+def passes(header, **options):
+    return subject_passes(gpu_check.Subject.model(header, LoadOptions(**{"context": CONTEXT} | options), (1,)))
 
 
 @pytest.mark.heavy
@@ -152,3 +160,22 @@ def test_no_encoder_raises_a_false_alarm(name):
 def test_an_encoders_attention_and_pooling_are_checked(plant, right, wrong):
     plant(right, wrong)
     assert not passes(header_of(encoder_variant("bert-dense").file), context=32)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", FAMILIES)
+def test_no_tower_raises_a_false_alarm(name):
+    projector = read_projector(header_of(tower_files(name).mmproj), FAMILIES[name].max_tokens)
+    assert subject_passes(gpu_check.Subject(projector.header, partial(tower_graphs, projector), 0))
+
+
+@pytest.mark.heavy
+def test_a_tower_that_the_gpu_gets_wrong_is_an_error(plant, monkeypatch):
+    files = tower_files("idefics3")
+    monkeypatch.setattr(gpu_check, "_fallbacks", lambda caps, _: [gpu_check.Fallback(replace(caps, software=True), "")])
+    plant(".y - 1;", ".y - 9;")  # in the attention of encoders alone
+    with (
+        webgguf.load(files.model, "vulkan", 512, mmproj=files.mmproj, draft="off") as model,
+        pytest.raises(webgguf.DeviceError, match="wrong answers .* for images"),
+    ):
+        list(model.chat([asking("What is it?", shapes(40, 40))], max_tokens=1))

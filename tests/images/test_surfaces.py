@@ -168,8 +168,8 @@ def test_a_wrong_projector_is_refused_by_name(files, tmp_path):
         tmp_path / "missing.gguf": "no such file",
     }
     for mmproj, cause in causes.items():
-        with pytest.raises(webgguf.Error, match=cause), webgguf.load(files.model, "cpu", mmproj=mmproj) as model:
-            usage(model, [asking("What?", FOX)])
+        with pytest.raises(webgguf.Error, match=cause):
+            webgguf.load(files.model, "cpu", mmproj=mmproj)
 
 
 @pytest.mark.parametrize("source", ["owner/seeing", "owner/seeing:F32", "{url}/owner/seeing/blob/main/seeing-F32.gguf"])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from webgguf.backends import adapters
-from webgguf.engine import start, tuning
+from webgguf.engine import start, tower, tuning
 
 UNKNOWN = tuning.Speed()
 
@@ -17,7 +17,8 @@ def pose_as(monkeypatch, library="wgpu", speed=UNKNOWN, checked=False, **caps):
     monkeypatch.setitem(tuning._known, posed.caps, speed)
     if not checked:
         monkeypatch.setattr(start, "trusted_caps", _trusted)
+        monkeypatch.setattr(tower, "trusted_caps", _trusted)
 
 
-async def _trusted(header, gpu, machine, *_):
+async def _trusted(subject, gpu, machine, *_):
     return machine.device

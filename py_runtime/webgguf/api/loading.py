@@ -16,7 +16,7 @@ from webgguf.api.jupyterlite import watch_cells
 from webgguf.api.model import Model
 from webgguf.api.recommended import recommended_sampling
 from webgguf.api.text_format import TextFormat
-from webgguf.api.towers import vision_for
+from webgguf.api.towers import check_local_projector, vision_for
 from webgguf.chat.image_parts import Placeholder
 from webgguf.chat.prompt import ChatFormat
 from webgguf.chat.template import given_template
@@ -202,6 +202,8 @@ async def _load(
     chat_format = ChatFormat.from_header(header, tokenizer, placeholder, str(options.chat_template or ""))
     if options.context and options.context > (trained := trained_context(header) or options.context):
         warnings.warn(f"{header.name} was trained on {trained:,} tokens; text past that may be poor", stacklevel=1)
+    if image_rows and options.mmproj and not runner.IN_BROWSER:
+        await check_local_projector(options, header)
     if options.drafter:
         draft_source = await _open(options.drafter, progress, cache)
         draft_header, draft_tokenizer = await read_model(draft_source)

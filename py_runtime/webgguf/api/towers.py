@@ -12,9 +12,9 @@ from webgguf.api.vision import TowerLike, Vision
 from webgguf.engine import Info, LoadOptions
 from webgguf.engine.options import BROWSER_BACKENDS
 from webgguf.engine.tower import start_tower
-from webgguf.gguf.header import Header
+from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import FileSource, Source
-from webgguf.models.towers import Projector
+from webgguf.models.towers import Projector, read_projector
 from webgguf.progress import StageProgress, no_progress
 
 Location = str | os.PathLike[str]
@@ -26,6 +26,15 @@ def vision_for(
     """The user `named` the model, which is now at `location`."""
     find = partial(_find, named, location, header.name, options.mmproj, cache)
     return Vision(header, options.max_image_tokens, find, partial(_start, _on_the_same_device(options, info)))
+
+
+async def check_local_projector(options: LoadOptions, model: Header) -> None:
+    """A wrong file is then an error at once, and not at the first image. What must be fetched waits for that."""
+    from webgguf.sources.fetch import names_a_file, resolve
+
+    if options.mmproj and names_a_file(options.mmproj):
+        header = await read_header(FileSource(resolve(options.mmproj)))
+        read_projector(header, options.max_image_tokens).check_against(model)
 
 
 def _on_the_same_device(options: LoadOptions, info: Info) -> LoadOptions:
@@ -54,6 +63,7 @@ async def _start(
 
         cast(BrowserSource, source).progress = progress or no_progress  # an earlier answer may have found the file
         executor = await open_executor(options.backend, options.threads)
+        open_host = partial(open_executor, "wasm", options.threads)
     elif options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_tower
 
@@ -62,4 +72,5 @@ async def _start(
         from webgguf.api.devices import open_device
 
         executor = await open_device(options.backend, options.device, options.threads)
-    return await start_tower(projector, source, executor, options.precision, progress)
+        open_host = partial(open_device, "cpu", None, options.threads)
+    return await start_tower(projector, source, executor, options.precision, progress, open_host)

@@ -17,11 +17,12 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
 from webgguf.graph.ir import Node, Tensor, Value
 from webgguf.program import Caps, Program, Upload
+from webgguf.step import PATCH_PORTS
 
 ROWS = 32
 TOKENS = 128  # that the operands have room for, which is the most that one tile writes
 SPACING = 1 << 40  # between weights' offsets until they are placed, so that an upload tells whose it is
-STEP_STATE = frozenset(("batch", "history", "settings", "bounds", "segments", "pooled_rows"))
+STEP_STATE = frozenset(("batch", "history", "settings", "bounds", "segments", "pooled_rows", *PATCH_PORTS))
 
 # A number's top byte has its sign and most of its exponent, so fixing that bounds what random bytes can mean.
 SMALL_TOP = {"f32": 0x3D, "bf16": 0x3D, "f16": 0x2C}  # about 0.07

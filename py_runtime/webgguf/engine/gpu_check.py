@@ -8,7 +8,7 @@ from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeVar, cast, runtime_checkable
+from typing import NamedTuple, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from webgguf.compiler import DEEP_POSITION
 from webgguf.compiler.spot_check import ROWS, Operand, SpotCheck, random_rows
@@ -22,8 +22,9 @@ from webgguf.errors import DeviceError, DeviceLostError, OutOfMemoryError
 from webgguf.gguf.header import Header
 from webgguf.gguf.source import BytesSource
 from webgguf.graph.entry import Entry
+from webgguf.models.entries import Graphs
 from webgguf.program import Caps, Executor, GpuExecutor, Program
-from webgguf.step import Row, Sampling
+from webgguf.step import PATCH_PORTS, Row, Sampling, packed
 
 CHECKED_ENTRIES = ("prefill", "prefill_logits", "decode", "forward_many", "verify", "encode", "pool")
 PROMPT_ROWS = 70  # more than one tile of queries
@@ -38,6 +39,18 @@ T = TypeVar("T")
 class Shareable(Protocol):
     def sibling(self) -> AbstractContextManager[Executor]:
         """An executor for another Program, on the same device."""
+
+
+class Subject(NamedTuple):
+    """A model or a vision tower."""
+
+    header: Header
+    graphs: Callable[[Machine], Graphs]
+    context: int
+
+    @classmethod
+    def model(cls, header: Header, options: LoadOptions, end_ids: tuple[int, ...]) -> Self:
+        return cls(header, lambda machine: graphs_for(header, machine, options, end_ids), context_of(header, options))
 
 
 class Fallback(NamedTuple):
@@ -57,12 +70,15 @@ class Result(NamedTuple):
     data: bytes
 
 
+def failure_of(caps: Caps) -> str:
+    return f"{caps.adapter} gave wrong answers in a check of even its plainest kernels"
+
+
 async def trusted_caps(
-    header: Header,
+    subject: Subject,
     gpu: Executor,
     machine: Machine,
     options: LoadOptions,
-    end_ids: tuple[int, ...],
     open_host: Callable[[], Awaitable[Executor]],
     meanwhile: Callable[[], Awaitable[None]] | None = None,
 ) -> Caps | None:
@@ -71,7 +87,7 @@ async def trusted_caps(
     If there is a check to run, and the device can hold two Programs, `meanwhile` has the use of `gpu` beside it.
     """
     fallbacks = [*_fallbacks(tuned(machine.device, machine.speed, options.precision), options)]
-    name = _verdict_name(header, gpu, fallbacks[0].caps, options)
+    name = _verdict_name(subject.header, gpu, fallbacks[0].caps, options)
     verdicts = {b"%d" % index: each for index, each in enumerate(fallbacks)}
     if not (trusted := verdicts.get(await recall(name) or b"")):
         async with AsyncExitStack() as stack:
@@ -81,7 +97,7 @@ async def trusted_caps(
                 gpu = stack.enter_context(gpu.sibling())
             for verdict, fallback in verdicts.items():
                 try:
-                    right = await _passes(header, gpu, host, machine._replace(device=fallback.caps), options, end_ids)
+                    right = await _passes(subject, gpu, host, machine._replace(device=fallback.caps))
                 except OutOfMemoryError:  # if the model does not fit either, its load says what to change
                     warnings.warn(f"there is too little memory to check {machine.device.adapter}", stacklevel=1)
                     return machine.device
@@ -133,14 +149,12 @@ def _verdict_name(header: Header, gpu: Executor, caps: Caps, options: LoadOption
     return f"{zlib.crc32(repr((device, model)).encode()):08x}.verdict"
 
 
-async def _passes(
-    header: Header, gpu: Executor, host: Executor, machine: Machine, options: LoadOptions, end_ids: tuple[int, ...]
-) -> bool:
-    graphs = graphs_for(header, machine, options, end_ids)
+async def _passes(subject: Subject, gpu: Executor, host: Executor, machine: Machine) -> bool:
+    graphs = subject.graphs(machine)
     entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
     check = SpotCheck(entries, graphs.state)
     on_gpu, on_host = check.gpu_program(machine.device), check.core_program(host.caps)
-    submits = [*_submits(on_gpu, entries, context_of(header, options))]
+    submits = [*_submits(on_gpu, entries, subject.context)]
     if 0 < host.caps.max_total_bytes < sum(buffer.size for buffer in on_host.buffers):
         raise OutOfMemoryError("one layer's cache is more than the C core can hold")
     async with _running(_run(check, host, on_host, submits, narrow=True)) as expected:  # while the kernels compile
@@ -164,8 +178,9 @@ def _submits(program: Program, entries: dict[str, Entry], context: int) -> Itera
         variants = {each.name: (each.max_rows, each.min_position) for each in program.variants[entry]}
         for name, (rows, min_position) in (variants | {entry: (declared.rows, 0)}).items():
             if entry == "encode":
-                texts = _texts(min(rows, PROMPT_ROWS))
-                yield Submit(entry, name, min(rows, PROMPT_ROWS), tuple(pack(texts, "mean").items()))
+                count = min(rows, PROMPT_ROWS)
+                places = dict.fromkeys(PATCH_PORTS, packed(Row(0, i % ROWS, 0) for i in range(count)))
+                yield Submit(entry, name, count, tuple((pack(_texts(count), "mean") | places).items()))
             elif entry == "pool":  # its input has only as many rows as it has
                 spans = array("i", [row for end in range(POOLED_TEXTS) for row in (0, end + 1)])
                 yield Submit(entry, name, POOLED_TEXTS, (("pooled_rows", spans.tobytes()),))
@@ -180,8 +195,7 @@ def _submits(program: Program, entries: dict[str, Entry], context: int) -> Itera
 
 
 def _of_rows(entry: str, variant: str, rows: list[Row]) -> Submit:
-    batch = array("i", [field for row in rows for field in row]).tobytes()
-    return Submit(entry, variant, len(rows), (("batch", batch), ("settings", Sampling().pack())))
+    return Submit(entry, variant, len(rows), (("batch", packed(rows)), ("settings", Sampling().pack())))
 
 
 def _texts(rows: int) -> list[Text]:

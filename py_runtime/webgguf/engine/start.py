@@ -9,7 +9,7 @@ from functools import partial
 
 from webgguf.engine import layout as layouts
 from webgguf.engine.encoder import Encoder
-from webgguf.engine.gpu_check import trusted_caps
+from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
 from webgguf.engine.kept_layout import layout_for
 from webgguf.engine.layout import Layout, Machine
 from webgguf.engine.offload import Offloaded
@@ -74,7 +74,8 @@ async def start_engine(
 
         if check_gpu and caps.gpu and not caps.software and open_host and options.gpu_layers != 0:
             meanwhile = load_on_trust if options.gpu_layers is None else None
-            trusted = await trusted_caps(header, executor, machine, options, ends, open_host, meanwhile)
+            subject = Subject.model(header, options, ends)
+            trusted = await trusted_caps(subject, executor, machine, options, open_host, meanwhile)
             if trusted != tuned(caps, machine.speed, options.precision):
                 loaded = None
             if trusted:
@@ -132,7 +133,7 @@ def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:
 
 
 def _without_the_gpu(caps: Caps, options: LoadOptions) -> LoadOptions:
-    problem = f"{caps.adapter} gave wrong answers in a check of even its plainest kernels"
+    problem = failure_of(caps)
     if not caps.reason:  # it was asked for by name
         raise DeviceError(f"{problem}; update its driver, or use the auto back end, which then takes the CPU")
     warnings.warn(f"{problem}, so the model runs on the CPU; a newer driver may help", stacklevel=1)

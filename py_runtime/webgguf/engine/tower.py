@@ -2,44 +2,63 @@
 
 import math
 from array import array
-from collections.abc import AsyncGenerator, Awaitable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
 from webgguf.compiler import compile_program
+from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
 from webgguf.engine.layout import Machine, limit_submits
+from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import encoder_rows, gpu_speed, tuned
-from webgguf.errors import Error, FormatError
+from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.source import Source
 from webgguf.images.decoding import patches_of
 from webgguf.images.picture import Picture, Tile, patch_places
+from webgguf.models.entries import Graphs
 from webgguf.models.towers import Projector
 from webgguf.program import Executor, Program
 from webgguf.progress import StageProgress
-from webgguf.step import TILE_ROWS, Row, packed
+from webgguf.step import PATCH_PORTS, TILE_ROWS, Row, packed
 
 LOADING = "Loading the vision tower"
 
 
-def tower_program(projector: Projector, machine: Machine, precision: str, sizes_only: bool = False) -> Program:
+def tower_graphs(projector: Projector, machine: Machine) -> Graphs:
     """A batch is at least the largest tile, in whole tokens and whole tiles of attention."""
-    (caps, speed, _), unit = machine, math.lcm(projector.merge**2, TILE_ROWS)
-    rows = max(projector.most_tokens * projector.merge**2, encoder_rows(caps, speed))
-    entries = projector.entries(rows + -rows % unit)
+    rows = max(projector.most_tokens * projector.merge**2, encoder_rows(machine.device, machine.speed))
+    return Graphs(projector.entries(rows + -rows % math.lcm(projector.merge**2, TILE_ROWS)), 0, frozenset())
+
+
+def tower_program(projector: Projector, machine: Machine, precision: str, sizes_only: bool = False) -> Program:
+    (caps, speed, _), entries = machine, tower_graphs(projector, machine).entries
     program = compile_program(entries, tuned(caps, speed, precision), sizes_only=sizes_only)
     if caps.gpu:
-        limit_submits(program, entries, projector.header, speed, rows)
+        limit_submits(program, entries, projector.header, speed, entries["encode"].rows)
     return program
 
 
 async def start_tower(
-    projector: Projector, source: Source, executor: Executor, precision: str, progress: StageProgress | None
+    projector: Projector,
+    source: Source,
+    executor: Executor,
+    precision: str,
+    progress: StageProgress | None,
+    open_host: Callable[[], Awaitable[Executor]],
 ) -> "Tower":
     """Takes over the executor, and closes it if the tower cannot start."""
     try:
-        program = tower_program(projector, Machine(executor.caps, await gpu_speed(executor)), precision)
+        caps, machine = executor.caps, Machine(executor.caps, await gpu_speed(executor))
+        if caps.gpu and not caps.software:
+            subject = Subject(projector.header, partial(tower_graphs, projector), context=0)
+            if not (
+                trusted := await trusted_caps(subject, executor, machine, LoadOptions(precision=precision), open_host)
+            ):
+                raise DeviceError(f"{failure_of(caps)} for images; update its driver, or run the model on the CPU")
+            machine = machine._replace(device=trusted)
+        program = tower_program(projector, machine, precision)
         # The C core rearranges its matrices, which has to wait until one of them has been turned round.
         program = replace(program, prepare=[], entries=program.entries | {"rearrange": [*program.prepare]})
         await executor.load(program, source, partial(progress, LOADING) if progress else None)
@@ -140,7 +159,7 @@ class Tower:
                 taps_kept=kept.tobytes(),
             )
             self._device.submit("place", len(places))
-        for axis, port in enumerate(("patch_rows", "patch_columns")):
+        for axis, port in enumerate(PATCH_PORTS):
             if port in self._program.ports:
                 self._write(**{port: packed(Row(0, place[axis], 0) for place in places)})
         groups = range(0, len(places), merge**2)

@@ -56,6 +56,11 @@ def origin_of(source: str | os.PathLike[str]) -> Path | tuple[str, str | None, s
     return (name, None, tag) if _is_hub_name(name) else None
 
 
+def names_a_file(source: str | os.PathLike[str]) -> bool:
+    """On this disk, whether or not it exists. So there is nothing to fetch or convert."""
+    return not re.match(r"(?i)https?://", os.fspath(source)) and origin_of(source) is None
+
+
 def quantisations(source: str) -> list[str]:
     """A name for each GGUF model of a Hub repo. Any other source is its own."""
     if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):

@@ -7,14 +7,13 @@ from webgguf.graph.builder import Graph
 from webgguf.graph.ir import Tensor, Value
 from webgguf.models.encoder_layers import EncoderLayers, port
 from webgguf.models.file import ModelFile
-from webgguf.step import Row
+from webgguf.step import PATCH_PORTS, Row
 
 
 class TowerLayers(EncoderLayers):
     def __init__(self, graph: Graph, file: ModelFile) -> None:
         super().__init__(graph, file, norm="layer_norm", causal=False)
-        # Batches whose positions are each patch's row, and its column.
-        self.axes = [port(name, "i32", graph.rows, len(Row._fields)) for name in ("patch_rows", "patch_columns")]
+        self.axes = [port(name, "i32", graph.rows, len(Row._fields)) for name in PATCH_PORTS]
 
     def table(self, name: str) -> Value:
         return self.file.as_matrix(name, self.width)
