@@ -93,7 +93,7 @@ fn stage_weights(w: Slice, row: u32, layer: u32) {
   {
     let token = work.token + band + {{ bands * j }};
     let row = work.row + column + {{ columns * i }};
-    store(work, token, row, vec2f(sums{{ j }}[{{ i }}], sums{{ j }}[{{ (i + own // 2) % own }}]), residual_at(token, row));
+    store(work, token, row, vec2f(sums{{ j }}[{{ i }}], sums{{ j }}[{{ (i + own // 2) % own }}]), addend_at(work, token, row));
   }
   #     endfor
   #   endfor
@@ -107,7 +107,7 @@ fn stage_weights(w: Slice, row: u32, layer: u32) {
     let sums = {% for team in range(depth) %}{{ " + " if team }}bitcast<vec4f>(tile[j * {{ threads }} + {{ team * columns * bands }} + member]){% endfor %};
     let token = work.token + band + {{ bands }} * j;
     # for i in range(outputs // columns)
-    let addend{{ i }} = residual_at(token, work.row + column + {{ columns * i }});
+    let addend{{ i }} = addend_at(work, token, work.row + column + {{ columns * i }});
     # endfor
     # for i in range(outputs // columns)
     store(work, token, work.row + column + {{ columns * i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), addend{{ i }});

@@ -97,7 +97,7 @@ fn result_quad(token: u32, quad: u32) -> vec4f {
     let to{{ first }} = work.token + place{{ first }} / {{ side }} * BLOCK + {{ j * side }} + place{{ first }} % {{ side }};
     let scale{{ first }} = scales[input_row(to{{ first }})].x;
     #   if in_quads
-    let addend{{ first }} = residual_at(to{{ first }}, row);
+    let addend{{ first }} = addend_at(work, to{{ first }}, row);
     #   endif
     # endfor
     workgroupBarrier();
@@ -108,7 +108,7 @@ fn result_quad(token: u32, quad: u32) -> vec4f {
       # if in_quads
       store(work, to{{ first }}, row, mat2x4f(sums, ups), addend{{ first }});
       # else
-      for (var i = 0u; i < 4; i++) { store(work, to{{ first }}, row + i, vec2f(sums[i], ups[i]), residual_at(to{{ first }}, row + i)); }
+      for (var i = 0u; i < 4; i++) { store(work, to{{ first }}, row + i, vec2f(sums[i], ups[i]), addend_at(work, to{{ first }}, row + i)); }
       # endif
     }
     # endfor

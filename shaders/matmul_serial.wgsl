@@ -31,7 +31,7 @@
   for (var t = 0u; t < {{ tokens }}; t++) {
     let scaled = sums[t] * inverse_rms(squares[t]);
     for (var r = 0u; r < {{ rows }}; r++) {
-      store(work, work.token + t, row + r, vec2f(scaled[r], scaled[(r + 2) % 4]), residual_at(work.token + t, row + r));
+      store(work, work.token + t, row + r, vec2f(scaled[r], scaled[(r + 2) % 4]), addend_at(work, work.token + t, row + r));
     }
   }
 # endblock

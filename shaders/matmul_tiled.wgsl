@@ -65,7 +65,7 @@ fn stage_weights(w: Slice, row: u32, layer: u32) {
     let sums = sums{{ j }} * inverse_rms({% for q in range(8) %}x_tile[band * 8 + {{ 64 * j + q }}].x + {% endfor %}0);
     # for i in range(outputs // 16)
     let to{{ i }} = work.row + column + {{ 16 * i }};
-    store(work, token, to{{ i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), residual_at(token, to{{ i }}));
+    store(work, token, to{{ i }}, vec2f(sums[{{ i }}], sums[{{ (i + 2) % 4 }}]), addend_at(work, token, to{{ i }}));
     # endfor
   }
   # endfor

@@ -18,7 +18,7 @@ var<workgroup> squares: array<f32, THREADS>;
 # set sums = rows * formats | length
   let lane = thread % LANES;
   let row = work.row + thread / LANES * {{ rows }};
-  let addend = residual_at(work.token, row + lane % {{ rows }});
+  let addend = addend_at(work, work.token, row + lane % {{ rows }});
   var sums = vec4f();  // two rows, or a row of each matrix; and last, the norm's sum of squares
   var own_squares = 0.0;
 

@@ -77,6 +77,6 @@ var<workgroup> squares: array<vec4f, THREADS>;
   if lane / 4 == {{ sum % rows }} { own[{{ sum // rows }}] = sum{{ sum }}[t] * inverse_rms(all_squares[t]); }
   # endfor
   if lane / 4 < {{ rows }} {
-    store(work, work.token + t, row + lane / 4, own, residual_at(work.token + t, row + lane / 4));
+    store(work, work.token + t, row + lane / 4, own, addend_at(work, work.token + t, row + lane / 4));
   }
 # endblock

@@ -109,7 +109,7 @@ fn total(sum: u32) -> f32 {
   {{ fetch_x("var ", "0") }}  // first, so that it is rounded while the weights are on their way
   {{ fetch_weights("var ", "0", "column") }}
   # for i in range(0, outputs * tokens, threads)
-  let addend{{ i }} = residual_at(work.token + (thread + {{ i }}) / {{ outputs }}, work.row + (thread + {{ i }}) % {{ outputs }});
+  let addend{{ i }} = addend_at(work, work.token + (thread + {{ i }}) / {{ outputs }}, work.row + (thread + {{ i }}) % {{ outputs }});
   # endfor
   {% for t in range(tokens) %}var squares{{ t }} = 0.0; {% endfor %}
   {% call(grid, name, i, count) each_point() %}if {{ i }} < {{ count }} { shared_{{ grid }}[{{ i }}] = {{ name }}; }{% endcall %}

@@ -28,6 +28,6 @@ var<workgroup> partial: array<vec3f, {{ threads }} + 16>;  // the matrices' sums
   workgroupBarrier();
   if thread == 0 {
     let sums = {% for i in range(16) %}partial[{{ threads + i }}] + {% endfor %}vec3f();
-    store(work, work.token, work.row, sums.xy * inverse_rms(sums.z), residual_at(work.token, work.row));
+    store(work, work.token, work.row, sums.xy * inverse_rms(sums.z), addend_at(work, work.token, work.row));
   }
 # endblock

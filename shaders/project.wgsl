@@ -23,6 +23,8 @@ var<storage, read> {{ stack.lookup }}: array<u32>;
 # if residual
 var<storage, read> residual: array<{{ element }}>;
 # endif
+{{ "var<storage, read> low: array<vec4f>;" if adapted }}
+{{ "var<storage, read> gains: array<%s>;" % element if gains }}
 # for part in parts
 var<storage, read_write> {{ part.output }}: array<{{ element }}>;
 #   for scale in part.tensor_scales
@@ -30,6 +32,9 @@ var<storage, read_write> {{ part.output }}: array<{{ element }}>;
 #   endfor
 #   for bias in part.biases
 {{ vector("bias_%s_%d" % (part.output, loop.index0), bias) if bias }}
+#   endfor
+#   for update in part.updates
+{{ vector("up_%s_%d" % (part.output, loop.index0), update.up) if update }}
 #   endfor
 # endfor
 
@@ -99,18 +104,38 @@ fn norm_quad(quad: u32) -> vec4f { return vec4f(1); }
 fn inverse_rms(squares: f32) -> f32 { return {{ "inverseSqrt(squares / f32(WIDTH) + %s)" % epsilon if epsilon is defined else 1 }}; }
 
 # set per_element = " / 4" if in_quads else ""
-// Apart from `store`, so that a kernel can ask for it early.
-fn residual_at(token: u32, row: u32) -> {{ element }} {
+// The second is the up matrix's, if a part has one. With `in_quads`, each value is for four rows.
+alias Sums = {{ "mat2x4f" if in_quads else "vec2f" }};
+struct Addend { residual: {{ element }}, {{ "update: Sums" if adapted }} }
+
+// What a result takes besides its sums. It is apart from `store`, so that a kernel can ask for it early.
+fn addend_at(work: Work, token: u32, row: u32) -> Addend {
+  var addend: Addend;
   # if residual
   let at = min(token, LAST_TOKEN) * {{ parts[0].output_width }} + {{ parts[0].first }} + min(row, {{ parts[0].rows - 1 }});
-  return residual[at{{ per_element }}];
-  # else
-  return {{ element }}();
+  addend.residual = residual[at{{ per_element }}];
   # endif
+  # for part in parts
+  #   for update in part.updates
+  #     if update
+  #       set member, quads = loop.index0, 4 if update.rank % 16 == 0 else 2 if update.rank % 8 == 0 else 1
+  #       set up = "up_%s_%d_%s" % (part.output, member, "quad" if in_quads else "at")
+  if work.part == {{ parts.index(part) }} && token <= LAST_TOKEN && row < work.rows {
+    {{ "for (var j = 0u; j < %d; j += %d) {" % (update.rank, 4 * quads) if update.rank > 4 * quads else "{ const j = 0u;" }}
+      # for quad in range(quads)
+      addend.update[{{ member }}] += {{ "(mat4x4f" if in_quads else "dot(vec4f" }}(
+        {% for i in range(4 * quad, 4 * quad + 4) %}{{ up }}(((j + {{ i }}) * {{ update.outputs }} + {{ part.first }} + row){{ per_element }}), {% endfor %}
+      ){{ " *" if in_quads else "," }} low[(token * {{ update.low_width }} + {{ update.first + 4 * quad }} + j) / 4]);
+      # endfor
+    }
+  }
+  #     endif
+  #   endfor
+  # endfor
+  return addend;
 }
 
-// `sums[1]` is the up matrix's, if a part has one. With `in_quads`, each value is for four rows.
-fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "vec2f" }}, addend: {{ element }}) {
+fn store(work: Work, token: u32, row: u32, sums: Sums, addend: Addend) {
   if row >= work.rows || result_row(token) > LAST_TOKEN { return; }
   # for part in parts
   if work.part == {{ loop.index0 }} {
@@ -121,6 +146,7 @@ fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "
     biased[{{ loop.index0 }}] *= scale_{{ part.output }}_{{ loop.index0 }}_at({{ "work.expert + %d" % stack.first if scale.length > 1 else 0 }});
     #   endif
     # endfor
+    {{ "biased += addend.update;" if adapted }}
     # for bias in part.biases
     #   if bias
     biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ "quad(at / 4)" if in_quads else "at(at)" }};
@@ -128,13 +154,13 @@ fn store(work: Work, token: u32, row: u32, sums: {{ "mat2x4f" if in_quads else "
     # endfor
     {{ "biased[1] = %s(1);" % element if function is defined and part.matrices | length == 1 }}
     # if function is not defined
-    let result = biased[0];
+    let result = biased[0]{{ " * gains[(token * %d + at %% %d)%s]" % (gains, gains, per_element) if gains }};
     # elif in_quads
     let result = vec4f({% for i in "xyzw" %}combine(biased[0].{{ i }}, biased[1].{{ i }}), {% endfor %});
     # else
     let result = combine(biased[0], biased[1]);
     # endif
-    {{ part.output }}[(result_row(token) * {{ part.output_width }} + at){{ per_element }}] = result + addend;
+    {{ part.output }}[(result_row(token) * {{ part.output_width }} + at){{ per_element }}] = result + addend.residual;
   }
   # endfor
 }

@@ -1,12 +1,13 @@
 """What the compiler and an executor say to each other. All of it is plain data: `dataclasses.asdict` makes it JSON."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from webgguf.gguf.source import Source
 
 EMULATED = "emulated in qemu"  # in the name of an adapter whose times say nothing of any hardware
+LATE_PREPARE = "rearrange"
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,14 @@ class Program:
         """The entry, or its variant, that is fastest for so many rows this far into the context."""
         fitting = (v.name for v in self.variants.get(entry, ()) if rows <= v.max_rows and position >= v.min_position)
         return next(fitting, entry)
+
+    def unprepared(self) -> "Program":
+        """For weights that are written after the load. `prepare_on` must follow those writes."""
+        return replace(self, prepare=[], entries=self.entries | {LATE_PREPARE: [*self.prepare]})
+
+    def prepare_on(self, executor: "Executor") -> None:
+        if self.prepare:
+            executor.submit(LATE_PREPARE)
 
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all

@@ -21,12 +21,18 @@ class Row(NamedTuple):
 
 TOKEN, POSITION, CELL, DONE = range(4)
 AXIS_PORTS = ("input.times", "input.heights", "input.widths")  # a batch for each axis of rope, in a chunk of images
+LORA_GAINS = "input.lora_gains"  # for each row of the batch, what each column of the adapters is multiplied by
 PATCH_PORTS = ("patch_rows", "patch_columns")  # a tower's batches, whose positions are each patch's row and column
 FIRST_IMAGE_ID = 1 << 30  # in a prompt, each row of an image has an id from here on, which is made from its hash
 
 
 def packed(rows: Iterable[Row]) -> bytes:
     return array("i", [field for row in rows for field in row]).tobytes()
+
+
+def adapted_entry(entry: str) -> str:
+    """The name of its twin that applies adapters."""
+    return f"{entry}_lora"
 
 
 def is_input(port: str) -> bool:

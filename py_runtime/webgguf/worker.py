@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pickle
 import traceback
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -26,6 +27,7 @@ from webgguf.backends.browser import BrowserExecutor, open_executor, open_source
 from webgguf.backends.wire import error_fields
 from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
+from webgguf.engine.adapters import Choice
 from webgguf.engine.images import Images
 from webgguf.engine.prompt_cache.in_browser import own_folder, served_disk
 from webgguf.engine.speculation.smaller import drafter_options
@@ -105,11 +107,16 @@ class Methods:
         mmproj_is_last: bool = False,
         **settings: Any,
     ) -> None:
-        """The request's data are the model's files, if it has no `url`, and then perhaps its projector."""
+        """The request's data are the model's files, if it has no `url`, then its adapters', and perhaps its projector.
+
+        An adapter that is given as files is here their count.
+        """
         if hub:
             os.environ["HF_ENDPOINT"] = hub
         if mmproj_is_last:
             settings["mmproj"] = request.data.pop()
+        for name, count in reversed(settings["lora"].items()) if isinstance(settings.get("lora"), dict) else ():
+            settings["lora"][name] = request.data.splice(-count) if isinstance(count, int) else count
         warnings.showwarning = lambda message, *_, **__: request.reply("warning", str(message))
         options = LoadOptions(**settings)
         self._model = model = await load_in_worker(url or request.data, options, request.progress, for_chat, cache)
@@ -208,6 +215,7 @@ class Methods:
             request.progress,
             open_host=open_host,
             disk=served_disk(**disk) if disk else None,
+            stack=pickle.loads(request.data.to_bytes()),
         )
         if wanted.drafter:
             source = await open_source(wanted.drafter, cache=False)
@@ -221,12 +229,20 @@ class Methods:
         request.reply("item", await gpu_speed(self._executor))
 
     async def generate(
-        self, request: WorkerRequest, prompt: list[int], limit: int, sampling: Any, steering: Any, tiles: list[Any]
+        self,
+        request: WorkerRequest,
+        prompt: list[int],
+        limit: int,
+        sampling: Any,
+        steering: Any,
+        tiles: list[Any],
+        lora: list[Any],
     ) -> None:
         images = (
             Images.encoded([(first, _tile(*each)) for first, each in tiles], request.data.to_bytes()) if tiles else None
         )
-        steps = self._engine.generate(prompt, limit, Sampling(**sampling), steering and Steering(**steering), images)
+        settings = Sampling(**sampling), steering and Steering(**steering), images, Choice(*lora)
+        steps = self._engine.generate(prompt, limit, *settings)
         self._generating.add(cast(asyncio.Task[Any], asyncio.current_task()))
         await self._stream(request, steps)
 

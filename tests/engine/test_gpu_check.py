@@ -176,6 +176,6 @@ def test_a_tower_that_the_gpu_gets_wrong_is_an_error(plant, monkeypatch):
     plant(".y - 1;", ".y - 9;")  # in the attention of encoders alone
     with (
         webgguf.load(files.model, "vulkan", 512, mmproj=files.mmproj, draft="off") as model,
-        pytest.raises(webgguf.DeviceError, match="wrong answers .* for images"),
+        pytest.raises(webgguf.DeviceError, match=r"wrong answers .* for images"),
     ):
         list(model.chat([asking("What is it?", shapes(40, 40))], max_tokens=1))

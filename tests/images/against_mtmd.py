@@ -1,4 +1,4 @@
-"""Vision towers against a llama.cpp built from source, on the files of its converter. `make test-llama-cpp` runs this."""
+"""Vision towers against llama.cpp, on the files of its converter. `make test-llama-cpp` runs this."""
 
 import shutil
 import subprocess

@@ -111,9 +111,7 @@ def test_max_image_tokens_trades_detail(files):
     lengths = []
     for most in None, 20, 4:
         with webgguf.load(files.model, "cpu", max_image_tokens=most) as model:
-            (image,) = [
-                part for part in webgguf.api.runner.wait(model._read_images([asking("", FOX)]))[0]["content"][:1]
-            ]
+            image = webgguf.api.runner.wait(model._read_images([asking("", FOX)]))[0]["content"][0]
             lengths.append(sum(map(len, image.tiles.values())))
     assert lengths == [28, 20, 4]
 

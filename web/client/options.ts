@@ -17,6 +17,7 @@ const load: Record<keyof LoadOptions, true> = {
   mmproj: true,
   maxImageTokens: true,
   chatTemplate: true,
+  lora: true,
   cache: true,
   hub: true,
   onWarning: true,
@@ -39,6 +40,8 @@ const complete: Record<keyof GenerateOptions, true> = {
   stop: true,
   jsonSchema: true,
   grammar: true,
+  lora: true,
+  loraScale: true,
   signal: true,
 };
 

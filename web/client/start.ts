@@ -42,18 +42,20 @@ export async function start(
     onProgress?.({ stage: "Starting", done: 0, total: 0 });
     const url = files ? undefined : await addressOf(String(source), hub);
     const draft = await draftOf(settings.draft, hub);
-    const mmproj = await projectorOf(settings.mmproj);
+    const mmproj = await hubNameOrUrl(settings.mmproj);
+    const [lora, adapterFiles] = await adaptersOf(method === "load" ? settings.lora : undefined);
     const projector = mmproj instanceof Blob ? { mmproj: undefined, mmprojIsLast: true } : { mmproj };
-    const blobs = mmproj instanceof Blob ? [...(files ?? []), mmproj] : files;
+    const blobs = [...(files ?? []), ...adapterFiles, ...(mmproj instanceof Blob ? [mmproj] : [])];
     const request = snakeCased({
       url,
       ...settings,
       ...projector,
       draft,
+      lora,
       forChat,
       hub: method === "load" ? hub : undefined,
     });
-    for await (const [kind, value] of connection.call<unknown>(method, request, blobs)) {
+    for await (const [kind, value] of connection.call<unknown>(method, request, url && blobs.length === 0 ? undefined : blobs)) {
       if (kind === "item") {
         const info = camelCased(value as object) as Info;
         return { connection, info: { ...info, sampling: camelCased(info.sampling) } };
@@ -76,10 +78,22 @@ async function draftOf(draft: unknown, hub?: string): Promise<unknown> {
   return isModel ? addressOf(String(draft), hub) : draft;
 }
 
-/** A Hub name stays one, since its repo is listed only at the first image. */
-async function projectorOf(mmproj: unknown): Promise<unknown> {
-  if (!(mmproj instanceof URL || (typeof mmproj === "string" && mmproj))) return mmproj;
-  return (await meansHub(String(mmproj))) ? mmproj : new URL(mmproj, location.href).href;
+/** A Hub name stays one, for the worker to look up the files that it wants. */
+async function hubNameOrUrl(source: unknown): Promise<unknown> {
+  if (!(source instanceof URL || (typeof source === "string" && source))) return source;
+  return (await meansHub(String(source))) ? source : new URL(source, location.href).href;
+}
+
+/** Each adapter's address, or else the count of its files; and all those files, in that order. */
+async function adaptersOf(lora: LoadOptions["lora"]): Promise<[object | undefined, Blob[]]> {
+  if (lora === undefined || lora === null) return [undefined, []];
+  const isNamed = Object.getPrototypeOf(lora) === Object.prototype;
+  const sources: [string, ModelSource][] = isNamed ? Object.entries(lora) : [["default", lora as ModelSource]];
+  const described = sources.map(async ([name, source]) => {
+    const isAddress = source instanceof URL || typeof source === "string";
+    return [name, isAddress ? await hubNameOrUrl(source) : filesOf(source)?.length || null];
+  });
+  return [Object.fromEntries(await Promise.all(described)), sources.flatMap(([, source]) => filesOf(source) ?? [])];
 }
 
 function filesOf(source: ModelSource): Blob[] | undefined {

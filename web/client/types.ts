@@ -23,6 +23,8 @@ export interface LoadOptions {
   maxImageTokens?: number;
   /** The text of a Jinja template, in place of the model's own. */
   chatTemplate?: string;
+  /** A LoRA adapter: a GGUF file, or peft's two files or their folder's URL. Or several by name, for a request to pick from. */
+  lora?: ModelSource | Record<string, ModelSource>;
   /** Keep a model that comes from a URL in the origin private file system. The default is true. */
   cache?: boolean;
   /** Where Hub names are looked up. The default is https://huggingface.co. */
@@ -59,6 +61,10 @@ export interface GenerateOptions {
   jsonSchema?: object;
   /** The answer follows this GBNF grammar. */
   grammar?: string;
+  /** The name of one of the model's adapters. The default is the one named "default", as a lone one is. */
+  lora?: string;
+  /** How strongly the adapter applies. The default is 1, and 0 turns it off. */
+  loraScale?: number;
   signal?: AbortSignal;
 }
 
@@ -207,6 +213,8 @@ export interface Info {
   task: "generate" | "embed" | "rerank";
   /** Of an embedding model's vectors. */
   dimensions: number;
+  /** The names of its LoRA adapters. */
+  loras: string[];
   /** Without one, only `complete` works. */
   hasChatTemplate: boolean;
   /** Whether the model was made for images. It still needs its mmproj file, which is looked for at the first one. */

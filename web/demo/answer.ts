@@ -92,10 +92,11 @@ export class Answer {
 
   private async stream(model: Model, turns: Turn[]): Promise<void> {
     const { reply } = this;
-    const { settings } = this.services;
+    const { settings, slot } = this.services;
     let truncation = "";
     const pieces = model.chat(messagesOf(turns), {
       ...settings.answering(model.info.sampling),
+      ...slot.adapters.answering,
       ...{ savedAs: stateName(reply.chat) },
       signal: this.stopping.signal,
       onProgress: (progress) => this.onActivity(activityOf(progress)),

@@ -17,6 +17,8 @@ export interface Site extends Loading {
   mmproj?: string;
   /** Where to ask whether `mmproj` is ready, if the server gets it only when it is wanted. */
   mmprojStatus?: string;
+  /** The URLs of the model's adapters, by name. */
+  lora?: Record<string, string>;
   encoder?: string;
   encoderBytes?: number;
   hub?: string;
@@ -35,7 +37,7 @@ export class Settings {
   constructor(
     private readonly store: Store,
     stored: SettingValues,
-    { format, model, mmproj, mmprojStatus, encoder, encoderBytes, hub, ...given }: Site,
+    { format, model, mmproj, mmprojStatus, lora, encoder, encoderBytes, hub, ...given }: Site,
   ) {
     this.values = { ...stored, ...given };
     store.listen((change) => change.kind === "settings" && Object.assign(this.values, change.values));

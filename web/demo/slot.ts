@@ -4,6 +4,7 @@ import { load, type Model } from "../client/index";
 import { messageOf } from "../errors";
 import { nameOf } from "../sources/http";
 import { isProjectorName, partUrls, unsplitName } from "../sources/parts";
+import { Adapters } from "./adapters";
 import { byId } from "./dom";
 import { clearProblems, showProblem } from "./notices";
 import type { Settings, Site } from "./settings";
@@ -17,6 +18,7 @@ export type Choice = string | File[];
 
 export class ModelSlot {
   model?: Model;
+  readonly adapters: Adapters;
   /** A message has been sent, and nothing on the page says why there is no model to answer it. */
   onWanted = () => {};
   private source?: Choice;
@@ -31,6 +33,8 @@ export class ModelSlot {
   ) {
     // A site that names a model opens with it, so there another choice lasts only as long as the tab.
     this.choices = site.model ? sessionStorage : localStorage;
+    this.adapters = new Adapters(site, () => this.load());
+    this.adapters.onChange = () => this.draw();
     byId("cancel-load").onclick = () => this.cancel();
     this.draw();
   }
@@ -104,6 +108,7 @@ export class ModelSlot {
     if (!this.loading) return;
     const { source, cancel } = this.loading;
     cancel.abort();
+    this.adapters.settle(this.source, false);
     if (!this.model && typeof source === "string") this.forget(source);
     showProblem("model", "The load was cancelled.", { label: "Load the model again", act: () => this.load(source) });
   }
@@ -116,6 +121,7 @@ export class ModelSlot {
         promptCache: stateName(),
         hub: this.site.hub,
         mmproj: this.projectorOf(source),
+        lora: this.adapters.sourcesFor(source),
       };
       const model = await load(source, { ...options, signal, onProgress: showProgress, onWarning });
       if (signal.aborted) return model.close();
@@ -129,9 +135,11 @@ export class ModelSlot {
       if (signal.aborted) return;
       if ((error as Error).name === "UnsupportedError" && this.added?.source === source) this.added = undefined;
       this.report(source, error);
+      this.adapters.settle(this.source, false);
       return;
     }
     this.source = source;
+    this.adapters.settle(source, true);
     if (typeof source === "string") this.choices.setItem(LAST_MODEL_KEY, source);
     else this.choices.removeItem(LAST_MODEL_KEY);
   }
@@ -150,7 +158,8 @@ export class ModelSlot {
 
   private draw(): void {
     const named = this.model ? this.source : this.loading?.source;
-    byId("open-picker").textContent = named ? titleOf(named) : "Choose a model";
+    const adapter = this.model && this.adapters.chosen ? ` + ${this.adapters.chosen}` : "";
+    byId("open-picker").textContent = named ? titleOf(named) + adapter : "Choose a model";
     if (!this.loading) showProgress(null);
     showModel(this.model?.info, this.loading && "Loading the model");
   }

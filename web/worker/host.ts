@@ -8,6 +8,7 @@ import { type Executor, openExecutor } from "../executor/open";
 import type { Progress } from "../executor/program";
 import type { Masker } from "../grammar/xgrammar";
 import { Cutter, pictureSize } from "../images/cutter";
+import { adapterFiles } from "../sources/adapter";
 import { openStart, openUrl } from "../sources/http";
 import { isHubName, locate, repoFiles } from "../sources/hub";
 import { JoinedSource, openParts, partFiles } from "../sources/parts";
@@ -36,6 +37,10 @@ export const host = {
     const opened = early?.url === source && early.cache === cache ? early.source : openAddress(source, cache, hub);
     early = undefined;
     return opened;
+  },
+
+  async openAdapter(source: string | Blob | Blob[], cache: boolean, hub?: string): Promise<Source[]> {
+    return (await adapterFiles(source, BASE, cache, hub)).map((file) => new BlobSource(file));
   },
 
   isHubName,

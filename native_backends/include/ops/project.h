@@ -60,6 +60,22 @@ static void multiply_part(const Worker *worker, Sums *sums, const Part *part, ui
     for (uint32_t column = 0; column < COLUMNS; column++) sums[row][column] = sums[row][column] * scale + bias[column];
 }
 
+// Adds an adapter's term, if the part has one.
+static void adapt_part(const Worker *worker, Sums *sums, const Part *part, uint32_t panel, uint32_t rows,
+                       const uint32_t *results) {
+  uint32_t outputs = part->weight.shape[2];
+  for (uint32_t j = 0; j < width_of(&part->low); j++) {
+    const void *ups = element(worker, &part->up, (size_t)j * outputs);
+    for (uint32_t column = 0, at = panel * PANEL; column < COLUMNS && at < outputs; column++, at += LANES) {
+      Floats up = load_at(part->up.type, ups, at, outputs);
+      for (uint32_t row = 0; row < rows; row++) {
+        const float *low = row_of(worker, &part->low, results[row]);
+        sums[row][column] = multiply_add(splat(low[j]), up, sums[row][column]);
+      }
+    }
+  }
+}
+
 INLINE uint32_t panels_of(const Part *part) { return present(&part->y) ? groups_of(PANEL, part->weight.shape[2]) : 0; }
 
 INLINE uint32_t all_panels(const Project *op) {
@@ -84,6 +100,8 @@ static void project_panel(const Worker *worker, const Project *op, uint32_t expe
   multiply_part(worker, sums, part, expert, in_stack, x);
   bool gated = op->function && present(&part[1].weight);
   if (gated) multiply_part(worker, ups, part + 1, expert, in_stack, x);
+  adapt_part(worker, sums, part, panel, x.rows, results);
+  if (gated) adapt_part(worker, ups, part + 1, panel, x.rows, results);
 
   for (uint32_t row = 0; row < x.rows; row++) {
     float *y = element(worker, &part->y, (size_t)results[row] * outputs);
@@ -93,6 +111,10 @@ static void project_panel(const Worker *worker, const Project *op, uint32_t expe
       if (op->function) result = combine(op->function, op->limit, result, gated ? ups[row][column] : splat(1));
       store_some(y + at, residual ? result + load_at(F32, residual, at, outputs) : result, outputs - at);
     }
+    if (!present(&op->gains)) continue;
+    const float *gains = row_of(worker, &op->gains, results[row]);
+    for (uint32_t at = panel * PANEL; at < least(outputs, (panel + 1) * PANEL); at++)
+      y[at] *= gains[at % width_of(&op->gains)];
   }
 }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from webgguf.api import runner
+from webgguf.api.adapter_files import fetched, read_stack
 from webgguf.api.display import notebook_progress
 from webgguf.api.embedding import Embedder
 from webgguf.api.jupyterlite import watch_cells
@@ -21,8 +22,9 @@ from webgguf.chat.image_parts import Placeholder
 from webgguf.chat.prompt import ChatFormat
 from webgguf.chat.template import given_template
 from webgguf.engine import EncoderLike, Engine, EngineLike, start_engine
+from webgguf.engine.adapters import Stack
 from webgguf.engine.layout import trained_context
-from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions
+from webgguf.engine.options import BROWSER_BACKENDS, GpuLayers, LoadOptions, Lora
 from webgguf.engine.plan import Memory
 from webgguf.engine.prompt_cache import Disk
 from webgguf.engine.speculation.smaller import check_drafter, drafter_options
@@ -56,6 +58,7 @@ def load(
     mmproj: Location | None = None,
     max_image_tokens: int | None = None,
     chat_template: Location | None = None,
+    lora: Lora = None,
 ) -> Model:
     """`source` is a path, a URL or a Hub name. The context defaults to 4,096 tokens, or the model's own if less.
 
@@ -65,9 +68,10 @@ def load(
     `mmproj` is the vision tower's file, by default the one beside the model or in its repo. It is loaded at the first
     image, and each image then takes about `max_image_tokens` at most.
     `chat_template` is a Jinja template, or its file, to use in place of the model's own.
+    `lora` is a GGUF adapter or a peft folder; or a dict of names to those, of which each request picks one or none.
     """
     placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
-    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template)
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template, lora)
     finish = _fetch(source, options, progress or notebook_progress())  # on the caller's thread, so Ctrl-C stops it
     return runner.wait(finish())
 
@@ -89,9 +93,10 @@ async def aload(
     mmproj: Location | None = None,
     max_image_tokens: int | None = None,
     chat_template: Location | None = None,
+    lora: Lora = None,
 ) -> Model:
     placement = backend, context, precision, device, threads, kv_type, gpu_layers, parallel
-    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template)
+    options = LoadOptions(*placement, prompt_cache, draft, mmproj, max_image_tokens, chat_template, lora)
     fetch = partial(_fetch, source, options, progress or notebook_progress())
     finish = fetch() if runner.IN_BROWSER else await asyncio.to_thread(fetch)
     return await runner.await_(finish())
@@ -131,6 +136,7 @@ async def start_in_browser(
     progress: StageProgress | None = None,
     check_gpu: bool = True,
     disk: Disk | None = None,
+    stack: Stack | None = None,
 ) -> EngineLike | EncoderLike:
     executor = await open_executor(options.backend, options.threads)
     open_host = partial(open_executor, "wasm", options.threads)
@@ -145,6 +151,7 @@ async def start_in_browser(
         tokenizer=tokenizer,
         check_gpu=check_gpu,
         disk=disk,
+        stack=stack,
     )
 
 
@@ -166,6 +173,7 @@ def _fetch(
     if not runner.IN_BROWSER:
         location = _local_path(source, progress)
         options = replace(options, draft=_local_path(options.drafter, progress)) if options.drafter else options
+        options = replace(options, lora=fetched(options.adapters, progress))
     return partial(_load, source, location, options, progress)
 
 
@@ -208,10 +216,11 @@ async def _load(
         draft_source = await _open(options.drafter, progress, cache)
         draft_header, draft_tokenizer = await read_model(draft_source)
         check_drafter(header, draft_header)
+    stack = await read_stack(options.adapters, header, cache)
 
     preparing = asyncio.ensure_future(tokenizer._prepare())  # in the waits for the device and the weights
     try:
-        engine = await _start(location, source, header, tokenizer, options, progress)
+        engine = await _start(location, source, header, tokenizer, options, progress, stack)
     finally:
         preparing.cancel()
     if options.drafter and isinstance(engine, Engine):  # a headless browser has started its own
@@ -233,16 +242,19 @@ async def _start(
     tokenizer: Tokenizer,
     options: LoadOptions,
     progress: StageProgress | None,
+    stack: Stack | None = None,
 ) -> EngineLike | EncoderLike:
     disk = None if is_encoder(header) else await _disk(source, options, progress)
     if runner.IN_BROWSER:
         from webgguf.backends.browser import open_executor
 
-        return await start_in_browser(header, source, tokenizer, options, open_executor, progress, disk=disk)
+        return await start_in_browser(
+            header, source, tokenizer, options, open_executor, progress, disk=disk, stack=stack
+        )
     if options.backend in BROWSER_BACKENDS:
         from webgguf.browser.headless import start_remote_engine
 
-        return await start_remote_engine(Path(location), options, progress, disk=disk)
+        return await start_remote_engine(Path(location), options, progress, disk=disk, stack=stack)
 
     from webgguf.api.device_memory import memory_of
     from webgguf.api.devices import open_device
@@ -254,7 +266,16 @@ async def _start(
     executor = await open_device(options.backend, options.device, options.threads)
     memory = memory_of(executor)
     return await start_engine(
-        header, source, executor, options, progress, open_host=open_cpu, memory=memory, tokenizer=tokenizer, disk=disk
+        header,
+        source,
+        executor,
+        options,
+        progress,
+        open_host=open_cpu,
+        memory=memory,
+        tokenizer=tokenizer,
+        disk=disk,
+        stack=stack,
     )
 
 

@@ -371,7 +371,8 @@ class Model:
         started = first = latest = time.perf_counter()
         made, stopped, step = 0, False, Step([], 0)
         text, unsent, scores = "", [], []
-        steps = self._open_engine.generate(prompt, request.max_tokens, request.sampling, request.steering, images)
+        settings = request.max_tokens, request.sampling, request.steering, images, request.lora
+        steps = self._open_engine.generate(prompt, *settings)
         async with aclosing(steps):
             async for step in steps:
                 latest = time.perf_counter()

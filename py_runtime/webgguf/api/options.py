@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from webgguf.checks import checked
+from webgguf.engine.adapters import Choice
 from webgguf.errors import Error
 from webgguf.grammar import Gbnf, Json, Part, compose
 from webgguf.step import MOST_ALTERNATIVES, Sampling, Steering
@@ -32,6 +33,8 @@ class Options(TypedDict, total=False):
     logprobs: int | None
     json_schema: Any  # a JSON Schema, or a pydantic class or TypeAdapter
     grammar: str | None  # GBNF
+    lora: str | None  # the name of one of the model's adapters
+    lora_scale: float | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Request:
     sampling: Sampling
     stop: Sequence[str]
     steering: Steering | None
+    lora: Choice
 
     def reseeded(self, offset: int) -> "Request":
         return replace(self, sampling=replace(self.sampling, seed=self.sampling.seed + offset))
@@ -77,7 +81,13 @@ def make_request(options: Options, begins_text: bool = False, form: Part | None 
     max_tokens = checked("max_tokens", given.get("max_tokens", MAX_TOKENS), 0, math.inf, whole=True)
     form = answer_form(options) if form is None else form
     grammar = "" if form is None else compose(form, begins_text)
-    return Request(min(max_tokens, MAX_TOKENS), sampling, stop, _steering(given, grammar))
+    return Request(min(max_tokens, MAX_TOKENS), sampling, stop, _steering(given, grammar), _choice(given))
+
+
+def _choice(given: dict[str, Any]) -> Choice:
+    if not isinstance(name := given.get("lora"), str | None):
+        raise Error(f"lora must be the name of one of the model's adapters, not {name!r:.40}")
+    return Choice(name, checked("lora_scale", given.get("lora_scale", 1.0), -100, 100))
 
 
 def _steering(given: dict[str, Any], grammar: str) -> Steering | None:

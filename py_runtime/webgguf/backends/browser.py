@@ -39,6 +39,13 @@ async def open_source(source: object, progress: StageProgress | None = None, cac
         return BrowserSource(await host.openSource(source, cache, os.environ.get("HF_ENDPOINT")), progress)
 
 
+async def open_adapter(source: object, cache: bool) -> list[Source]:
+    """Its one GGUF file, or peft's weights and then its config."""
+    await _import_host()
+    with _own_errors():
+        return [_Part(file) for file in await host.openAdapter(source, cache, os.environ.get("HF_ENDPOINT"))]
+
+
 def is_local(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source))  # noqa: PTH113
 

@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import pickle
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from webgguf.browser.channel import Channel
 from webgguf.browser.prompt_routes import prompt_route
 from webgguf.browser.site import model_route, model_url
 from webgguf.engine import Info, LoadOptions, Logprob, Sampling, Steering, Step, Text
+from webgguf.engine.adapters import USUAL, Choice, Stack
 from webgguf.engine.images import Images
 from webgguf.engine.layout import Machine
 from webgguf.engine.prompt_cache import Disk
@@ -39,6 +41,7 @@ async def start_remote_engine(
     *,
     default_limits: bool = False,
     disk: Disk | None = None,
+    stack: Stack | None = None,
 ) -> "RemoteEngine":
     routes, lent = list[BaseRoute](), None
     if disk:
@@ -49,8 +52,8 @@ async def start_remote_engine(
         routes.append(model_route(f"/draft/{drafter.name}", drafter))
         options = replace(options, draft=model_url(drafter, "draft"))
     async with _starting(path, options.backend, options.threads, default_limits, routes) as (channel, _):
-        options = replace(options, prompt_cache=None, mmproj=None)
-        started = channel.request("start_engine", url=model_url(path), options=options, disk=lent)
+        options = replace(options, prompt_cache=None, mmproj=None, lora=None)
+        started = channel.request("start_engine", pickle.dumps(stack), url=model_url(path), options=options, disk=lent)
         return RemoteEngine(channel, Info(**await started.result(progress)), saves=bool(disk))
 
 
@@ -90,11 +93,12 @@ class RemoteEngine:
         sampling: Sampling,
         steering: Steering | None = None,
         images: Images | None = None,
+        lora: Choice = USUAL,
     ) -> AsyncGenerator[Step, None]:
         shown = images.shown if images else []
         rows, tiles = await images.encode(shown) if images else [], [(each.first, each.tile) for each in shown]
         asked = {"prompt": prompt, "limit": limit, "sampling": sampling, "steering": steering, "tiles": tiles}
-        pending = self._channel.request("generate", b"".join(rows), **asked)
+        pending = self._channel.request("generate", b"".join(rows), lora=lora, **asked)
         try:
             async with aclosing(pending.items()) as steps:
                 async for step in steps:

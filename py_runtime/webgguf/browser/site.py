@@ -21,6 +21,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from webgguf.browser.adapter_files import adapter_files, adapter_urls
 from webgguf.browser.projector_routes import STATUS_URL, FindProjector, LazyProjector
 from webgguf.errors import Error
 from webgguf.gguf.parts import part_paths, unsplit_name
@@ -45,9 +46,11 @@ def serve_chat(
     settings: Mapping[str, Any],
     encoder: Path | None = None,
     find_projector: FindProjector | None = None,
+    adapters: Mapping[str, Path] | None = None,
 ) -> None:
     """`settings` may hold temperature, context, precision and backend."""
-    app = create_app(path, settings, encoder=encoder, find_projector=find_projector)
+    routes = [_file_route(f"/{url}", file) for url, file in adapter_files(adapters or {}).items()]
+    app = create_app(path, {**settings, "lora": adapter_urls(adapters or {})}, routes, encoder, find_projector)
     serve(app, f"Chat with {path.name}", port, CHAT_PORT, open_browser)
 
 
@@ -136,6 +139,10 @@ def model_url(model: Path, role: str = "model") -> str:
 
 class ModelResponse(FileResponse):
     chunk_size = 1 << 20  # each chunk is a trip to a thread
+
+
+def _file_route(path: str, file: Path) -> Route:
+    return Route(path, lambda _: ModelResponse(file, media_type="application/octet-stream"))
 
 
 def model_route(path: str, model: Path) -> Route:

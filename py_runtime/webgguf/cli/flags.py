@@ -1,15 +1,17 @@
 """The arguments and flags that commands share. A group of flags reaches a command as one value."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
 from webgguf.api.options import Options
-from webgguf.engine.options import BACKENDS, DRAFTS, KV_TYPES, MAX_PARALLEL, PRECISIONS, LoadOptions
+from webgguf.engine.options import BACKENDS, DEFAULT_ADAPTER, DRAFTS, KV_TYPES, MAX_PARALLEL, PRECISIONS, LoadOptions
 
 
 def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
@@ -39,6 +41,21 @@ Mmproj = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="The vision tower. Default: the one beside the model, or in its repo."),
 ]
+LoraFlag = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]FILE", help="A LoRA adapter: a GGUF file, a peft folder or a Hub name."),
+]
+
+
+def named_adapters(given: list[str] | None) -> dict[str, str]:
+    adapters: dict[str, str] = {}
+    for text in given or ():
+        named = None if Path(text).exists() else re.fullmatch(r"([\w.-]+)=(.+)", text)
+        name, source = named.groups() if named else (DEFAULT_ADAPTER, text)
+        if name in adapters:
+            raise typer.BadParameter(f"two adapters are named {name}; give each as NAME=FILE", param_hint="--lora")
+        adapters[name] = source
+    return adapters
 
 
 @dataclass(frozen=True)
@@ -54,8 +71,16 @@ class FlagGroup:
         return FlagGroup(flags, self.defaults, self.combine)
 
 
-def _load_options(gpu_layers: Any = None, **others: Any) -> LoadOptions:
-    return LoadOptions(gpu_layers=gpu_layers if gpu_layers in (None, "auto") else int(gpu_layers), **others)
+def _load_options(gpu_layers: Any = None, lora: list[str] | None = None, **others: Any) -> LoadOptions:
+    layers = gpu_layers if gpu_layers in (None, "auto") else int(gpu_layers)
+    return LoadOptions(gpu_layers=layers, lora=named_adapters(lora) or None, **others)
+
+
+def _with_one_adapter(lora: list[str] | None = None, **others: Any) -> LoadOptions:
+    """Nothing in the command could pick among several."""
+    if len(sources := [*named_adapters(lora).values()]) > 1:
+        raise typer.BadParameter("this command takes one adapter; serve and web take several", param_hint="--lora")
+    return replace(_load_options(**others), lora=sources[0] if sources else None)
 
 
 LOAD = FlagGroup(
@@ -92,9 +117,10 @@ LOAD = FlagGroup(
         "chat_template": Annotated[
             str | None, typer.Option(metavar="FILE", help="A Jinja template, in place of the model's own.")
         ],
+        "lora": LoraFlag,
     },
     vars(LoadOptions()),
-    _load_options,
+    _with_one_adapter,
 )
 SAMPLING = FlagGroup(
     {
@@ -109,13 +135,14 @@ SAMPLING = FlagGroup(
             float | None, typer.Option(help="Over the last 64 tokens. Default: 1, which is none.")
         ],
         "seed": Annotated[int | None, typer.Option(help="Makes sampling repeatable.")],
+        "lora_scale": Annotated[float | None, typer.Option(help="How strongly --lora applies. Default: 1.")],
     },
     {},
     Options,
 )
 
 _FOR_CHATS = "prompt_cache", "draft", "mmproj", "max_image_tokens", "chat_template"
-ServeFlags = Annotated[LoadOptions, LOAD]
+ServeFlags = Annotated[LoadOptions, replace(LOAD, combine=_load_options)]
 TalkFlags = Annotated[LoadOptions, LOAD.without("parallel")]
 LoadFlags = Annotated[LoadOptions, LOAD.without(*_FOR_CHATS)]
 OneSequenceFlags = Annotated[LoadOptions, LOAD.without("parallel", *_FOR_CHATS)]

@@ -1,5 +1,6 @@
 """The commands that make or serve a site: `web`, `export` and `notebook`."""
 
+import asyncio
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import Annotated
 
 import typer
 
+from webgguf.api.adapter_files import fetched, read_stack
 from webgguf.api.options import make_request
 from webgguf.cli.common import printable, runnable_file
-from webgguf.cli.flags import Context, Mmproj, ModelName, Precision, Temperature, one_of
+from webgguf.cli.flags import Context, LoraFlag, Mmproj, ModelName, Precision, Temperature, named_adapters, one_of
 from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import BROWSER_BACKENDS
 from webgguf.errors import Error, UnsupportedError
@@ -40,6 +42,7 @@ def web(
     precision: Precision = "auto",
     encoder: Encoder = None,
     mmproj: Mmproj = None,
+    lora: LoraFlag = None,
 ) -> None:
     """Open the chat page, with MODEL loading."""
     from webgguf.browser.site import serve_chat
@@ -48,7 +51,7 @@ def web(
     settings = {"temperature": temperature, "context": context, "precision": precision, "backend": backend}
     path = _chat_file(model)
     find = _projector_finder(model, path, mmproj)
-    serve_chat(path, port, not no_open, settings, _encoder_file(encoder), find)
+    serve_chat(path, port, not no_open, settings, _encoder_file(encoder), find, _adapters(lora, path))
 
 
 def export(
@@ -58,14 +61,15 @@ def export(
     context: Context = None,
     encoder: Encoder = None,
     mmproj: Mmproj = None,
+    lora: LoraFlag = None,
 ) -> None:
     """Write the chat page as a static site."""
     from webgguf.browser.export import export_site
 
     make_request({"temperature": temperature})
     settings = {"temperature": temperature, "context": context}
-    if mmproj and not model:
-        raise Error("--mmproj needs the --model that it belongs to")
+    if (mmproj or lora) and not model:
+        raise Error(f"{'--mmproj' if mmproj else '--lora'} needs the --model that it belongs to")
     path, projector = _chat_file(model) if model else None, None
     if model and path and (find := _projector_finder(model, path, mmproj)):
         try:
@@ -75,7 +79,7 @@ def export(
             if mmproj:
                 raise
             print(f"warning: the site will take no pictures: {printable(str(error))}", file=sys.stderr)
-    export_site(folder, path, settings, _encoder_file(encoder), projector)
+    export_site(folder, path, settings, _encoder_file(encoder), projector, path and _adapters(lora, path))
     print(f"Wrote {folder}. Serve it over https, or from localhost.")
 
 
@@ -117,6 +121,14 @@ def _projector_finder(name: str, model: Path, mmproj: str | None) -> Callable[[S
     if mmproj and "://" not in mmproj:
         find(no_progress)  # a wrong file is said now, and not at the first image
     return find
+
+
+def _adapters(given: list[str] | None, model: Path) -> dict[str, Path] | None:
+    """A wrong one is said here, and not in the page."""
+    with terminal_progress() as progress:
+        if paths := fetched(named_adapters(given), progress):
+            asyncio.run(read_stack(paths, header_of(FileSource(model)), cache=False))
+    return paths
 
 
 def _encoder_file(name: str | None) -> Path | None:

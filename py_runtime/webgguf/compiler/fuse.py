@@ -4,7 +4,7 @@
 `weight<i>`, an optional `tensor_scale<i>` and `bias<i>`, and a result `y<i>`. With `function`, one or two parts make
 one result, as `map` would. With `residual`, that is added to the one result, as it may be to that of `norm` and
 `mix`. Where the weights are stacks of matrices, it is a `matmul_id`. With `stream`, its input is
-`stream + branch_norm(x)`, which it also writes to `summed`.
+`stream + branch_norm(x)`, which it also writes to `summed`. A part's `low<i>` and `up<i>`, and `gains`, are a matmul's.
 
 `rope_store` is rope on `x` and on `k`, after the per-head norms `x_norm` and `k_norm` if given, and then the set_rows
 that put `k` in `keys` and `v` in `values`. A plain `rope` may have `x_norm` too. `rope_attention` is a `rope_store` and
@@ -66,7 +66,7 @@ def part_count(node: Node) -> int:
 def as_projection(node: Node) -> Node:
     """A copy of the node, with a matmul spelled as a `project` of one part."""
     if node.op in ("matmul", "matmul_id"):
-        inputs = {name if name in ("x", "ids") else f"{name}0": value for name, value in node.inputs.items()}
+        inputs = {name if name in ("x", "ids", "gains") else f"{name}0": value for name, value in node.inputs.items()}
         return Node("project", inputs, {"y0": node.outputs["y"]})
     return Node(node.op, dict(node.inputs), dict(node.outputs), dict(node.attrs))
 
@@ -96,7 +96,7 @@ def fuse_siblings(graph: Rewriter, node: Node) -> None:
         return
     if before.op != "project" or "residual" in before.inputs | node.inputs or is_stacked(before) != is_stacked(node):
         return
-    if any(before.inputs.get(name) != node.inputs.get(name) for name in ("x", "ids")):
+    if any(before.inputs.get(name) != node.inputs.get(name) for name in ("x", "ids", "gains")):
         return
     if (part := part_count(before)) < MAX_PARTS:
         graph.absorb(node)
@@ -171,6 +171,8 @@ def fuse_branch(graph: Rewriter, node: Node) -> None:
     """Every workgroup repeats the norm, which pays only for one token on a GPU. So it is not among the `RULES`."""
     before = graph.previous()
     if node.op != "project" or is_stacked(node) or node.operands.keys() & {"residual", "y3"} or not before:
+        return
+    if any(name.startswith("low") for name in node.inputs):  # it has no bindings to spare
         return
     x = node.inputs["x"]
     if before.op != "norm" or "residual" not in before.inputs or before.outputs["y"] != x or x.width % SLICE:

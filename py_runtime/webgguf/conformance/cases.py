@@ -14,6 +14,7 @@ from typing import Any, get_args
 import numpy as np
 
 from webgguf.conformance import scenes
+from webgguf.conformance.adapter_cases import ADAPTER_CASES
 from webgguf.conformance.encoder_cases import ENCODER_CASES
 from webgguf.conformance.format_cases import DECODER_ONLY, FORMAT_CASES, IN_EVERY_KERNEL
 from webgguf.conformance.harness import Case
@@ -220,5 +221,6 @@ CASES = [
     *PROMPT_CASES,
     *STEP_CASES,
     *FORMAT_CASES,
+    *ADAPTER_CASES,
     *ENCODER_CASES,
 ]

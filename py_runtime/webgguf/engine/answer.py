@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from webgguf.engine.adapters import Adaptation
 from webgguf.engine.images import Images
 from webgguf.engine.masks import Masks
 from webgguf.engine.protocol import Logprob, Step
@@ -25,6 +26,7 @@ class Answer:
     masks: Masks | None
     drafters: "list[Drafter]" = field(default_factory=list)
     images: Images | None = None
+    adaptation: Adaptation | None = None
     drafted: int = 0  # tokens
     accepted: int = 0  # of those
     cached: int | None = None  # how many of the prompt's tokens its first slot had

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from webgguf.engine.adapters import Stack
 from webgguf.engine.layout import Layout
 from webgguf.gguf.source import Source
 from webgguf.program import Executor, Program, Progress
@@ -16,10 +17,10 @@ T = TypeVar("T")
 class Offloaded:
     """Buffers and entries are those of the GPU's Program. Each call waits its turn, as a step takes two readbacks."""
 
-    def __init__(self, gpu: Executor, host: Executor, layout: Layout) -> None:
+    def __init__(self, gpu: Executor, host: Executor, layout: Layout, stack: Stack) -> None:
         assert layout.front
         self.caps = gpu.caps
-        self._gpu, self._host = gpu, host
+        self._gpu, self._host, self._stack = gpu, host, stack
         self._front, self._back, self._handovers = layout.front, layout.program, layout.handovers
         inputs = [name for name in self._front.ports if is_input(name)]
         self._inputs = {self._back.ports[name]: self._front.ports[name] for name in inputs}
@@ -29,8 +30,9 @@ class Offloaded:
         """The GPU goes first, as it is the one that may be too small."""
         first, second = (sum(u.blocks * u.block_bytes for u in each.uploads) for each in (program, self._front))
         report = progress or (lambda done, total: None)
-        await self._gpu.load(program, source, lambda done, _: report(min(done, first), first + second))
-        await self._host.load(self._front, source, lambda done, _: report(first + min(done, second), first + second))
+        load, total = self._stack.load, first + second
+        await load(self._gpu, program, source, lambda done, _: report(min(done, first), total))
+        await load(self._host, self._front, source, lambda done, _: report(first + min(done, second), total))
 
     def write(self, buffer: int, offset: int, data: bytes) -> None:
         async def write() -> None:

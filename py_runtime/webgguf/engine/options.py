@@ -1,8 +1,9 @@
 """How a model is to be loaded. The Python, command-line and JavaScript forms all become one `LoadOptions`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from webgguf.checks import checked
 from webgguf.errors import Error
@@ -15,9 +16,12 @@ DRAFTS = ("auto", "lookup", "off")  # anything else names a smaller model
 MAX_CONTEXT = 1 << 21
 MAX_PARALLEL = 64
 MAX_IMAGE_TOKENS = 8192
+MAX_ADAPTERS = 64
+DEFAULT_ADAPTER = "default"  # a lone one's name. A request that names no adapter gets this one, if there is one
 MAX_THREADS = 256
 MAX_LAYERS = 1 << 20
 
+Lora = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 GpuLayers = int | Literal["auto"] | None
 
 
@@ -36,6 +40,7 @@ class LoadOptions:
     mmproj: str | os.PathLike[str] | None = None  # the vision tower's file; None is the one that goes with the model
     max_image_tokens: int | None = None  # that one image may take; None is the model's usual
     chat_template: str | os.PathLike[str] | None = None  # Jinja, or its file, in place of the model's
+    lora: Lora = None  # a GGUF adapter or a peft folder, or several by name
 
     def __post_init__(self) -> None:
         choices = ("back end", self.backend, BACKENDS), ("precision", self.precision, PRECISIONS)
@@ -64,6 +69,22 @@ class LoadOptions:
             raise Error(f"chat_template must be a template's text or its path, not {self.chat_template!r:.40}")
         if not (isinstance(self.draft, str | os.PathLike) and self.draft):
             raise Error(f"draft must be {', '.join(DRAFTS)} or a smaller model's source, not {self.draft!r}")
+        if len(self.adapters) > MAX_ADAPTERS:
+            raise Error(f"lora has {len(self.adapters):,} adapters; the limit is {MAX_ADAPTERS}")
+        for name, source in self.adapters.items():
+            is_files = hasattr(source, "arrayBuffer") or hasattr(source, "findLast")  # JavaScript's
+            if not (
+                isinstance(name, str) and name and (is_files or (isinstance(source, str | os.PathLike) and source))
+            ):
+                raise Error(
+                    f"lora must be an adapter's path or URL, or a dict of names to those, not {self.lora!r:.80}"
+                )
+
+    @property
+    def adapters(self) -> Mapping[str, Any]:
+        if self.lora is None:
+            return {}
+        return self.lora if isinstance(self.lora, Mapping) else {DEFAULT_ADAPTER: self.lora}
 
     @property
     def drafter(self) -> str | os.PathLike[str] | None:

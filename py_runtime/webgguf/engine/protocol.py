@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from webgguf.engine.adapters import USUAL, Choice
 from webgguf.engine.images import Images
 from webgguf.step import Sampling, Steering
 
@@ -22,6 +23,7 @@ class Info:
     parallel: int = 1  # how many answers share a step
     task: str = "generate"  # or, for an encoder, "embed" or "rerank"
     dimensions: int = 0  # of an encoder's vectors; a reranker's score is 1
+    loras: list[str] = field(default_factory=list, hash=False)  # the names of its LoRA adapters
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class EngineLike(Protocol):
         sampling: Sampling,
         steering: Steering | None = None,
         images: Images | None = None,
+        lora: Choice = USUAL,
     ) -> AsyncGenerator[Step, None]:
         """At most `limit` new tokens, ending after an end token or when the context is full."""
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any, cast
 
+from webgguf.engine.adapters import USUAL, Choice, Stack
 from webgguf.engine.answer import Answer
 from webgguf.engine.images import Images
 from webgguf.engine.masks import PATIENCE_SECONDS, Masks
@@ -30,12 +31,17 @@ class Engine:
     """Calls may interleave freely. One that is not being read gives up its slot, and later rebuilds it."""
 
     def __init__(
-        self, slots: Slots, matcher: Callable[[str], Awaitable[Matcher]], prompts: PromptCache | None = None
+        self,
+        slots: Slots,
+        matcher: Callable[[str], Awaitable[Matcher]],
+        prompts: PromptCache | None = None,
+        stack: Stack | None = None,
     ) -> None:
         self.info = slots.info
         self.prompts = prompts
         self._slots = slots
         self._matcher = matcher
+        self._stack = stack or Stack()
         self._answers: list[Answer] = []  # in order of arrival
         self._stepper: Stepper | Verifier | None = None
         self._speculation = Speculation(slots)
@@ -52,7 +58,9 @@ class Engine:
         sampling: Sampling,
         steering: Steering | None = None,
         images: Images | None = None,
+        lora: Choice = USUAL,
     ) -> AsyncGenerator[Step, None]:
+        adaptation = self._stack.adaptation(lora)
         for token, _ in steering.bias if steering else ():
             if token >= self.info.vocabulary:
                 raise Error(f"logit_bias has the token id {token:,}; the last is {self.info.vocabulary - 1:,}")
@@ -64,7 +72,7 @@ class Engine:
             return
         drafters = self._speculation.drafters()
         masks = Masks(matcher, lambda: len(self._answers) > 1, bool(drafters)) if matcher else None
-        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks, drafters, images)
+        answer = Answer(list(prompt), len(prompt), end, sampling, steering, masks, drafters, images, adaptation)
         self._answers.append(answer)
         if self.prompts:
             self.prompts.enrol(answer)
@@ -183,7 +191,7 @@ class Engine:
             if all(slot.answer and slot.answer.wanted for slot in slots.all):
                 break
             await self._drain()
-            slot = slots.take(answer, answer.tokens)
+            slot = slots.take(answer, answer.tokens, answer.adaptation)
             if self.prompts:
                 self.prompts.swap(slot, answer)
             if not slot.transfer:
@@ -197,6 +205,7 @@ class Engine:
                     self._begin(slot, slot.answer)
 
     def _begin(self, slot: Slot, answer: Answer) -> None:
+        slot.adapt(answer.adaptation)
         kept = self._slots.cut(slot, answer.tokens[:-1])
         answer.cached = kept if answer.cached is None else answer.cached
         if self.prompts:
@@ -321,7 +330,9 @@ class Engine:
 
     async def _borrow(self, owner: object, tokens: list[int]) -> Slot:
         """A slot that holds just these tokens."""
-        slot = self._slots.take(owner, tokens)
+        adaptation = self._stack.adaptation(USUAL)
+        slot = self._slots.take(owner, tokens, adaptation)
+        slot.adapt(adaptation)
         self._slots.cut(slot, tokens)
         for _ in self._slots.prefill(slot, tokens):
             await self._keep_pace()

@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from webgguf.engine.adapters import Adaptation
 from webgguf.engine.answer import Answer
 from webgguf.engine.images import Images
 from webgguf.engine.protocol import Info
 from webgguf.engine.sequence import Sequence, common_prefix
 from webgguf.errors import Error
 from webgguf.program import Executor, Program
-from webgguf.step import FIRST_IMAGE_ID, Row, Steering, mask_words, packed
+from webgguf.step import FIRST_IMAGE_ID, LORA_GAINS, Row, Steering, adapted_entry, mask_words, packed
 
 SAVE_MARGIN = 8  # tokens before a prompt's end: a template spells a turn's start differently once it is past
 INVERTED = bytes(range(255, -1, -1))
@@ -40,12 +41,18 @@ class Slot:
     spoiled: bool = False  # its cache may hold NaN, which even a weight of zero would spread
     one_pass_end: int = 0  # the length of the latest prompt that was answered in one pass
     steered: bool = False  # its steering on the device is not all zeros
+    adaptation: Adaptation | None = None  # with which its sequence was read
     rope_shift: int = 0
     last_taken: int = 0
 
     @property
     def answer(self) -> Answer | None:
         return self.owner if isinstance(self.owner, Answer) and not self.owner.finished else None
+
+    def adapt(self, adaptation: Adaptation | None) -> None:
+        """What one adapter has read is of no use to another."""
+        if adaptation != self.adaptation:
+            self.adaptation, self.sequence = adaptation, Sequence(self.sequence.rewind)
 
     def end_transfer(self) -> None:
         if self.transfer:
@@ -75,6 +82,7 @@ class Slots:
         self.all = [Slot(i, i * info.context, Sequence(limits.rewind)) for i in range(info.parallel)]
         self._executor = executor
         self._closed = False
+        self._adapted = False  # some row of the batch has an adapter
         self._has_rings = "save" in program.entries
 
     @property
@@ -88,11 +96,11 @@ class Slots:
             self._closed = True
             self._executor.close()
 
-    def take(self, owner: object, tokens: list[int]) -> Slot:
+    def take(self, owner: object, tokens: list[int], adaptation: Adaptation | None) -> Slot:
         """The slot that is least missed. A few shared tokens are no reason to evict a long conversation."""
 
         def merit(slot: Slot) -> Merit:
-            shared = common_prefix(slot.sequence.tokens, tokens)
+            shared = common_prefix(slot.sequence.tokens, tokens) if slot.adaptation == adaptation else 0
             if 2 * shared < min(len(tokens), len(slot.sequence.tokens)):
                 shared = 0
             resting = not (slot.answer and slot.answer.wanted)
@@ -141,7 +149,8 @@ class Slots:
             last = min(end, first + self.limits.image_rows)
             last = whole if (whole := images.outside(last)) > first else last
             rows = [slot.row(tokens[at] if tokens[at] < FIRST_IMAGE_ID else 0, at) for at in range(first, last)]
-            for port, data in (images.inputs(rows) | {"batch": packed(rows)}).items():
+            self.write_rows(rows)
+            for port, data in images.inputs(rows).items():
                 if port in self.program.ports:
                     self.write(port, 0, data)
             self.submit("prefill_images", len(rows), first)
@@ -216,6 +225,8 @@ class Slots:
         self.write("banned", slot.index * len(mask), mask.translate(INVERTED))
 
     def submit(self, entry: str, rows: int, position: int, repeat: int = 1) -> None:
+        if self._adapted and adapted_entry(entry) in self.program.entries:
+            entry = adapted_entry(entry)
         self.device.submit(self.program.entry_for(entry, rows, position), rows, repeat)
 
     def write_run(self, slot: Slot, tokens: list[int], first: int) -> None:
@@ -223,6 +234,14 @@ class Slots:
 
     def write_rows(self, rows: list[Row]) -> None:
         self.write("batch", 0, packed(rows))
+        if LORA_GAINS in self.program.ports:
+            self._write_gains([self.all[row.cell // self.info.context].adaptation for row in rows])
+
+    def _write_gains(self, adaptations: list[Adaptation | None]) -> None:
+        some = next(filter(None, adaptations), None)
+        self._adapted = bool(some)
+        if some:
+            self.write(LORA_GAINS, 0, b"".join(each.gains if each else bytes(len(some.gains)) for each in adaptations))
 
     def write(self, port: str, offset: int, data: bytes) -> None:
         self.device.write(self.program.ports[port], offset, data)

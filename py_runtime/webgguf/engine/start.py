@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from webgguf.engine import layout as layouts
+from webgguf.engine.adapters import Stack
 from webgguf.engine.encoder import Encoder
 from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
 from webgguf.engine.kept_layout import layout_for
@@ -44,12 +45,15 @@ async def start_engine(
     tokenizer: Tokenizer | None = None,
     check_gpu: bool = True,
     disk: Disk | None = None,
+    stack: Stack | None = None,
 ) -> Engine | Encoder:
     """Takes over the executor, and closes it if the model cannot start.
 
-    `open_host` opens the C core, for offload and to check a GPU against. `disk` stands for `options.prompt_cache`.
+    `open_host` opens the C core, for offload and to check a GPU against. `disk` stands for `options.prompt_cache`,
+    and `stack` for `options.lora`.
     """
-    opened = [executor]
+    opened, stack = [executor], stack or Stack()
+    header = stack.added_to(header)
     try:
         caps, layers = executor.caps, layer_count(header)
         tokens = tokenizer._vocabulary if tokenizer else Vocabulary(header)
@@ -69,7 +73,7 @@ async def start_engine(
             planner = Planner(header, machine, memory)
             if planner.holds(planner.needs_of(layout)):
                 with suppress(DeviceError):
-                    await executor.load(layout.program, source, report)
+                    await stack.load(executor, layout.program, source, report)
                     loaded = layout
 
         if check_gpu and caps.gpu and not caps.software and open_host and options.gpu_layers != 0:
@@ -92,15 +96,17 @@ async def start_engine(
         layout = loaded or await layout_for(header, machine, options, ends)
         _check_fit(planner, options, layout)
         if layout.front:
-            executor = Offloaded(executor, opened[1], layout)
+            executor = Offloaded(executor, opened[1], layout, stack)
         elif machine.host:
             gpu, host = opened
             executor, unused = (host, gpu) if layout.on_host else (gpu, host)
             opened.remove(unused)
             unused.close()
         try:
-            if not loaded:
+            if layout.front:
                 await executor.load(layout.program, source, report)
+            elif not loaded:
+                await stack.load(executor, layout.program, source, report)
         except OutOfMemoryError as error:
             if not executor.caps.gpu:
                 raise
@@ -111,7 +117,7 @@ async def start_engine(
             each.close()
         raise
     on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
-    info = _info(executor.caps, layout, options, vocabulary, on_gpu)
+    info = replace(_info(executor.caps, layout, options, vocabulary, on_gpu), loras=[*stack.columns])
     if is_encoder(header):
         (task, pooling), rows = head_of(header), encoder_rows(executor.caps, machine.speed)
         info = replace(info, precision="f32", task=task, dimensions=output_width(header))
@@ -121,7 +127,7 @@ async def start_engine(
     )
     slots = Slots(executor, layout.program, info, limits)
     prompts = open_prompt_cache(slots, header, machine.speed, options.precision, disk)
-    return Engine(slots, _grammars(header, tokenizer).matcher, prompts)
+    return Engine(slots, _grammars(header, tokenizer).matcher, prompts, stack)
 
 
 def _grammars(header: Header, tokenizer: Tokenizer | None) -> Grammars:

@@ -4,7 +4,6 @@ import math
 from array import array
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
@@ -59,13 +58,10 @@ async def start_tower(
                 raise DeviceError(f"{failure_of(caps)} for images; update its driver, or run the model on the CPU")
             machine = machine._replace(device=trusted)
         program = tower_program(projector, machine, precision)
-        # The C core rearranges its matrices, which has to wait until one of them has been turned round.
-        program = replace(program, prepare=[], entries=program.entries | {"rearrange": [*program.prepare]})
-        await executor.load(program, source, partial(progress, LOADING) if progress else None)
+        await executor.load(program.unprepared(), source, partial(progress, LOADING) if progress else None)
         if projector.transposed:
             await _transpose(projector, program, source, executor)
-        if program.entries["rearrange"]:
-            executor.submit("rearrange")
+        program.prepare_on(executor)
     except BaseException:
         executor.close()
         raise

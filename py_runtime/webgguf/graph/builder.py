@@ -55,8 +55,12 @@ class Graph:
         """RMS norm of each run of `weight.width` elements: a whole row, or each head in it."""
         return self._compute("norm", x.width, {"x": x, "weight": weight}, epsilon=epsilon)
 
-    def matmul(self, x: Value, weight: Value) -> Value:
-        return self._compute("matmul", weight.shape[0], {"x": x, "weight": weight, "tensor_scale": weight.tensor.scale})
+    def matmul(
+        self, x: Value, weight: Value, low: Value | None = None, up: Value | None = None, gains: Value | None = None
+    ) -> Value:
+        """For LoRA, `low @ up` is added, where `up` is flat; or the result is multiplied by `gains`, over and over."""
+        extras = {"tensor_scale": weight.tensor.scale, "low": low, "up": up, "gains": gains}
+        return self._compute("matmul", weight.shape[0], {"x": x, "weight": weight} | extras)
 
     def rope(
         self,

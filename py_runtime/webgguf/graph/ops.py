@@ -76,7 +76,7 @@ def _numbered(fields: list[Field], number: int) -> list[Field]:
 
 _ROPE = "epsilon+:float magnitude:float head_dim adjacent start backwards"
 _PROJECT = "epsilon?:float function?:function limit?:float"
-_PART = Op("weight bias? tensor_scale?", "y")
+_PART = Op("weight bias? tensor_scale? low? up?", "y")
 
 # What models are written in. graph/builder.py says what each computes, and backends/reference defines it.
 MODEL_OPS = {
@@ -87,7 +87,7 @@ MODEL_OPS = {
     "columns": Op("x", "y", "start count"),
     "map": Op("a b?", "y", "function:function limit:float"),
     "norm": Op("x weight residual+", "y", "epsilon:float"),
-    "matmul": Op("x weight tensor_scale?", "y"),
+    "matmul": Op("x weight tensor_scale? low? up? gains?", "y"),
     "rope": Op("x x_norm+ batch turns factors?", "y", _ROPE),
     "locate": Op("batch shifts?", "y", "context ring ratio"),
     "attention": Op(
@@ -115,7 +115,7 @@ MODEL_OPS = {
 
 # What compiler/fuse.py makes of them, and describes.
 FUSED_OPS = {
-    "project": Op("x norm? residual? ids? stream? branch_norm?", "summed?", _PROJECT, _PART),
+    "project": Op("x norm? residual? ids? gains? stream? branch_norm?", "summed?", _PROJECT, _PART),
     "rope_store": Op("x x_norm? batch turns factors? k k_norm? v", "y keys values", _ROPE),
     "rope_attention": Op(
         "x x_norm? batch turns factors? k k_norm? v sinks?", "y keys values", f"{_ROPE} scale:float window ring"
@@ -124,7 +124,7 @@ FUSED_OPS = {
 OPS = MODEL_OPS | FUSED_OPS
 
 # What the C core and the SYCL kernels run, in the order of their opcodes. Ops that share a row share a struct.
-_CORE_PROJECT = Op("x norm? residual? ids?", "", _PROJECT, _PART)
+_CORE_PROJECT = Op("x norm? residual? ids? gains?", "", _PROJECT, _PART)
 INSTRUCTIONS = {name: op for name, op in MODEL_OPS.items() if name not in ("matmul", "matmul_id")} | {
     "rope": FUSED_OPS["rope_store"],
     "project": _CORE_PROJECT,

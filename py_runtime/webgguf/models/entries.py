@@ -7,6 +7,7 @@ from webgguf.gguf.header import Header
 from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
 from webgguf.models import architecture_of
+from webgguf.models.adapted import PREFIX, adapted_entries
 from webgguf.models.decoder import Decoder, trial_layers
 from webgguf.models.drafting import Drafts, draft_block_of, drafting_entries
 from webgguf.models.encoders import build_encoder, is_encoder
@@ -30,10 +31,16 @@ def check_model(header: Header) -> None:
     if is_encoder(header):
         build_encoder(header, rows=1)
         return
+    trial_graph(header)
+
+
+def trial_graph(header: Header) -> Graph:
+    """A decoder's forward pass for one token."""
     architecture, file = architecture_of(header), ModelFile(header)
     file.refuse_ollamas_layout()
-    architecture.forward(trial_layers(file))
+    architecture.forward(net := trial_layers(file))
     file.require_all_used()
+    return net.graph
 
 
 def build_decoder(
@@ -57,6 +64,7 @@ def build_decoder(
     # It keeps no logits, so the compiler drops what makes them.
     prefill = decoder.layers("prefill", prefill_rows, consecutive=True)
     decoder.forward(prefill)
+    decoder.file.ignore(PREFIX)
     decoder.file.require_all_used()
 
     def to_logits(name: str, rows: int, consecutive: bool) -> Graph:
@@ -86,4 +94,4 @@ def build_decoder(
     if drafts != "none":
         entries |= drafting_entries(decoder, sampler, pick)
     entries |= {graph.name: Entry("other", (graph,)) for graph in state.copies(decoder.batch.first_rows(1))}
-    return Graphs(entries, state.rewind, state.names, state.listed)
+    return Graphs(entries | adapted_entries(entries, header), state.rewind, state.names, state.listed)

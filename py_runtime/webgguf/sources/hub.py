@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -27,6 +27,7 @@ from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, module_configs, modu
 from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_settings
 from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
+from webgguf.lora import peft
 from webgguf.progress import StageProgress, no_progress
 from webgguf.sources import cache
 from webgguf.sources.listing import choose, models_among, projector_among
@@ -53,7 +54,9 @@ def parsed_url(url: str) -> tuple[str, str, str] | None:
     return (match[1], unquote(match[2]), unquote(match[3])) if match else None
 
 
-def from_name(name: str, tag: str | None, progress: StageProgress, check: Check | None = None) -> Path:
+def from_name(
+    name: str, tag: str | None, progress: StageProgress, check: Check | None = None, converts: bool = True
+) -> Path:
     """The model at the repo's newest revision or, when the Hub does not answer, the one that this name last gave."""
     note = cache.entry("names", f"{name}:{tag or ''}".lower(), "path.txt")
     try:
@@ -66,7 +69,7 @@ def from_name(name: str, tag: str | None, progress: StageProgress, check: Check 
     repo = _Repo(name, info.sha or "main", progress)
     files = [sibling.rfilename for sibling in info.siblings or []]
     models = models_among(files)
-    convertible = CONFIG in files and any(file.endswith(".safetensors") for file in files)
+    convertible = converts and CONFIG in files and any(file.endswith(".safetensors") for file in files)
     if (file := choose(models, tag)) is not None:
         if missing := [part for part in part_names(file) if part not in files]:
             raise Error(f"{name} lacks {missing[0]}, a part of the model")
@@ -77,7 +80,7 @@ def from_name(name: str, tag: str | None, progress: StageProgress, check: Check 
         wanted = f"no single file for {tag}" if tag else "no single file of a type that webgguf runs"
         raise Error(f"{name} has {wanted}; its files are {', '.join(models)}")
     else:
-        raise Error(f"{name} has neither GGUF files nor a safetensors checkpoint")
+        raise Error(f"{name} has neither GGUF files nor a {'safetensors checkpoint' if converts else 'peft adapter'}")
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(str(path), "utf-8")
     return path
@@ -94,6 +97,16 @@ def projector_of(
         return repo.checkpoint(files) if may_convert and CONFIG in files else None
     file = projector_among(files, model, one_family=True)
     return repo.gguf(file, check) if file else None
+
+
+def adapter_of(name: str, tag: str | None, progress: StageProgress, check: Check) -> Path:
+    """The folder of the repo's peft adapter, or else its GGUF file."""
+    repo, config = _Repo(name, "main", progress), None
+    with suppress(RepoUnavailableError):
+        config = None if tag else repo.fetch(peft.CONFIG, no_progress)
+    return (
+        repo.fetch(peft.WEIGHTS, progress).parent if config else from_name(name, tag, progress, check, converts=False)
+    )
 
 
 def model_files(name: str) -> list[str]:
@@ -132,7 +145,7 @@ class _Repo:
                 yield HttpResponse(response.headers if response.is_success else {}, response.iter_bytes())
 
     def _part(self, file: str) -> Path:
-        path = self._fetch(file, self._progress)
+        path = self.fetch(file, self._progress)
         try:
             cache.check_gguf(path, f"{self._name}/{file}")
         except FormatError:
@@ -148,19 +161,19 @@ class _Repo:
         return cache.make_once(out, lambda: convert(self.checkpoint(files), out, type_name, self._progress, name=model))
 
     def checkpoint(self, files: list[str]) -> Path:
-        folder = self._fetch(CONFIG, no_progress).parent
+        folder = self.fetch(CONFIG, no_progress).parent
         for file in SMALL_FILES:
             if file in files:
-                self._fetch(file, no_progress)
+                self.fetch(file, no_progress)
         for file in module_configs(folder):
             if file in files:
-                self._fetch(file, no_progress)
+                self.fetch(file, no_progress)
         read_settings(folder)  # Whatever cannot be converted is refused here, before the weights are fetched.
         for file in [*module_weights(folder), *weight_files(folder)]:
-            self._fetch(file, self._progress)
+            self.fetch(file, self._progress)
         return folder
 
-    def _fetch(self, file: str, progress: StageProgress) -> Path:
+    def fetch(self, file: str, progress: StageProgress) -> Path:
         class Bar(tqdm):
             """huggingface_hub reports progress only to a tqdm. This one draws nothing, and passes it on."""
 

@@ -80,10 +80,22 @@ def norm(x: Array, weight: Array, y: Array, epsilon: float) -> None:
     y[:] = (spans / np.sqrt(np.mean(spans**2, axis=1, keepdims=True) + epsilon) * weight).reshape(y.shape)
 
 
-def matmul(x: Array, weight: Array, y: Array, tensor_scale: Array | None = None) -> None:
+def matmul(
+    x: Array,
+    weight: Array,
+    y: Array,
+    tensor_scale: Array | None = None,
+    low: Array | None = None,
+    up: Array | None = None,
+    gains: Array | None = None,
+) -> None:
     y[:] = x @ weight.T
     if tensor_scale is not None:
         y *= tensor_scale
+    if low is not None and up is not None:
+        y += low @ up.reshape(low.shape[1], -1)
+    if gains is not None:
+        y *= np.tile(gains, y.shape[1] // gains.shape[1])
 
 
 def rope(

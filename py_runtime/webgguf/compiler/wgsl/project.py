@@ -1,6 +1,7 @@
 """The fused matmul. Weights that are too large to bind are sharded by rows, or a stack of them by experts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from webgguf.compiler.allocator import Rows
@@ -10,6 +11,7 @@ from webgguf.compiler.tiling import SLICE, Product, Tiling, ceil_div, choose_til
 from webgguf.compiler.wgsl.target import THREADS, Stored, Target
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node, Tensor
+from webgguf.graph.ops import MAX_PARTS
 from webgguf.program import Dispatch
 
 
@@ -26,12 +28,23 @@ class TensorScale(NamedTuple):
     length: int  # 1, or the count of experts
 
 
+class Update(NamedTuple):
+    """An adapter's term: `rank` columns of `low` from `first` on, times a matrix that has `outputs` columns."""
+
+    up: Stored
+    first: int
+    rank: int
+    outputs: int
+    low_width: int
+
+
 class Part(NamedTuple):
     """Rows `first` to `first + rows` of result `output`, which `groups` workgroups from `start` on compute."""
 
     matrices: list[Stored]
     tensor_scales: list[TensorScale | None]
     biases: list[Stored | None]
+    updates: list[Update | None]
     output: str
     output_width: int
     first: int
@@ -65,6 +78,8 @@ class Stack(NamedTuple):
 def project(target: Target, node: Node) -> Iterator[Dispatch]:
     names = tuple(f"weight{part}" for part in range(part_count(node)))
     buffers, vectors = target.bind(node, skip=names)
+    if lows := [buffer for name, buffer in buffers.items() if name.startswith("low")]:  # views of one tensor
+        buffers["low"] = lows[0]
     weights = [node.inputs[name].tensor for name in names]
     width, stacked, routed = weights[0].shape[-1], is_stacked(node), "ids" in node.inputs
     products = node.outputs["y0"].width // weights[0].shape[1] if stacked else 1
@@ -77,6 +92,8 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
         product = Product(target.use.likely_rows, width, outputs, len(shard[0].members), products, experts, formats)
         step = target.use.kind == "step"
         tiling = choose_tiling(target.caps, product, step or target.use.short, step)
+        if lows and tiling.staging and len(shard) == MAX_PARTS:  # staged input would pass the limit of 8 bindings
+            tiling = choose_tiling(replace(target.caps, packed_dot=False, matrix_side=0), product, step, step)
         parts = parts_of(node, spans, stored, vectors, products, tiling)
         stack = stack_of(target, node, shard[0], products, tiling) if stacked else None
 
@@ -109,7 +126,9 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             staging=tiling.staging,
             norm=norm,
             branch_norm=vectors.get("branch_norm"),
-            has_vectors=bool(norm) or any(any([*part.tensor_scales, *part.biases]) for part in parts),
+            has_vectors=bool(norm) or any(any([*part.tensor_scales, *part.biases]) for part in parts) or bool(lows),
+            adapted=any(any(part.updates) for part in parts),
+            gains=node.inputs["gains"].width if "gains" in node.inputs else 0,
             in_quads=tiling.staging == "f16"
             and not any(n % 4 for p in parts for n in (p.first, p.rows, p.output_width)),
             residual="residual" in node.inputs,
@@ -153,9 +172,16 @@ def parts_of(
         names = (f"tensor_scale{member}" for member in members)
         scales = [TensorScale(vectors[name], node.inputs[name].width) if name in vectors else None for name in names]
         width = node.outputs[output].width // products
-        parts.append(Part(own, scales, biases, output, width, first, rows, start, groups))
+        updates = [update_of(node, member, vectors) for member in members]
+        parts.append(Part(own, scales, biases, updates, output, width, first, rows, start, groups))
         start += groups
     return parts
+
+
+def update_of(node: Node, part: int, vectors: dict[str, Stored]) -> Update | None:
+    if not (low := node.inputs.get(f"low{part}")):
+        return None
+    return Update(vectors[f"up{part}"], low.offset, low.width, node.inputs[f"weight{part}"].shape[0], low.strides[0])
 
 
 def mixes_of(parts: list[Part]) -> list[Mix]:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from webgguf.engine.answer import Answer
 from webgguf.engine.prompt_cache import transfer
 from webgguf.engine.prompt_cache.archive import Archive, detached
-from webgguf.engine.prompt_cache.entry import BLOCK_TOKENS
+from webgguf.engine.prompt_cache.entry import BLOCK_TOKENS, digest
 from webgguf.engine.prompt_cache.key import KEY_IN_MEMORY, key_of
 from webgguf.engine.prompt_cache.store import NOT_SAVED, Disk, MemoryStore, Store
 from webgguf.engine.sequence import common_prefix
@@ -80,13 +80,14 @@ class PromptCache:
     def swap(self, slot: Slot, answer: Answer) -> None:
         """Starts to save what the answer is about to evict, and to restore what it can use, if either may pay."""
         tokens, disk, evicted = answer.tokens[:-1], self._disks.get(answer), self._occupants.get(slot)
-        if not (evicted and _is_worth_saving(slot, evicted, tokens)):
+        matching = tokens if slot.adaptation == answer.adaptation else []
+        if not (evicted and _is_worth_saving(slot, evicted, matching)):
             evicted = None
-        may_gain = (disk or self._memory.is_used) and len(tokens) - slot.sequence.usable(tokens) >= LEAST_GAIN
+        may_gain = (disk or self._memory.is_used) and len(tokens) - slot.sequence.usable(matching) >= LEAST_GAIN
         if evicted or may_gain:
             if slot.spoiled:
                 self._slots.cut(slot, [])
-            slot.transfer = detached(self._swap(slot, evicted, tokens, disk))
+            slot.transfer = detached(self._swap(slot, evicted, answer, disk))
 
     def occupy(self, slot: Slot, answer: Answer) -> None:
         """Notes that the slot has been cut to this answer's prompt."""
@@ -103,14 +104,15 @@ class PromptCache:
         if await self._save(slot, disk):
             del self._occupants[slot]
 
-    async def _swap(self, slot: Slot, evicted: Occupant | None, tokens: list[int], disk: Store | None) -> None:
+    async def _swap(self, slot: Slot, evicted: Occupant | None, answer: Answer, disk: Store | None) -> None:
         if evicted and not (evicted.disk and await self._save(slot, evicted.disk)):
             await self._save(slot, self._memory)
         self._occupants.pop(slot, None)
+        slot.adapt(answer.adaptation)
         for store in [self._memory, disk] if disk else [self._memory]:
             with suppress(OSError, MemoryError):
                 if await store.names():  # or else there is no need to wait for the key
-                    await (await self._archive(slot, store)).restore(tokens, LEAST_GAIN)
+                    await (await self._archive(slot, store)).restore(answer.tokens[:-1], LEAST_GAIN)
 
     async def _save(self, slot: Slot, store: Store) -> bool:
         try:
@@ -125,6 +127,8 @@ class PromptCache:
 
     async def _archive(self, slot: Slot, store: Store) -> Archive:
         key = await asyncio.shield(self._key) if self._key and store is not self._memory else KEY_IN_MEMORY
+        if slot.adaptation:
+            key = digest(f"{key} {slot.adaptation.identity}".encode())
         return Archive(self._slots, slot, store, key)
 
 

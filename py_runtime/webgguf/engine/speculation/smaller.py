@@ -27,4 +27,5 @@ def check_drafter(model: Header, drafter: Header) -> None:
 def drafter_options(options: LoadOptions, info: Info) -> LoadOptions:
     """A number of layers was meant for the larger model, so the smaller takes what room is left."""
     gpu_layers = "auto" if options.gpu_layers else options.gpu_layers
-    return replace(options, context=info.context, gpu_layers=gpu_layers, prompt_cache=None, draft="off", mmproj=None)
+    plain = replace(options, prompt_cache=None, draft="off", mmproj=None, lora=None)
+    return replace(plain, context=info.context, gpu_layers=gpu_layers)

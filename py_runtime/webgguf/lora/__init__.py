@@ -1,0 +1,1 @@
+"""LoRA adapters: reading their files, and stacking several beside a model's own weights."""
