@@ -42,7 +42,7 @@ test-emscripten: $(VENV)/.has-dev browsers $(EMSCRIPTEN)/.complete  ## the wasm 
 	export PATH="$$PATH:$(EMSCRIPTEN)/bin" && emcc --version && $(VENV)/bin/pytest -n 2 tests/backends -k "wasm and chromium"
 
 test-llama-cpp: $(VENV)/.has-dev $(LLAMA_CPP)/.complete  ## converted files and vision towers, against a recent llama.cpp
-	$(VENV)/bin/pytest -n 2 --dist loadfile tests/convert/newest_llama_cpp.py tests/images/against_mtmd.py
+	$(VENV)/bin/pytest -n 2 --dist loadfile tests/convert/newest_llama_cpp.py tests/images/against_mtmd.py tests/lora/against_llama_cpp.py
 
 test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if there is one and else on the CPU device
 	$(call apt_install,g++)

@@ -55,7 +55,11 @@ export async function start(
       forChat,
       hub: method === "load" ? hub : undefined,
     });
-    for await (const [kind, value] of connection.call<unknown>(method, request, url && blobs.length === 0 ? undefined : blobs)) {
+    for await (const [kind, value] of connection.call<unknown>(
+      method,
+      request,
+      url && blobs.length === 0 ? undefined : blobs,
+    )) {
       if (kind === "item") {
         const info = camelCased(value as object) as Info;
         return { connection, info: { ...info, sampling: camelCased(info.sampling) } };

@@ -63,7 +63,9 @@ export class Adapters {
   }
 
   get answering(): Pick<GenerateOptions, "lora" | "loraScale"> {
-    return this.model && this.chosen ? { lora: this.chosen, loraScale: this.shelfOf(this.model).scale } : { loraScale: 0 };
+    return this.model && this.chosen
+      ? { lora: this.chosen, loraScale: this.shelfOf(this.model).scale }
+      : { loraScale: 0 };
   }
 
   /** Told when the one in use changes. */
@@ -128,6 +130,8 @@ export class Adapters {
 
 function nameFor(source: Choice): string {
   const path = typeof source === "string" ? source.replace(/[?#].*/, "") : (source[0]?.name ?? "");
-  const parts = path.split("/").filter((part) => part && !/^(adapter_(model|config)\..*|blob|resolve|main)$/.test(part));
+  const parts = path
+    .split("/")
+    .filter((part) => part && !/^(adapter_(model|config)\..*|blob|resolve|main)$/.test(part));
   return parts.at(-1)?.replace(/\.gguf$/i, "") || "adapter";
 }

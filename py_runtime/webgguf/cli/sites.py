@@ -1,6 +1,5 @@
 """The commands that make or serve a site: `web`, `export` and `notebook`."""
 
-import asyncio
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from webgguf.api import runner
 from webgguf.api.adapter_files import fetched, read_stack
 from webgguf.api.options import make_request
 from webgguf.cli.common import printable, runnable_file
@@ -127,7 +127,7 @@ def _adapters(given: list[str] | None, model: Path) -> dict[str, Path] | None:
     """A wrong one is said here, and not in the page."""
     with terminal_progress() as progress:
         if paths := fetched(named_adapters(given), progress):
-            asyncio.run(read_stack(paths, header_of(FileSource(model)), cache=False))
+            runner.wait(read_stack(paths, header_of(FileSource(model)), cache=False))
     return paths
 
 
