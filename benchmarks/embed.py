@@ -91,7 +91,7 @@ def llama_embedding(command: tuple[object, ...], output: str, texts: list[str]) 
     """Returns its log."""
     with TemporaryDirectory() as folder:
         Path(folder, "texts").write_text("\n".join(texts), "utf-8")
-        words = *map(str, command), "-f", Path(folder, "texts"), "--no-escape", "--embd-output-format", output
+        words = [*map(str, command), "-f", f"{folder}/texts", "--no-escape", "--embd-output-format", output]
         return subprocess.run(words, capture_output=True, check=True, text=True, errors="replace").stderr
 
 
@@ -137,7 +137,9 @@ def native_runtimes(args: argparse.Namespace, files: dict[str, Path]) -> Iterato
         if on_gpu:
             yield f"webgguf {args.backend}, {name}, from tokens", {"": partial(ours_from_tokens, file, args.backend)}
     for dtype in () if on_gpu else ("float32", "bfloat16"):
-        batches = {f"batches of {n}": partial(sentence_transformers, dtype, n, threads) for n in (4, 16, 64)}
+        batches: dict[str, Rate] = {
+            f"batches of {n}": partial(sentence_transformers, dtype, n, threads) for n in (4, 16, 64)
+        }
         yield f"sentence-transformers, {dtype}", batches
     for name, file in files.items() if args.llama_embedding else ():
         settings: dict[str, Rate] = {}
@@ -160,7 +162,8 @@ def browser_runtimes(args: argparse.Namespace, files: dict[str, Path]) -> Iterat
                 {"": partial(in_browser, args, file, flags, common | {"runtime": "webgguf"})},
             )
         settings: dict[str, Rate] = {}
-        for dtype, batch in product(dtypes, batches):
+        held = [each for each in dtypes if not args.onnx or (args.onnx / f"onnx/{ONNX_FILES[each]}.onnx").exists()]
+        for dtype, batch in product(held, batches):
             query = common | {"runtime": "transformers", "dtype": dtype, "batch": batch}
             settings[f"{dtype}, batches of {batch}"] = partial(in_browser, args, files[TYPES[0]], flags, query)
         yield f"transformers.js {lane}", settings
@@ -184,7 +187,7 @@ def main() -> None:
     parser.add_argument("--llama-embedding", help="llama.cpp's program, built for this processor or GPU")
     parser.add_argument("--transformers-js", type=Path, help="a folder with transformers.min.js and ort-wasm-*")
     parser.add_argument("--gguf", type=Path, nargs=2, metavar=TYPES, help="the model's files, in place of the Hub's")
-    parser.add_argument("--onnx", type=Path, help=f"a copy of {ONNX_MODEL}, in place of the Hub's")
+    parser.add_argument("--onnx", type=Path, help=f"a copy of {ONNX_MODEL}, with the types that are to be tried")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

@@ -69,7 +69,11 @@ def in_browser(args: argparse.Namespace, runtime: str, flags: str, mmproj: Path,
     with TemporaryDirectory() as folder, peers.browser_args(flags):
         for path in *args.wllama.iterdir(), mmproj, *pictures:
             Path(folder, path.name).symlink_to(path.resolve())
-        settings = {"runtime": runtime, "mmproj": mmproj.name, "pictures": [picture.name for picture in pictures]}
+        settings: dict[str, object] = {
+            "runtime": runtime,
+            "mmproj": mmproj.name,
+            "pictures": [picture.name for picture in pictures],
+        }
         settings |= {"question": QUESTION, "context": CONTEXT, "tokens": TOKENS}
         query = {"settings": json.dumps(settings | {"gpu": args.backend != "cpu", "threads": args.threads})}
         return Runs(**peers.page_result("images.html", Path(folder), args.model, query))

@@ -29,6 +29,7 @@ from webgguf.chat.prompt import ChatFormat
 from webgguf.engine import Info, LoadOptions, Sampling, Steering, Text, start_engine
 from webgguf.engine.adapters import Choice
 from webgguf.engine.images import Images
+from webgguf.engine.pictures import read_picture
 from webgguf.engine.prompt_cache.in_browser import own_folder, served_disk
 from webgguf.engine.speculation.smaller import drafter_options
 from webgguf.engine.tower import Tower, start_tower
@@ -36,7 +37,6 @@ from webgguf.engine.tuning import gpu_speed
 from webgguf.errors import Error
 from webgguf.gguf.header import read_header
 from webgguf.gguf.source import Source
-from webgguf.images.decoding import read_picture
 from webgguf.images.picture import Tile
 from webgguf.models.towers import read_projector
 from webgguf.program import Program, Progress

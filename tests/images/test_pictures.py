@@ -11,7 +11,7 @@ from tests.support.pictures import saved, shapes
 from webgguf import Error
 from webgguf.api import runner
 from webgguf.api.image_sources import MAX_IMAGE_BYTES, image_bytes
-from webgguf.images.decoding import read_picture
+from webgguf.engine.pictures import read_picture
 from webgguf.images.pillow import decoded
 
 CLEAN = shapes(96, 64)

@@ -134,12 +134,13 @@ def test_run_and_plan(files, expected, tmp_path):
     assert with_tower["total_bytes"] == without["total_bytes"] + with_tower["tower_bytes"]
 
 
-def test_the_server_takes_data_urls_and_nothing_else(files, expected, server, tmp_path):  # noqa: F811
+def test_the_server_takes_data_urls_and_nothing_else(files, server, tmp_path):  # noqa: F811
     server.files["/fox.png"] = FOX
     (tmp_path / "fox.png").write_bytes(FOX)
     with webgguf.load(files.model, "cpu") as model, serving(model) as origin:
         reply = client_of(origin).chat.completions.create(model="any", messages=as_openai(data_url(FOX)), **GREEDY)
-        assert reply.choices[0].message.content == model.tokenizer.decode(expected[FOX])
+        pieces = list(model.chat([asking("What?", FOX)], **GREEDY))
+        assert reply.choices[0].message.content == "".join(piece.text for piece in pieces)
         for url in f"{server.url}/fox.png", str(tmp_path / "fox.png"), (tmp_path / "fox.png").as_uri():
             status, refusal = ask(origin, {"messages": as_openai(url)})
             assert (status, "must be a data: URL" in refusal["error"]["message"]) == (400, True)
@@ -179,7 +180,7 @@ def test_a_repos_projector_is_fetched_at_the_first_image(files, expected, server
         assert not any("mmproj" in path for path, _ in server.gets)
         assert tokens(model, [asking("What?", FOX)]) == expected[FOX]
     server.stop()
-    with webgguf.load("owner/seeing", "cpu") as model:
+    with webgguf.load(source.format(url=server.url), "cpu") as model:
         assert tokens(model, [asking("What?", FOX)]) == expected[FOX]
 
 

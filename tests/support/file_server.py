@@ -29,6 +29,7 @@ class FileServer(ThreadingHTTPServer):
             {"id": repo, "sha": self._commit, "siblings": siblings, **info}
         ).encode()
         for revision in "main", self._commit:
+            self.files[f"/api/models/{repo}/revision/{revision}"] = self.files[f"/api/models/{repo}"]
             self.files |= {f"/{repo}/resolve/{revision}/{name}": data for name, data in files.items()}
 
     def stop(self) -> None:

@@ -12,10 +12,10 @@ from webgguf.api.image_sources import image_bytes, image_of
 from webgguf.chat.image_parts import ImagePart
 from webgguf.chores import aside
 from webgguf.engine.images import Images, Shown
+from webgguf.engine.pictures import read_picture
 from webgguf.errors import Error, UnsupportedError
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.source import Source
-from webgguf.images.decoding import read_picture
 from webgguf.images.picture import Picture, Tile
 from webgguf.models.towers import Projector, read_projector
 from webgguf.progress import StageProgress

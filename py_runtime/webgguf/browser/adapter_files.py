@@ -16,7 +16,7 @@ def adapter_urls(adapters: Mapping[str, Path]) -> dict[str, str] | None:
 
 def adapter_files(adapters: Mapping[str, Path]) -> dict[str, Path]:
     """By their addresses in the site."""
-    files = {}
+    files: dict[str, Path] = {}
     for name, url in (adapter_urls(adapters) or {}).items():
         path = adapters[name]
         files |= {url + each: path / each for each in (peft.CONFIG, peft.WEIGHTS)} if path.is_dir() else {url: path}

@@ -79,7 +79,7 @@ def export(
             if mmproj:
                 raise
             print(f"warning: the site will take no pictures: {printable(str(error))}", file=sys.stderr)
-    export_site(folder, path, settings, _encoder_file(encoder), projector, path and _adapters(lora, path))
+    export_site(folder, path, settings, _encoder_file(encoder), projector, _adapters(lora, path) if path else None)
     print(f"Wrote {folder}. Serve it over https, or from localhost.")
 
 

@@ -11,10 +11,10 @@ from webgguf.compiler import compile_program
 from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
 from webgguf.engine.layout import Machine, limit_submits
 from webgguf.engine.options import LoadOptions
+from webgguf.engine.pictures import patches_of
 from webgguf.engine.tuning import encoder_rows, gpu_speed, tuned
 from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.source import Source
-from webgguf.images.decoding import patches_of
 from webgguf.images.picture import Picture, Tile, patch_places
 from webgguf.models.entries import Graphs
 from webgguf.models.towers import Projector
