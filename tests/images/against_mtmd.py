@@ -7,6 +7,7 @@ import sys
 import jinja2
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import webgguf
 from tests.convert.newest_llama_cpp import LIBRARIES, ROOT, SOURCE
@@ -34,13 +35,19 @@ def reader(tmp_path_factory):
 def their_projectors(tmp_path_factory):
     root = tmp_path_factory.mktemp("theirs")
     folders = {name: shutil.copytree(tower_files(name).model.parent, root / name) for name in FAMILIES}
+    for weights in folders["gemma3"] / "model.safetensors", folders["lfm2"] / "model.safetensors":
+        tensors = load_file(weights).items()  # it knows only the names in the published checkpoints
+        save_file(
+            {name.replace("vision_tower.", "vision_tower.vision_model."): each for name, each in tensors}, weights
+        )
     subprocess.run([sys.executable, ROOT / "tests/support/their_converter.py", SOURCE, *folders.values()], check=True)
     return {name: folder / "theirs.gguf" for name, folder in folders.items()}
 
 
 def llama_cpp(reader, name, mmproj, messages, pictures):
     """The prompt's length, and the log-probabilities after it."""
-    template = jinja2.Template(TEMPLATE.replace("IMAGE", "<__media__>"))
+    gap = "\n\n" if name == "gemma3" else ""  # which transformers puts around an image, and llama.cpp leaves out
+    template = jinja2.Template(TEMPLATE.replace("IMAGE", f"{gap}<__media__>{gap}"))
     prompt = template.render(messages=messages, add_generation_prompt=True)
     command = [reader, tower_files(name).model, mmproj, FAMILIES[name].max_tokens or 0, prompt]
     for index, picture in enumerate(pictures):
@@ -71,6 +78,5 @@ def test_a_family_agrees_through_a_follow_up(reader, their_projectors, name, who
             pieces = list(model.chat(asked, max_tokens=1, temperature=0, logprobs=20))
             length, expected = llama_cpp(reader, name, mmproj, asked, pictures[:turns])
             ids, found = zip(*next(score for piece in pieces for score in piece.logprobs).top, strict=True)
-            print("ERR", name, whose, pieces[-1].usage.prompt_tokens, length, np.abs(found - expected[list(ids)]).max())
             assert pieces[-1].usage.prompt_tokens == length
-            np.testing.assert_allclose(found, expected[list(ids)], atol=0.02)
+            np.testing.assert_allclose(found, expected[list(ids)], atol=0.005)

@@ -79,7 +79,8 @@ FAMILIES = {
         "<|image|>",
         {
             "vision_config": _GEMMA4 | {"use_clipped_linears": True},
-            "text_config": {"vocab_size_per_layer_input": VOCABULARY},
+            # llama.cpp tells these, whose images are causal, by their widths.
+            "text_config": {"vocab_size_per_layer_input": VOCABULARY, "hidden_size": 1536},
         },
         {"patch_size": 4, "max_soft_tokens": 70, "image_mean": [0.0] * 3, "image_std": [1.0] * 3},
         max_tokens=70,
@@ -104,7 +105,9 @@ FAMILIES = {
         ["<image>", "<|image_start|>", "<|image_end|>", "<|img_thumbnail|>", *_grid("<|img_row_{}_col_{}|>")],
         "<image>",
         {
-            "vision_config": _SIGLIP | {"num_patches": 256, "patch_size": 16, "vision_use_head": False},
+            # llama.cpp's converter maps the projector's `linear_2` only if the tower has a layer 2.
+            "vision_config": _SIGLIP
+            | {"num_hidden_layers": 3, "num_patches": 256, "patch_size": 16, "vision_use_head": False},
             "projector_hidden_size": 96,
         },
         _HALVES | {"tile_size": 128, "max_tiles": 4},
@@ -137,6 +140,7 @@ def _write_checkpoint(folder: Path, family: Family) -> None:
     arch, overrides = tiny.VARIANTS[family.decoder]
     words = tiny._tokenizer(arch, 384)
     words.add_special_tokens(family.tokens)
+    words.add_tokens(["\n\n"] if family.model_type == "idefics3" else [])  # llama.cpp takes it to be one
     text = {"model_type": arch} | tiny.CONFIG | tiny._ARCH_CONFIG[arch] | overrides
     text |= {"vocab_size": VOCABULARY, "pad_token_id": 0} | family.config.get("text_config", {})
     ids = [words.token_to_id(token) for token in family.tokens]

@@ -312,8 +312,8 @@ class Model:
         on_progress: StageProgress | None = None,
     ) -> Start:
         """`most` is how many tokens of a prompt that is too long are worth counting."""
-        for index, place in () if self._vision else image_places(messages):
-            content_of({"content": [messages[index]["content"][place]]}, index)  # refuses it, before its bytes are met
+        for index, _ in () if self._vision else image_places(messages):
+            content_of(messages[index], index)  # which refuses an image by name, before its bytes are met
         request, notice = make_request(options, form=""), None  # a grammar is not worth making before the prompt fits
         variables = {**variables, "continue_final_message": continues}
         prompt = self._chat_format.encode(messages, tools, most, **variables)
