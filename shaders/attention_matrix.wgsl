@@ -21,6 +21,11 @@ fn {{ name }}_word(word: u32) -> vec4u { return packed({{ widened }}({{ name }}_
 #   endfor
 # endif
 var<storage, read> q: array<vec4f>;
+# if sinks is defined
+#   from "floats.wgsl" import vector
+var<storage, read> vectors: array<vec4u>;
+{{ vector("sinks", sinks) }}
+# endif
 # if not texts
 var<storage, read> batch: array<Row>;
 # endif
@@ -187,6 +192,9 @@ fn main(
   }
 
   {{ across_parts("mass", "%s + %s") }}
+  # if sinks is defined
+  mass += exp2(min(sinks_at(at / (WORDS * 2) % {{ heads }}) * 1.4426950408889634 - peak, 100));
+  # endif
   # call(i, quad) through_scores(reload=false)
   if first_token + own < {{ capacity }} { y[at + part * {{ own_quads | length }} + {{ quad }}] = bitcast<vec4f>(scores[own_scores + {{ i }}]) / mass; }
   # endcall

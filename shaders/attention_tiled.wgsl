@@ -8,6 +8,11 @@
 # include "seen_packed.wgsl" if texts else "seen.wgsl"
 # set place = "(sequence + %%s * %d)" % (heads // group) if texts else "(sequence + cell_at(start, %s))"
 var<storage, read> q: array<vec4f>;
+# if sinks is defined
+#   from "floats.wgsl" import vector
+var<storage, read> vectors: array<vec4u>;
+{{ vector("sinks", sinks) }}
+# endif
 # if not texts
 var<storage, read> batch: array<Row>;
 # endif
@@ -118,7 +123,8 @@ fn main(
 
   lanes[thread] = mass;
   workgroupBarrier();
-  let total = {% for other in range(16) %}lanes[band * 16 + {{ other }}] + {% endfor %}vec4f();
+  let sunk = {{ "exp(min(sinks_at(%d + id.x) - peak, vec4f(80)))" % (first * group) if sinks is defined else "vec4f()" }};
+  let total = {% for other in range(16) %}lanes[band * 16 + {{ other }}] + {% endfor %}sunk;
   # for quad in own_quads
   let by_query{{ quad }} = transpose(sums{{ quad }});
   #   for i in range(4)

@@ -23,7 +23,7 @@ var<storage, read> {{ name }}: array<f32>;
   for (var index = id.z; index < end; index++) {
     let at = index * WIDTH + id.x;
     let input0 = x[at]{{ " * before[at]" if "before" in widths }};
-    let sum = {% for age in range(taps) %}tap{{ age }} * input{{ age }} + {% endfor %}0;
+    let sum = {% for age in range(taps) %}tap{{ age }} * input{{ age }} + {% endfor %}{{ "bias_at(id.x)" if "bias" in widths else 0 }};
     y[at] = sum{{ " * sigmoid(sum)" if silu }}{{ " * after[at]" if "after" in widths }};
     if index + {{ taps }} >= end { ring[batch[index].cell * WIDTH + id.x] = input0; }
     # for age in range(taps - 1, 0, -1)

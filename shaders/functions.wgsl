@@ -20,7 +20,7 @@ fn normal_cdf(x: f32) -> f32 {
 }
 # endif
 
-# if function is defined and function not in ("softmax", "sqrt_softplus")
+# if function is defined and function not in ("softmax", "sqrt_softplus", "sigmoid")
 fn combine(first: f32, second: f32) -> f32 {
   let a = {{ "min(first, %s)" % limit if limit else "first" }};
   let b = {{ "clamp(second, -%s, %s)" % (limit, limit) if limit else "second" }};
@@ -37,6 +37,7 @@ fn combine(first: f32, second: f32) -> f32 {
     "gelu_mul": "a * sigmoid(1.5957691216 * (a + 0.044715 * a * a * a)) * b",
     "gelu_erf_mul": "a * normal_cdf(a) * b",
     "sigmoid_mul": "sigmoid(a) * b",
+    "swiglu_oai": "a * sigmoid(1.702 * a) * (b + 1)",
   }[function] }};
 }
 # endif

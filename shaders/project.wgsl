@@ -149,7 +149,8 @@ fn store(work: Work, token: u32, row: u32, sums: Sums, addend: Addend) {
     {{ "biased += addend.update;" if adapted }}
     # for bias in part.biases
     #   if bias
-    biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ "quad(at / 4)" if in_quads else "at(at)" }};
+    #     set place = "((work.expert + %d) * %d + at)" % (stack.first, part.rows) if stack else "at"
+    biased[{{ loop.index0 }}] += bias_{{ part.output }}_{{ loop.index0 }}_{{ ("quad(%s / 4)" if in_quads else "at(%s)") % place }};
     #   endif
     # endfor
     {{ "biased[1] = %s(1);" % element if function is defined and part.matrices | length == 1 }}

@@ -22,7 +22,7 @@ var<workgroup> scores: array<f32, USED>;
 
 fn score(token: u32, expert: u32) -> f32 {
   let logit = logits[token * EXPERTS + expert];
-  return {{ "logit" if function == "softmax" else "sqrt(softplus(logit))" }};
+  return {{ {"softmax": "logit", "sigmoid": "sigmoid(logit)", "sqrt_softplus": "sqrt(softplus(logit))"}[function] }};
 }
 
 @compute @workgroup_size({{ size }})

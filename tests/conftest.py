@@ -37,13 +37,22 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 
 
+def hub_folder(name: str) -> Path:
+    """A file at a time, as the product fetches it: `snapshot_download` needs a listing that mirrors may not have."""
+    repo = model_info(name)
+    files = {each.rfilename for each in repo.siblings} & {*SMALL_FILES, "model.safetensors"}
+    (folder,) = {Path(hf_hub_download(name, file, revision=repo.sha)).parent for file in files}
+    return folder
+
+
 @pytest.fixture(scope="session")
 def smollm_folder() -> Path:
-    """A file at a time, as the product fetches it: `snapshot_download` needs a listing that mirrors may not have."""
-    repo = model_info(SMOLLM)
-    files = {each.rfilename for each in repo.siblings} & {*SMALL_FILES, "model.safetensors"}
-    (folder,) = {Path(hf_hub_download(SMOLLM, file, revision=repo.sha)).parent for file in files}
-    return folder
+    return hub_folder(SMOLLM)
+
+
+@pytest.fixture(scope="session")
+def granite_folder() -> Path:
+    return hub_folder("ibm-granite/granite-4.0-350m")
 
 
 @pytest.fixture(scope="session")

@@ -94,6 +94,7 @@ INLINE Floats combine(uint32_t function, float limit, Floats a, Floats b) {
     case SILU_MUL: return a * sigmoid(a) * b;
     case GELU_MUL: return a * sigmoid(1.5957691216f * (a + 0.044715f * a * a * a)) * b;
     case GELU_ERF_MUL: return a * normal_cdf(a) * b;
+    case SWIGLU_OAI: return a * sigmoid(1.702f * a) * (b + 1.0f);
     default: return sigmoid(a) * b;
   }
 }

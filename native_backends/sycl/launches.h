@@ -66,6 +66,7 @@ inline Launches launches_of(const uint32_t *instruction, uint32_t rows, uint32_t
       const View &ring = OP(GatedDelta)->ring;
       return {{"gated_delta", 1, ring.shape[1] * groups_of(SUB_GROUP, width_of(&ring)), SUB_GROUP}};
     }
+    case OP_ssm_scan: return {each_element("ssm_scan", 1, width_of(&OP(SsmScan)->y))};
     case OP_compress: return {each_element("compress", 1, width_of(&OP(Compress)->y))};
     case OP_index_score: return {{"index_score", rows, groups_of(SUB_GROUP, width_of(&OP(IndexScore)->y)), SUB_GROUP}};
     case OP_top_k: return {{"top_k", rows, 1, WORK_GROUP}};

@@ -67,6 +67,21 @@ def test_the_cache_follows_its_shape():
     assert kv("deepseek4", context=8192) - kv("deepseek4") == 2 * (2 * 1024 * (64 + 128) + 32 * 64)
 
 
+def test_experts_on_the_cpu_are_advised_where_that_would_fit():
+    header, settings = header_of(variant("mixtral").file), LoadOptions(context=256)
+    tensors = {
+        name: replace(t, shape=(256, *t.shape[1:])) if "_exps" in name or "gate_inp" in name else t
+        for name, t in header.tensors.items()
+    }
+    header = replace(header, tensors=tensors, metadata=header.metadata | {"llama.expert_count": 256})
+    whole = Planner(header, GPU, Memory(GIB, unified=False)).needs(settings)
+    for spared, unified, fits in (0.5, False, True), (1.1, False, False), (0.5, True, False):
+        memory = Memory(int((whole.total_bytes - spared * whole.weights_bytes) / 0.9), unified)
+        report = planning.report(header, GPU, memory, settings)
+        assert (report["fits"], report["fits_without_experts"]) == (False, fits)
+        assert any("--gpu-layers dense" in each for each in report["advice"]) == fits
+
+
 def test_what_is_advised_fits_and_a_step_more_does_not(smollm):
     header, settings = header_of(smollm("Q8_0")), LoadOptions(context=8192)
     whole = Planner(header, GPU, Memory(64 * GIB, unified=False)).needs(settings).total_bytes

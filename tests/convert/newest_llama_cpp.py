@@ -62,6 +62,9 @@ def converted(tmp_path_factory):
             published_deepseek4(folder, **overrides)  # It takes no other form.
         else:
             tiny_checkpoint(folder, arch, **overrides)
+        if arch == "granitehybrid":  # It knows only the names that were published.
+            config = (folder / "config.json").read_text()
+            (folder / "config.json").write_text(config.replace("linear_attention", "mamba").replace(FULL, "attention"))
         convert(folder, folder / "ours.gguf", "Q8_0")
     subprocess.run([sys.executable, ROOT / "tests/support/their_converter.py", SOURCE, *folders.values()], check=True)
     return {
@@ -112,6 +115,8 @@ def test_a_model_in_q2_0_agrees_with_it(reader, tmp_path):
 def test_we_write_the_keys_of_its_converter(converted, variant):
     ours, theirs = converted[variant]
     keys = [key for key in theirs.fields if key.startswith(VARIANTS[variant][0]) and not key.endswith(UNREAD)]
+    if variant == "granitehybrid":  # It also says that a dense one has no experts.
+        keys = [key for key in keys if ".expert_" not in key]
     assert len(keys) > 6
     for key in [*keys, "general.architecture", "general.file_type"]:
         expected = theirs.fields[key].contents()

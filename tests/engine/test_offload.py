@@ -1,11 +1,19 @@
 """A model that is split between a GPU and the C core, and the Q8_0 cache. Right answers are transformers'."""
 
+from math import prod
+
 import numpy as np
 import pytest
 
 import webgguf
+from tests.support.gguf_bytes import header_of
 from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits, transformers_model
+from tests.support.posing import pose_as
 from tests.support.variants import CONTEXT, variant
+from webgguf.engine.layout import Machine, lay_out
+from webgguf.engine.options import LoadOptions
+from webgguf.gguf.formats import FORMATS
+from webgguf.program import CORE_CAPS, Caps
 
 heavy = pytest.mark.heavy
 
@@ -34,6 +42,43 @@ def test_a_split_model_gives_the_same_answers(name, backend, layers):
         for _ in range(2):
             pieces = model.complete(prompt, max_tokens=12, temperature=0)
             assert [token for piece in pieces for token in piece.tokens] == answer
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "software"),
+    [
+        ("mixtral", "vulkan", True),
+        pytest.param("gpt-oss", "vulkan", False, marks=heavy),  # whose stages have variants
+        pytest.param("gemma4-experts", "vulkan", True, marks=heavy),
+        pytest.param("lfm2moe", "webgpu", True, marks=heavy),
+    ],
+)
+def test_experts_on_the_cpu_give_the_same_answers(name, backend, software, monkeypatch):
+    file, ids, expected = variant(name)
+    with webgguf.load(file, "cpu", CONTEXT, "f32") as whole:
+        prompt = whole.tokenizer.decode(ids[:50])
+        answer = [token for piece in whole.complete(prompt, max_tokens=12, temperature=0) for token in piece.tokens]
+    pose_as(monkeypatch, software=software)
+    with webgguf.load(file, backend, CONTEXT, "f32", gpu_layers="dense") as model:
+        assert model.info.backend == backend
+        np.testing.assert_allclose(model.logits(ids), expected, atol=1e-3)
+        next(iter(model.complete(prompt, temperature=0)))  # and dropped, with steps still queued
+        assert [
+            token for piece in model.complete(prompt, max_tokens=12, temperature=0) for token in piece.tokens
+        ] == answer
+
+
+@pytest.mark.parametrize("name", ["qwen35moe", "granitehybrid-experts", "deepseek4"])
+def test_each_weight_is_on_one_device_and_only_experts_are_on_the_cpu(name):
+    header = header_of(variant(name).file)
+    layout = lay_out(header, Machine(Caps("gpu"), host=CORE_CAPS), LoadOptions(context=CONTEXT, gpu_layers="dense"))
+    experts = sum(FORMATS[t.type_name].bytes_for(prod(t.shape)) for key, t in header.tensors.items() if "_exps." in key)
+    whole = lay_out(header, Machine(Caps("gpu")), LoadOptions(context=CONTEXT, draft="lookup")).program
+    on_cpu, on_gpu, at_most = (
+        sum(upload.blocks * upload.block_bytes for upload in program.uploads)
+        for program in (layout.front, layout.program, whole)
+    )
+    assert on_cpu == experts and on_gpu <= at_most - experts
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,8 @@ def short_chunks(monkeypatch):
     ("name", "backend", "options"),
     [
         *((name, "cpu", {}) for name in ("llama", "qwen3moe", "gemma3", "gemma4", "qwen35", "lfm2", "deepseek4")),
+        ("granitehybrid", "cpu", {}),
+        pytest.param("mixtral", "vulkan", {"gpu_layers": "dense"}, marks=heavy),
         ("lfm2", "numpy", {}),
         ("llama", "vulkan", {}),
         pytest.param("qwen35", "vulkan", {"gpu_layers": 1}, marks=heavy),

@@ -69,6 +69,7 @@ def test_each_variant_agrees_whole_in_uneven_chunks_and_token_by_token(name, bac
 # Compiling takes software adapters up to a minute a model, so the browser gets those that between them use every op.
 EVERY_OP = ["qwen35-grouped", "gemma4-experts", "deepseek4"]
 THE_REST = ["qwen2-yarn", "qwen3moe", "gemma3-linear-softcap", "gemma4-shared", "lfm2", "phi3-long", "smollm3"]
+THE_REST += ["gpt-oss-untruncated", "granitehybrid-experts"]
 
 
 @pytest.mark.heavy
@@ -87,7 +88,9 @@ def program_of(header, caps, context=CONTEXT):
     return compile_program(build_decoder(header, context, "f16", 32, 32).entries, caps)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "phi3-window", "smollm3", "gemma3-linear-softcap"])
+@pytest.mark.parametrize(
+    "name", ["llama", "qwen2", "qwen3", "phi3-window", "smollm3", "gemma3-linear-softcap", "granite"]
+)
 def test_a_dense_model_takes_five_dispatches_a_layer(name):
     header = header_of(variant(name).file)
     layers, entries = header.get(f"{header.architecture}.block_count", int), program_of(header, Caps("gpu")).entries

@@ -44,7 +44,7 @@ FAULTS = {
     "put the table turns": ({"llama.rope.freq_base": 1e-29, "llama.rope.scaling.factor": 1e-29}, {}),
     "holds mm.mm_soft_emb_norm.weight, so it is in Ollama's": ({}, {"mm.mm_soft_emb_norm.weight": np.zeros(4, "f4")}),
     "holds llama.rope.global.freq_base, so it is in Ollama's": ({"llama.rope.global.freq_base": 1e6}, {}),
-    "8 experts": ({"llama.expert_count": 8}, {}),
+    "lacks the key llama.expert_used_count": ({"llama.expert_count": 8}, {}),
     "tokenizer model 'rwkv'": ({"tokenizer.ggml.model": "rwkv"}, {}),
 }
 

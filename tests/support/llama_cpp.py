@@ -11,8 +11,8 @@ import webgguf
 from tests.support.oracles import mean_kl, stepwise_logits, transformers_logits
 from tests.support.tiny import CONFIG, FULL, LINEAR, SLIDING, VARIANTS, YARN, tiny_gguf
 
-# Settings that take another path through the converter only.
-CASES = VARIANTS | {
+# llama.cpp always truncates YaRN's ramp. The settings that are added take another path through the converter only.
+CASES = {name: variant for name, variant in VARIANTS.items() if name != "gpt-oss-untruncated"} | {
     "llama-mscale": ("llama", {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7}}),
     "qwen35-alternating": ("qwen35", {"layer_types": ["linear_attention", FULL] * 2}),
     "gemma3-alternating": ("gemma3", {"layer_types": [SLIDING, FULL] * 3}),

@@ -20,6 +20,7 @@ for folder in checkpoints:
         family(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf").write()
         continue
     family = conversion.get_model_class(conversion.get_model_architecture(settings, conversion.ModelType.TEXT))
-    family.set_vocab = lambda self: None  # It knows only published tokenizers.
     family.no_mtp = True
-    family(folder, gguf.LlamaFileType.MOSTLY_Q8_0, folder / "theirs.gguf").write()
+    model = family(folder, gguf.LlamaFileType.MOSTLY_Q8_0, folder / "theirs.gguf")
+    getattr(model, "impl", model).set_vocab = lambda: None  # It knows only published tokenizers.
+    model.write()

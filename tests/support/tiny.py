@@ -44,6 +44,21 @@ _LONGROPE = {
     "long_factor": [1.2, 2.0, 3.5, 6.0, 11.0, 20.0],
 }
 _GEMMA = {"head_dim": 32, "sliding_window": 12, "tie_word_embeddings": True, "pad_token_id": None}
+_QWEN35 = {
+    "num_hidden_layers": 4,
+    "head_dim": 64,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "rope_parameters": {"rope_theta": 1000.0, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]},
+}
+_LFM2 = {"num_hidden_layers": 4, "layer_types": ["conv", "conv", FULL, "conv"]}
+_LFM2 |= {"tie_word_embeddings": True, "pad_token_id": None}
+_EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 3, "intermediate_size": 96}
+# Its epsilon is large enough to show, since the residual's scale changes it.
+_GRANITE = {"embedding_multiplier": 6.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 1.3}
+_GRANITE |= {"rms_norm_eps": 0.05}
 # Each has every kind of layer. As in published models, some have heads that together are wider than the residual.
 _ARCH_CONFIG = {
     "llama": {},
@@ -57,15 +72,14 @@ _ARCH_CONFIG = {
         "moe_intermediate_size": 96,
         "norm_topk_prob": True,
     },
-    "qwen35": {
-        "model_type": "qwen3_5_text",
-        "num_hidden_layers": 4,
-        "head_dim": 64,
-        "linear_key_head_dim": 32,
-        "linear_value_head_dim": 32,
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 2,
-        "rope_parameters": {"rope_theta": 1000.0, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]},
+    "qwen35": _QWEN35 | {"model_type": "qwen3_5_text"},
+    "qwen35moe": _QWEN35
+    | {
+        "model_type": "qwen3_5_moe_text",
+        "num_experts": 8,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 96,
     },
     "gemma3": _GEMMA | {"model_type": "gemma3_text", "num_hidden_layers": 6, "query_pre_attn_scalar": 32},
     "gemma4": _GEMMA
@@ -77,12 +91,37 @@ _ARCH_CONFIG = {
         "hidden_size_per_layer_input": 0,
         "final_logit_softcapping": 30.0,
     },
-    "lfm2": {
-        "num_hidden_layers": 4,
-        "layer_types": ["conv", "conv", FULL, "conv"],
-        "block_multiple_of": 32,
-        "tie_word_embeddings": True,
+    "lfm2": _LFM2 | {"block_multiple_of": 32},
+    "lfm2moe": _LFM2
+    | {
+        "model_type": "lfm2_moe",
+        "num_dense_layers": 1,
+        "num_experts": 8,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 32,
+    },
+    "granite": _GRANITE,
+    "granitemoe": _GRANITE | _EXPERTS,
+    "granitehybrid": _GRANITE
+    | {
+        "model_type": "granitemoehybrid",
+        "num_hidden_layers": 3,
+        "layer_types": ["mamba", "attention", "mamba"],
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "shared_intermediate_size": 160,
+        "mamba_n_heads": 4,
+        "mamba_d_state": 16,
+        "mamba_chunk_size": 32,
+    },
+    "gpt-oss": _EXPERTS
+    | {"model_type": "gpt_oss", "head_dim": 32, "sliding_window": 12, "rope_parameters": YARN | {"truncate": True}},
+    "mistral3": {
+        "model_type": "ministral3",
+        "head_dim": 32,
         "pad_token_id": None,
+        "rope_parameters": YARN
+        | {"original_max_position_embeddings": 16, "mscale": 1.0, "mscale_all_dim": 0.7, "llama_4_scaling_beta": 0.3},
     },
     "phi3": {"pad_token_id": None},
     "smollm3": {"num_hidden_layers": 5, "pad_token_id": None},
@@ -114,6 +153,9 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {arch: (arch, {}) for arch in 
     "llama-llama3": ("llama", {"tie_word_embeddings": True, "rope_parameters": LLAMA3 | {"rope_theta": 500.0}}),
     "llama-linear": ("llama", {"rope_parameters": LINEAR}),
     "mistral-window": ("llama", {"model_type": "mistral", "sliding_window": 20}),
+    "mixtral": ("llama", _EXPERTS | {"model_type": "mixtral"}),
+    "granitehybrid-experts": ("granitehybrid", _EXPERTS | {"mamba_n_groups": 2}),
+    "gpt-oss-untruncated": ("gpt-oss", {"rope_parameters": YARN | {"truncate": False}}),  # as it was published
     "qwen2-yarn": ("qwen2", {"rope_parameters": YARN}),
     "qwen3-yarn": ("qwen3", {"rope_parameters": YARN | {"attention_factor": 1.1}}),
     "qwen35-grouped": ("qwen35", {"linear_num_value_heads": 6}),
@@ -202,6 +244,8 @@ def _scaled(arch: str, name: str, noise):
     """A tensor's values, from unit noise. None is left at a default, which would hide a mistake in its use."""
     if name.endswith("position_bias"):
         return noise
+    if name.endswith("gate_up_proj_bias"):
+        return 4 * noise  # Some then pass gpt-oss's limit.
     if noise.ndim > 1:
         return noise * 1.5 / noise.shape[-1] ** 0.5
     if name.endswith(("sinks", "base")):
@@ -212,7 +256,7 @@ def _scaled(arch: str, name: str, noise):
         return 0.2 * noise + 0.8
     if arch == "gemma4" and name.endswith("q_norm.weight"):
         return 0.06 * noise + 0.2  # Nothing else scales its scores down.
-    centred_on_zero = arch in ("gemma3", "qwen35") and "linear_attn" not in name
+    centred_on_zero = arch in ("gemma3", "qwen35", "qwen35moe") and "linear_attn" not in name
     return 0.3 * noise + ("norm" in name and not centred_on_zero)
 
 

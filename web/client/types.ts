@@ -10,7 +10,7 @@ export interface LoadOptions {
   /** The KV cache's type, in place of the precision's. */
   kvType?: "auto" | "f16" | "f32" | "q8_0";
   /** How many layers go on the GPU, with the rest on WASM. The default is all. */
-  gpuLayers?: number | "auto";
+  gpuLayers?: number | "auto" | "dense";
   /** How many answers share each step, each with its own context. More wait their turn. The default is 1. */
   parallel?: number;
   /** Save what the model reads under this name in the origin private file system, and reuse it in later loads. */

@@ -86,9 +86,12 @@ INLINE uint32_t row_of_lane(const Queries *tile, uint32_t lane) {
   return (tile->first + least(lane, tile->count - 1)) / tile->group;
 }
 
+INLINE uint32_t head_number(const Queries *tile, uint32_t lane) {
+  return tile->kv * tile->group + (tile->first + least(lane, tile->count - 1)) % tile->group;
+}
+
 INLINE float *head_of_lane(const Worker *worker, const Queries *tile, const View *view, uint32_t lane) {
-  uint32_t head = tile->kv * tile->group + (tile->first + least(lane, tile->count - 1)) % tile->group;
-  return (float *)row_of(worker, view, row_of_lane(tile, lane)) + head * tile->head;
+  return (float *)row_of(worker, view, row_of_lane(tile, lane)) + head_number(tile, lane) * tile->head;
 }
 
 // Given the tile's `head`, `group`, `kv` and `first`.
@@ -142,6 +145,9 @@ static void attend_tile(const Worker *worker, const Attention *op, uint32_t kv, 
   for (uint32_t lane = 0; lane < QUERIES; lane++) {
     tile.newest[lane / LANES][lane % LANES] = ((Row *)row_of(worker, &op->batch, row_of_lane(&tile, lane)))->position;
     tile.reach[lane / LANES][lane % LANES] = op->window ? op->window : INT32_MAX;
+    if (!present(&op->sinks)) continue;
+    tile.tops[lane / LANES][lane % LANES] = number_at(worker, &op->sinks, head_number(&tile, lane));
+    tile.totals[lane / LANES][lane % LANES] = 1;
   }
   uint32_t last_row = row_of_lane(&tile, QUERIES - 1), end = tile.newest[ACROSS - 1][LANES - 1] + 1;
   for (uint32_t first = oldest(op, tile.newest[0][0]); first < end; first += CHUNK) {

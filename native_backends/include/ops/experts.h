@@ -4,6 +4,7 @@
 #include "ops/project.h"
 
 INLINE float expert_score(const Route *op, float logit) {
+  if (op->function == SIGMOID) return sigmoid(splat(logit))[0];
   return op->function == SOFTMAX ? logit : __builtin_sqrtf(softplus(logit));
 }
 

@@ -21,9 +21,10 @@ static void convolve_lanes(const Worker *worker, const CausalConv *op, uint32_t 
     }
     by_age[age] = load(each);
   }
+  Floats bias = present(&op->bias) ? load_at(op->bias.type, element(worker, &op->bias, 0), at, width) : splat(0);
   for (uint32_t index = 0; index < worker->rows; index++) {
     const Row *row = row_of(worker, &op->batch, index);
-    Floats input = load_at(F32, row_of(worker, &op->x, index), at, width), sum = splat(0);
+    Floats input = load_at(F32, row_of(worker, &op->x, index), at, width), sum = bias;
     if (present(&op->before)) input *= load_at(F32, row_of(worker, &op->before, index), at, width);
     store_some(cell_back(worker, &op->ring, row, taps, 0) + at, input, width - at);
     for (uint32_t age = 0; age < least(taps, row->position + 1); age++)
@@ -78,6 +79,39 @@ static void delta_step(const Worker *worker, const GatedDelta *op, uint32_t inde
 static void gated_delta(const Worker *worker, const GatedDelta *op) {
   FOR_SHARE(head, op->ring.shape[1], worker)
     for (uint32_t index = 0; index < worker->rows; index++) delta_step(worker, op, index, head);
+}
+
+// One token through one head's memory, whose rows go with the elements of B and C.
+static void ssm_step(const Worker *worker, const SsmScan *op, uint32_t index, uint32_t head) {
+  const Row *row = row_of(worker, &op->batch, index);
+  uint32_t heads = op->ring.shape[1], state = op->ring.shape[2], width = width_of(&op->ring);
+  const float *xbc = row_of(worker, &op->xbc, index), *dt = row_of(worker, &op->dt, index);
+  const float *b = xbc + heads * width + head / (heads / op->groups) * state, *c = b + op->groups * state;
+  const float *gate = (float *)row_of(worker, &op->gate, index) + head * width;
+  float *memory = element(worker, &op->ring, ((size_t)row->cell * heads + head) * state * width);
+  float *y = (float *)row_of(worker, &op->y, index) + head * width;
+  if (row->position == 0 && !row->done) __builtin_memset(memory, 0, state * width * sizeof *memory);
+
+  float interval = row->done ? 0 : softplus(dt[head] + number_at(worker, &op->bias, head));
+  float decay = exponential(at_most(splat(number_at(worker, &op->rates, head) * interval), 80))[0];
+  for (uint32_t at = 0; at < width; at += LANES) {
+    Floats x = load_at(F32, xbc + head * width, at, width), change = x * interval;
+    Floats z = load_at(F32, gate, at, width), read[4] = {x * number_at(worker, &op->skip, head)};
+    for (uint32_t first = 0; first < state; first += 4) {
+      UNROLLED for (uint32_t n = 0; n < 4; n++) {
+        float *line = memory + (first + n) * width;
+        Floats updated = multiply_add(change, splat(b[first + n]), load_at(F32, line, at, width) * decay);
+        store_some(line + at, updated, width - at);
+        read[n] = multiply_add(updated, splat(c[first + n]), read[n]);
+      }
+    }
+    store_some(y + at, ((read[0] + read[1]) + (read[2] + read[3])) * z * sigmoid(z), width - at);
+  }
+}
+
+static void ssm_scan(const Worker *worker, const SsmScan *op) {
+  FOR_SHARE(head, op->ring.shape[1], worker)
+    for (uint32_t index = 0; index < worker->rows; index++) ssm_step(worker, op, index, head);
 }
 
 // A cell of the ring is a token's values and then its gates.

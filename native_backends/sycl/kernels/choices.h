@@ -34,6 +34,7 @@ INLINE uint32_t sum_before(uint32_t count) {
 }
 
 INLINE float expert_score(const Route *op, float logit) {
+  if (op->function == SIGMOID) return sigmoid(logit);
   return op->function == SOFTMAX ? logit : sycl::sqrt(softplus(logit));
 }
 

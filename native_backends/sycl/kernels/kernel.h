@@ -105,6 +105,7 @@ INLINE float combine(uint32_t function, float limit, float a, float b) {
     case SILU_MUL: return a * sigmoid(a) * b;
     case GELU_MUL: return a * sigmoid(1.5957691216f * (a + 0.044715f * a * a * a)) * b;
     case GELU_ERF_MUL: return a / 2 * sycl::erfc(a * -0.70710678f) * b;
+    case SWIGLU_OAI: return a * sigmoid(1.702f * a) * (b + 1);
     default: return sigmoid(a) * b;
   }
 }

@@ -123,7 +123,7 @@ INLINE void project(const Worker *worker, const Project *op, float *partial, uin
       if (uint32_t scales = width_of(&each.tensor_scale)) sum *= number_at(worker, each.tensor_scale, expert % scales);
       for (size_t j = 0; j < width_of(&each.low); j++)
         sum += line(worker, each.low, first + token)[j] * number_at(worker, each.up, j * outputs + output);
-      return present(&each.bias) ? sum + number_at(worker, each.bias, output) : sum;
+      return present(&each.bias) ? sum + number_at(worker, each.bias, expert * outputs + output) : sum;
     };
     float result = op->function ? combine(op->function, op->limit, total(0), factors == 2 ? total(1) : 1) : total(0);
     if (present(&op->gains)) result *= line(worker, op->gains, first + token)[output % width_of(&op->gains)];

@@ -14,7 +14,8 @@ KERNEL(causal_conv, CausalConv) {
   if (at >= width) return;
   for (uint32_t index = 0; index < worker->rows; index++) {
     Row row = *line<Row>(worker, op->batch, index);
-    float before = present(&op->before) ? line(worker, op->before, index)[at] : 1, sum = 0;
+    float before = present(&op->before) ? line(worker, op->before, index)[at] : 1;
+    float sum = present(&op->bias) ? number_at(worker, op->bias, at) : 0;
     cell_back(worker, op->ring, row, taps, 0)[at] = line(worker, op->x, index)[at] * before;
     for (uint32_t age = 0; age < least(taps, row.position + 1); age++)
       sum += number_at(worker, op->taps, (at + 1) * taps - 1 - age) * cell_back(worker, op->ring, row, taps, age)[at];
@@ -50,6 +51,28 @@ KERNEL(gated_delta, GatedDelta) {
       read += updated * q[i];
     }
     line(worker, op->y, index)[head * width + at] = read * query_scale;
+  }
+}
+
+// A work-item owns a column of one head's memory, whose rows go with the elements of B and C.
+KERNEL(ssm_scan, SsmScan) {
+  size_t at = grid_column(), heads = op->ring.shape[1], state = op->ring.shape[2], width = width_of(&op->ring);
+  if (at >= heads * width) return;
+  size_t head = at / width;
+  for (uint32_t index = 0; index < worker->rows; index++) {
+    Row row = *line<Row>(worker, op->batch, index);
+    const float *xbc = line(worker, op->xbc, index);
+    const float *b = xbc + heads * width + head / (heads / op->groups) * state, *c = b + op->groups * state;
+    float *column = (float *)element(worker, &op->ring, (row.cell * heads + head) * state * width) + at % width;
+    float interval = row.done ? 0 : softplus(line(worker, op->dt, index)[head] + number_at(worker, op->bias, head));
+    float decay = sycl::exp(at_most(number_at(worker, op->rates, head) * interval, 80));
+    float read = number_at(worker, op->skip, head) * xbc[at], z = line(worker, op->gate, index)[at];
+    bool fresh = row.position == 0 && !row.done;
+    for (size_t i = 0; i < state; i++) {
+      column[i * width] = (fresh ? 0 : column[i * width] * decay) + xbc[at] * interval * b[i];
+      read += column[i * width] * c[i];
+    }
+    line(worker, op->y, index)[at] = read * z * sigmoid(z);
   }
 }
 

@@ -105,6 +105,7 @@ def report(
         **{"device_bytes": needs.device_bytes, "total_bytes": needs.total_bytes},
         **{"memory_bytes": memory.size, "budget_bytes": memory.budget, "unified": memory.unified},
         **{"fits": fits, "max_context": planner.max_context(options), "gpu_layers": planner.gpu_layers(options)},
+        "fits_without_experts": planner.fits_without_experts(options),
         "advice": [] if fits else planner.advice(options),
     }
 

@@ -25,8 +25,8 @@ def one_of(name: str, choices: tuple[str, ...], *flags: str) -> Any:
 
 
 def _check_layers(value: str | None) -> str | None:
-    if value not in (None, "auto") and not str(value).isdecimal():
-        raise typer.BadParameter(f"{value!r} is not a whole number or auto")
+    if value not in (None, "auto", "dense") and not str(value).isdecimal():
+        raise typer.BadParameter(f"{value!r} is not a whole number, auto or dense")
     return value
 
 
@@ -72,7 +72,7 @@ class FlagGroup:
 
 
 def _load_options(gpu_layers: Any = None, lora: list[str] | None = None, **others: Any) -> LoadOptions:
-    layers = gpu_layers if gpu_layers in (None, "auto") else int(gpu_layers)
+    layers = gpu_layers if gpu_layers in (None, "auto", "dense") else int(gpu_layers)
     return LoadOptions(gpu_layers=layers, lora=named_adapters(lora) or None, **others)
 
 
@@ -96,7 +96,8 @@ LOAD = FlagGroup(
         "gpu_layers": Annotated[
             str | None,
             typer.Option(
-                callback=_check_layers, help="How many go on the GPU, or auto. The CPU takes the rest. Default: all."
+                callback=_check_layers,
+                help="How many go on the GPU, auto, or dense: all but experts. The CPU has the rest. Default: all.",
             ),
         ],
         "parallel": Annotated[

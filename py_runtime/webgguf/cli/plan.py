@@ -102,6 +102,7 @@ def print_files(reports: list[dict[str, Any]], refused: list[str]) -> None:
     for report in sorted(reports, key=lambda each: each["file_bytes"]):
         sizes = f"{mib(report['file_bytes']):>14}{mib(report['total_bytes']):>14}"
         verdict = f"{'yes' if report['fits'] else 'no':<4}{report['max_context']:>17,}{report['gpu_layers']:>12}"
+        verdict += ", or dense" if report["fits_without_experts"] and not report["fits"] else ""
         print(f"{printable(report['model']):<{width}}{sizes}  {verdict}")
     for reason in refused:
         print(printable(reason))

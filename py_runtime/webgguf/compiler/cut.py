@@ -1,4 +1,4 @@
-"""Cuts a model's entries in two at a layer, for two devices to run one after the other."""
+"""Cuts a model's entries in two at a layer, for the host and a GPU to run one after the other."""
 
 from dataclasses import replace
 from itertools import chain
@@ -11,16 +11,21 @@ from webgguf.graph.ir import Node, Tensor
 from webgguf.step import is_input
 
 
-class Handover(NamedTuple):
-    """What passes between the two sides of an entry."""
+class Stage(NamedTuple):
+    on_host: bool
+    entry: str  # of that device's Program
+    handed: list[Tensor]  # the state that it leaves for the other device
 
-    front_entry: str
-    tensors: list[Tensor]  # the state that the front leaves for the back
-    advances: bool  # the back changes the batch, which the front then needs
+
+class Handover(NamedTuple):
+    """How the devices take turns at an entry. The last stage is the GPU's, and has the entry's name."""
+
+    stages: list[Stage]
+    advances: bool = False  # the GPU changes the batch, which the host then needs
 
 
 class Cut(NamedTuple):
-    front: dict[str, Entry]
+    front: dict[str, Entry]  # the host's
     back: dict[str, Entry]
     handovers: dict[str, Handover]
 
@@ -41,7 +46,9 @@ def cut_at(entries: dict[str, Entry], layer: int) -> Cut:
         fronts, backs, handed = zip(*(halves[part] for part in entry.parts), strict=True)
         cut.front[name], cut.back[name] = replace(entry, parts=fronts), replace(entry, parts=backs)
         written = {value.tensor.name for back in backs for node in back.nodes for value in node.outputs.values()}
-        cut.handovers[name] = Handover(name, [*chain(*handed)], "batch" in written)
+        cut.handovers[name] = Handover(
+            [Stage(True, name, [*chain(*handed)]), Stage(False, name, [])], "batch" in written
+        )
     return cut
 
 

@@ -11,11 +11,11 @@ from math import prod
 from typing import NamedTuple
 
 from webgguf.compiler import compile_program
-from webgguf.compiler.fuse import fuse, prune
+from webgguf.compiler.fuse import fuse, is_stacked, prune
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.builder import Graph
 from webgguf.graph.entry import Entry
-from webgguf.graph.ir import Node, Tensor, Value
+from webgguf.graph.ir import Node, Tensor, Value, constant
 from webgguf.program import Caps, Program, Upload
 from webgguf.step import PATCH_PORTS
 
@@ -129,6 +129,9 @@ class SpotCheck:
         real = value.tensor
         if real.words is not None:
             return value
+        if is_stacked(node) and name.startswith("bias"):
+            experts, rows, _ = node.inputs["weight0"].shape
+            return expert_biases(experts, min(rows, ROWS) if narrow else rows)
         if real not in self._weights:
             self._weights[real] = self._seed(real, whole=bool(node.attrs.get("cyclic")))
         tensor, rows, _ = self._weights[real]
@@ -152,6 +155,12 @@ class SpotCheck:
         weight = Weight(tensor, filled, len(self.file))
         self.file += random_weights(real.dtype, (filled + prod(stack)) * width, len(real.shape) > 1, len(self.file))
         return weight
+
+
+@cache
+def expert_biases(experts: int, rows: int) -> Value:
+    """Each expert's begin alike, however many rows it has."""
+    return constant("bias", [(expert + row) % 8 / 8 for expert in range(experts) for row in range(rows)])
 
 
 def turned_queries(nodes: list[Node]) -> set[Tensor]:

@@ -38,6 +38,8 @@ def window_cases() -> Iterator[Case]:
             yield case(
                 f"tiled-{label}-{start}", partial(build, positions=start + np.arange(70), consecutive=True), 70, 66
             )
+    build = partial(scenes.sinks, dtype="f32", positions=np.arange(70), consecutive=True)
+    yield Case("attention", "f32", "tiled-sinks", build, 70, 66, kernels=("attention_tiled",))
     for dtype, head in ("f32", 32), ("f16", 512):
         case = partial(Case, "attention", dtype, half_state=dtype == "f16")
         build = partial(scenes.compressed_attention, dtype=dtype, head=head)
@@ -63,6 +65,7 @@ def expert_cases() -> Iterator[Case]:
     for experts, function, extra in (
         (8, "softmax", ""),
         (300, "softmax", "scales"),
+        (32, "sigmoid", "bias"),
         (70, "sqrt_softplus", "bias"),
         (8, "sqrt_softplus", "table"),
     ):
@@ -75,6 +78,7 @@ def expert_cases() -> Iterator[Case]:
         yield case("q8_0", f"ffn-{rows}", partial(scenes.experts, dtype="q8_0"), kernels=kernels * 2)
         build = partial(scenes.experts, dtype="q4_0", interleaved=True)
         yield case("q4_0", f"ffn-interleaved-sharded-{rows}", build, binding_limit=48_000)
+        yield case("q4_0", f"biased-sharded-{rows}", scenes.biased_experts, binding_limit=48_000)
         yield case("q8_0", f"in-turn-{rows}", partial(scenes.one_expert_each, dtype="q8_0", routed=False))
     stepping = partial(Case, "matmul_id", "q8_0", rows=7, live=6, kind="step")
     yield stepping("ffn-few", partial(scenes.experts, dtype="q8_0"), kernels=("expert_tiles", "matvec_few") * 2)
@@ -92,10 +96,13 @@ def recurrent_cases() -> Iterator[Case]:
         yield case("causal_conv", label=label, build=partial(scenes.causal_conv, start=start, gated=False))
         yield case("causal_conv", label=f"gated-{label}", build=partial(scenes.causal_conv, start=start, gated=True))
         yield case("gated_delta", label=label, build=partial(scenes.gated_delta, start=start, head=20))
+        yield case("ssm_scan", label=label, build=partial(scenes.ssm_scan, start=start, state=12))
         for ratio, halves in (4, 2), (128, 1):
             build = partial(scenes.compress, start=start, ratio=ratio, halves=halves)
             yield case("compress", label=f"{ratio}-{label}", build=build)
     yield Case("gated_delta", "f32", "wide", partial(scenes.gated_delta, start=3, head=128), 9)
+    yield Case("ssm_scan", "f32", "wide", partial(scenes.ssm_scan, start=3, state=128), 9)
+    yield Case("causal_conv", "f32", "biased", partial(scenes.causal_conv, start=1, gated=False, biased=True), 9)
 
 
 def deepseek_cases() -> Iterator[Case]:
@@ -118,7 +125,7 @@ def deepseek_cases() -> Iterator[Case]:
 # One case of each op is in the default run, which has to stay short on software adapters.
 DEFAULT = (
     *("copy-f32", "columns-f32-4-times", "locate-i32-blocks", "route-f32-sqrt_softplus-bias", "mix-f32"),
-    *("causal_conv-f32-later-run", "gated_delta-f32-later-run", "compress-f32-4-later-run"),
+    *("causal_conv-f32-later-run", "gated_delta-f32-later-run", "ssm_scan-f32-later-run", "compress-f32-4-later-run"),
     *("index_score-f32", "top_k-i32-few", "hc_comb-f32-fused"),
 )
 FAMILIES = window_cases, quantised_cache_cases, expert_cases, recurrent_cases, deepseek_cases

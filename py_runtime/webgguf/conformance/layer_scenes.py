@@ -49,6 +49,13 @@ def window(s: Setup, dtype: str, positions: Any, consecutive: bool, size: int, r
     s.keep(s.graph.attention(s.activations(128), keys, values, batch, 0.2, consecutive, size, ring))
 
 
+def sinks(s: Setup, dtype: str, positions: Any, consecutive: bool) -> None:
+    """One head's sink is too small to count, and another's takes nearly all."""
+    keys, values = (cache(s, dtype, 2, 2 * 160, 32) for _ in "kv")
+    batch, logits = located(s, positions, 1, 160), s.weight("f32", 4, values=np.array([2, -200, 0.5, 200]))
+    s.keep(s.graph.attention(s.activations(128), keys, values, batch, 0.2, consecutive, 90, 160, logits))
+
+
 def seeing_ahead(s: Setup, ring: int) -> None:
     """The rows of an image, which all see its last."""
     keys, values = (cache(s, "f32", 2, 2 * (ring or CONTEXT), 32) for _ in "kv")
@@ -86,6 +93,13 @@ def experts(s: Setup, dtype: str, interleaved: bool = False) -> None:
     s.keep(graph.matmul_id(inner, s.weight("f16", 5, 32, 48), ids))
 
 
+def biased_experts(s: Setup) -> None:
+    """As gpt-oss has them."""
+    x, ids = s.activations(256), s.state([s.rng.permutation(5)[:2] for _ in range(s.rows)], "i32", row_axis=0)
+    gate, up = (s.graph.matmul_id(x, s.weight("q4_0", 5, 48, 256), ids, s.weight("f32", 5 * 48)) for _ in "gu")
+    s.keep(s.graph.map("swiglu_oai", gate, up, 7.0))
+
+
 def one_expert_each(s: Setup, dtype: str, routed: bool) -> None:
     ids = s.state([s.rng.permutation(3) for _ in range(s.rows)], "i32", row_axis=0) if routed else None
     s.keep(s.graph.matmul_id(s.activations(3 * 256), s.weight(dtype, 3, 80, 256), ids))
@@ -96,11 +110,13 @@ def mix(s: Setup) -> None:
     s.keep(s.graph.map("add", residual, s.graph.mix(s.activations(3 * 75), s.activations(3))))
 
 
-def causal_conv(s: Setup, start: int | None, gated: bool) -> None:
+def causal_conv(s: Setup, start: int | None, gated: bool, biased: bool = False) -> None:
     taps, width = 3 if gated else 4, 70
     x, ring = s.activations(width), s.state(s.rng.standard_normal((4 * taps, width)))
-    weights, gates = s.weight("f16" if gated else "f32", width * taps), [s.activations(width) for _ in range(2 * gated)]
-    s.keep(s.graph.causal_conv(x, weights, ring, steps(s, taps, start), start is not None, not gated, *gates))
+    weights = s.weight("f16" if gated else "f32", width * taps)
+    before, after = (s.activations(width) if gated else None for _ in range(2))
+    batch, bias = steps(s, taps, start), s.weight("f32", width) if biased else None
+    s.keep(s.graph.causal_conv(x, weights, ring, batch, start is not None, not gated, before, after, bias))
 
 
 def gated_delta(s: Setup, start: int | None, head: int) -> None:
@@ -109,6 +125,18 @@ def gated_delta(s: Setup, start: int | None, head: int) -> None:
     rates, bias = s.weight("f32", 4, values=-np.exp(s.rng.uniform(-3, 1, 4))), s.weight("f32", 4)
     memory = s.state(s.rng.standard_normal((4, 4, head, head)))
     s.keep(s.graph.gated_delta(qkv, alpha, beta, rates, bias, memory, steps(s, 1, start), start is not None, 1e-6))
+
+
+def ssm_scan(s: Setup, start: int | None, state: int) -> None:
+    """Two groups serve six heads, which are 20 wide."""
+    xbc, dt, gate = s.activations(6 * 20 + 4 * state), s.activations(6, 2), s.activations(6 * 20)
+    rates, bias, skip = (
+        s.weight("f32", 6, values=-np.exp(s.rng.uniform(-3, 1, 6))),
+        s.weight("f32", 6),
+        s.weight("f32", 6),
+    )
+    memory = s.state(s.rng.standard_normal((4, 6, state, 20)))
+    s.keep(s.graph.ssm_scan(xbc, dt, gate, rates, bias, skip, memory, steps(s, 1, start), start is not None, 2))
 
 
 def compress(s: Setup, start: int | None, ratio: int, halves: int) -> None:

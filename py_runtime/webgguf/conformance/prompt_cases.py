@@ -33,6 +33,7 @@ def matmul_cases() -> Iterator[Case]:
         yield case(
             "matmul_id", "q8_0", "in-turn", partial(layer_scenes.one_expert_each, dtype="q8_0", routed=False), 35
         )
+        yield case("matmul_id", "q4_0", "biased-narrow", layer_scenes.biased_experts, 45, 41)
         for tile in range(len(tiles)):  # of 11 slices, so that a deep tile's last step is short
             yield case(
                 "matmul", "q4_0", f"tile-{tile}", partial(scenes.gated, dtype="q4_0", width=352), 140, 133, tile=tile
@@ -57,6 +58,7 @@ def attention_cases() -> Iterator[Case]:
     for dtype, shape in ("f16", (4, 2, 64)), ("f16", (4, 1, 128)), ("q8_0", (3, 1, 32)):
         yield case(dtype, "x".join(map(str, shape)), run(dtype, shape))
     yield case("f16", "sharp", run("f16", (2, 1, 32), scale=20), tolerance=SHARP_TOLERANCE)  # its sums get rescaled
+    yield case("f16", "sinks", partial(layer_scenes.sinks, dtype="f16", positions=np.arange(70), consecutive=True))
     for label, ring in ("ring", 160), ("window", 0):
         build = partial(layer_scenes.window, dtype="f16", size=90, ring=ring, consecutive=True)
         yield case("f16", label, partial(build, positions=290 + np.arange(70)))

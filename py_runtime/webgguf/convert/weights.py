@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -46,6 +47,22 @@ class Tensor:
             raise FormatError(f"tensor {self.source} has shape {self.shape}, with no row {first}")
         shape = (self.shape[0] - first, *self.shape[1:])
         return replace(self, shape=shape, pieces=lambda: [np.concatenate(list(self.pieces()))[first:]])
+
+    def halves(self) -> tuple[Self, Self]:
+        """Of a matrix's rows, or of those of each matrix of a stack."""
+        if len(self.shape) < 2 or self.shape[-2] % 2:
+            raise FormatError(f"tensor {self.source} has shape {self.shape}, which is not a gate and an up")
+        shape = (*self.shape[:-2], self.shape[-2] // 2, self.shape[-1])
+
+        def half(which: int) -> Self:
+            return replace(self, shape=shape, pieces=lambda: [np.split(np.concatenate([*self.pieces()]), 2, -2)[which]])
+
+        return half(0), half(1)
+
+    def reshaped(self, *shape: int) -> Self:
+        if prod(shape) != prod(self.shape):
+            raise FormatError(f"tensor {self.source} has shape {self.shape}, where the config implies {shape}")
+        return replace(self, shape=shape, pieces=lambda: [np.concatenate([*self.pieces()]).reshape(shape)])
 
     def as_taps(self) -> Self:
         """A depthwise convolution's weight, less its axis of one input channel."""
@@ -95,11 +112,10 @@ class Weights:
     def experts(self, prefix: str, count: int, keep_fused: bool = False) -> dict[str, Tensor]:
         """Checkpoints hold three matrices for each expert, or two stacks, with gate and up in one."""
         if f"{prefix}gate_up_proj" not in self.left:
+            names = ("w1", "w3", "w2") if f"{prefix}0.w1.weight" in self.left else ("gate_proj", "up_proj", "down_proj")
             return {
-                f"ffn_{part}_exps.weight": _stacked(
-                    [self.take(f"{prefix}{i}.{part}_proj.weight") for i in range(count)]
-                )
-                for part in ("gate", "up", "down")
+                f"ffn_{part}_exps.weight": _stacked([self.take(f"{prefix}{i}.{name}.weight") for i in range(count)])
+                for part, name in zip(("gate", "up", "down"), names, strict=True)
             }
         fused, down = self.take(f"{prefix}gate_up_proj"), self.take(f"{prefix}down_proj")
         if len(down.shape) != 3 or fused.shape != (count, 2 * down.shape[2], down.shape[1]):

@@ -36,7 +36,12 @@ _KEY_TYPES = {int: gguf.GGUFValueType.UINT32, bytes: gguf.GGUFValueType.ARRAY}
 # Small matrices that steer the rest, which llama.cpp's converter also leaves exact.
 _ALWAYS_F32 = (
     "ffn_gate_inp.weight",
+    "ffn_gate_inp_shexp.weight",
+    "_exps.bias",
     "ssm_conv1d.weight",
+    "ssm_norm.weight",
+    "ssm_a",
+    "ssm_d",
     "shortconv.conv.weight",
     "indexer.proj.weight",
     "_fn.weight",

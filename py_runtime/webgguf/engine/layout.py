@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from webgguf.compiler import compile_program
 from webgguf.compiler.cut import Handover, cut_at
+from webgguf.compiler.cut_experts import cut_experts
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.tuning import Speed, encoder_rows, prefill_rows, tokens_per_submit, tuned
 from webgguf.errors import DeviceError, UnsupportedError
@@ -33,7 +34,7 @@ class Machine(NamedTuple):
 
 class Layout(NamedTuple):
     program: Program
-    front: Program | None  # the host's layers, when they are split
+    front: Program | None  # the host's layers or experts, when the model is split
     handovers: dict[str, Handover]  # then for each of `program`'s entries
     on_host: bool  # `program` is the host's, and the GPU has nothing
     context: int
@@ -48,6 +49,10 @@ class Layout(NamedTuple):
 def trained_context(header: Header) -> int | None:
     length = header.get(f"{header.architecture}.context_length", int, 0)
     return length if length > 0 else None
+
+
+def has_experts(header: Header) -> bool:
+    return header.get(f"{header.architecture}.expert_count", int, 0) > 0
 
 
 def context_of(header: Header, options: LoadOptions) -> int:
@@ -95,7 +100,7 @@ def lay_out(
 ) -> Layout:
     """The planner resolves `gpu_layers="auto"` first. With `sizes_only`, the Programs have no shaders."""
     caps, speed, host = machine
-    front_layers = 0
+    front_layers, front_experts = 0, options.gpu_layers == "dense" and has_experts(header)
     if host and isinstance(options.gpu_layers, int):
         front_layers = max(0, layer_count(header) - options.gpu_layers)
         if options.gpu_layers == 0:
@@ -103,17 +108,17 @@ def lay_out(
             return alone._replace(on_host=True)
 
     cache, context = cache_form(caps, options), context_of(header, options)
-    graphs = graphs_for(header, machine if front_layers else Machine(caps, speed), options, end_ids)
+    graphs = graphs_for(header, machine if front_layers or front_experts else Machine(caps, speed), options, end_ids)
     entries = graphs.entries
     rows = next(entry.rows for entry in entries.values() if entry.kind == "prompt")
     front: Program | None = None
     handovers: dict[str, Handover] = {}
-    if front_layers and host:
-        front_entries, entries, handovers = cut_at(entries, front_layers)
+    if (front_layers or front_experts) and host:
+        front_entries, entries, handovers = cut_experts(entries) if front_experts else cut_at(entries, front_layers)
         front = compile_program(front_entries, host)
     program = compile_program(entries, tuned(caps, speed, options.precision), sizes_only=sizes_only)
     if front:
-        handovers |= {each.name: handovers[entry] for entry, variants in program.variants.items() for each in variants}
+        handovers |= _for_variants(handovers, program)
         _add_inputs(program, front)
     else:
         program.state = state_buffers(graphs.listed, program)
@@ -133,6 +138,19 @@ def limit_submits(program: Program, entries: dict[str, Entry], header: Header, s
         for each in [Variant(name, entry.rows), *program.variants[name]] if entry.kind == "prompt" else ():
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
+
+
+def _for_variants(handovers: dict[str, Handover], back: Program) -> dict[str, Handover]:
+    """All of the GPU's stages of an entry have the same variants, in the same order."""
+    varied = {}
+    for entry, handover in handovers.items():
+        for index, variant in enumerate(back.variants[entry]):
+            stages = [
+                stage if stage.on_host else stage._replace(entry=back.variants[stage.entry][index].name)
+                for stage in handover.stages
+            ]
+            varied[variant.name] = handover._replace(stages=stages)
+    return varied
 
 
 def _add_inputs(back: Program, front: Program) -> None:

@@ -1,4 +1,4 @@
-"""An executor made of two: the C core runs a model's first layers, and a GPU the rest."""
+"""An executor made of two: the C core runs a model's first layers or its experts, and a GPU the rest."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Offloaded:
-    """Buffers and entries are those of the GPU's Program. Each call waits its turn, as a step takes two readbacks."""
+    """Buffers and entries are those of the GPU's Program. Each call waits its turn, as a step takes readbacks."""
 
     def __init__(self, gpu: Executor, host: Executor, layout: Layout, stack: Stack) -> None:
         assert layout.front
@@ -59,13 +59,14 @@ class Offloaded:
 
     async def _step(self, entry: str, rows: int) -> None:
         handover = self._handovers[entry]
-        self._host.submit(handover.front_entry, rows)
-        for tensor in handover.tensors:
-            if tensor.name in self._back.ports:
-                size = tensor.nbytes // tensor.shape[0] * rows
-                data = await self._host.read(self._front.ports[tensor.name], 0, size)
-                self._gpu.write(self._back.ports[tensor.name], 0, data)
-        self._gpu.submit(entry, rows)
+        sides = (self._gpu, self._back.ports), (self._host, self._front.ports)
+        for stage in handover.stages:
+            (device, ports), (other, other_ports) = sides[stage.on_host], sides[not stage.on_host]
+            device.submit(stage.entry, rows)
+            handed = [tensor for tensor in stage.handed if tensor.name in other_ports]
+            reads = [device.read(ports[each.name], 0, each.nbytes // each.shape[0] * rows) for each in handed]
+            for tensor, read in zip(handed, reads, strict=True):
+                other.write(other_ports[tensor.name], 0, await read)
         if handover.advances:
             advanced = await self._gpu.read(self._back.ports["batch"], 0, rows * ROW_BYTES)
             self._host.write(self._front.ports["batch"], 0, advanced)

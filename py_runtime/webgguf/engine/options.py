@@ -22,7 +22,7 @@ MAX_THREADS = 256
 MAX_LAYERS = 1 << 20
 
 Lora = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
-GpuLayers = int | Literal["auto"] | None
+GpuLayers = int | Literal["auto", "dense"] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class LoadOptions:
     device: int | None = None
     threads: int | None = None
     kv_type: str = "auto"
-    gpu_layers: GpuLayers = None  # the last ones, with the head; None is all
+    gpu_layers: GpuLayers = None  # the last ones, with the head; None is all; "dense" is all but their experts
     parallel: int = 1  # how many answers can share a step
     prompt_cache: str | os.PathLike[str] | None = None  # a folder for saved prompts; in a browser, its name in OPFS
     draft: str | os.PathLike[str] = "auto"
@@ -51,7 +51,7 @@ class LoadOptions:
             self._require_whole("context", 2, MAX_CONTEXT)
         if self.threads is not None:
             self._require_whole("threads", 1, MAX_THREADS)
-        if self.gpu_layers not in (None, "auto"):
+        if self.gpu_layers not in (None, "auto", "dense"):
             self._require_whole("gpu_layers", 0, MAX_LAYERS)
         self._require_whole("parallel", 1, MAX_PARALLEL)
         if self.max_image_tokens is not None:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache
 
-from webgguf.engine.layout import Layout, Machine, context_of, lay_out, trained_context
+from webgguf.engine.layout import Layout, Machine, context_of, has_experts, lay_out, trained_context
 from webgguf.engine.options import BROWSER_BACKENDS, MAX_CONTEXT, LoadOptions
 from webgguf.errors import DeviceError, UnsupportedError
 from webgguf.gguf.header import Header
@@ -114,6 +114,11 @@ class Planner:
         index = bisect_left(counts, True, key=lambda count: not self._too_large(replace(options, gpu_layers=count)))
         return counts[index] if index < len(counts) and self.fits(replace(options, gpu_layers=counts[index])) else 0
 
+    def fits_without_experts(self, options: LoadOptions) -> bool:
+        """On a GPU with memory of its own, while the CPU has the experts."""
+        apart = self.machine.device.gpu and self.memory is not None and not self.memory.unified
+        return apart and has_experts(self.header) and self.fits(replace(options, gpu_layers="dense"))
+
     def advice(self, options: LoadOptions) -> list[str]:
         """Changes, each of which would make it fit."""
         changes = []
@@ -121,6 +126,8 @@ class Planner:
             changes.append(f"a context of {context:,} tokens")
         if options.kv_type != "q8_0" and self.fits(replace(options, kv_type="q8_0")):
             changes.append("a q8_0 cache")
+        if self.fits_without_experts(options):
+            changes.append("its experts on the CPU (--gpu-layers dense)")
         if layers := self.gpu_layers(options):
             changes.append(f"{layers} of its {layer_count(self.header)} layers on the GPU")
         if not context:

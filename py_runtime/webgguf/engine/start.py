@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from webgguf.compiler.cut import Stage
 from webgguf.engine import layout as layouts
 from webgguf.engine.adapters import Stack
 from webgguf.engine.encoder import Encoder
@@ -14,7 +15,7 @@ from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
 from webgguf.engine.kept_layout import layout_for
 from webgguf.engine.layout import Layout, Machine
 from webgguf.engine.offload import Offloaded
-from webgguf.engine.options import LoadOptions
+from webgguf.engine.options import GpuLayers, LoadOptions
 from webgguf.engine.plan import Memory, Planner
 from webgguf.engine.prompt_cache import Disk, open_prompt_cache
 from webgguf.engine.protocol import Info
@@ -116,7 +117,7 @@ async def start_engine(
         for each in opened:
             each.close()
         raise
-    on_gpu = min(layers, gpu_layers or layers) if executor.caps.gpu else 0
+    on_gpu = min(layers, gpu_layers if isinstance(gpu_layers, int) else layers) if executor.caps.gpu else 0
     info = replace(_info(executor.caps, layout, options, vocabulary, on_gpu), loras=[*stack.columns])
     if is_encoder(header):
         (task, pooling), rows = head_of(header), encoder_rows(executor.caps, machine.speed)
@@ -146,7 +147,7 @@ def _without_the_gpu(caps: Caps, options: LoadOptions) -> LoadOptions:
     return replace(options, gpu_layers=0)
 
 
-def _gpu_layers(planner: Planner, options: LoadOptions) -> int | None:
+def _gpu_layers(planner: Planner, options: LoadOptions) -> GpuLayers:
     if options.gpu_layers != "auto":
         return options.gpu_layers
     return planner.gpu_layers(options) if planner.memory and not planner.memory.unified else None
@@ -163,6 +164,7 @@ def _check_fit(planner: Planner, options: LoadOptions, layout: Layout) -> None:
 
 def _info(caps: Caps, layout: Layout, options: LoadOptions, vocabulary: int, gpu_layers: int) -> Info:
     size = sum(buffer.size for buffer in layout.program.buffers)
-    dispatches = len(layout.program.entries.get("decode", ()))
+    turns = layout.handovers["decode"].stages if layout.front else [Stage(False, "decode", [])]
+    dispatches = sum(len(layout.program.entries.get(turn.entry, ())) for turn in turns if not turn.on_host)
     sizes = layout.context, vocabulary, size, dispatches
     return Info(caps.backend, caps.adapter, layout.cache, *sizes, caps.reason, gpu_layers, options.parallel)

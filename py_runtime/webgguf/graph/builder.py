@@ -120,8 +120,8 @@ class Graph:
     ) -> Value:
         """Each row attends to its sequence up to itself, or to the last `window` tokens of that.
 
-        `consecutive` promises one run of one sequence. Without it there may also be `sinks`, a logit for each head that
-        has no value, and `entries`, a cache of vectors that are both key and value, of which a row sees those `chosen`.
+        `consecutive` promises one run of one sequence. `sinks` are a logit for each head that has no value. Without
+        that promise there may be `entries`, vectors that are both key and value, of which a row sees those `chosen`.
         And `batch` may put each row `ahead` of itself by some tokens, which it then sees as well as its own window.
         """
         inputs = {"q": q, "keys": keys, "values": values, "batch": batch}
@@ -171,13 +171,13 @@ class Graph:
         self.nodes.append(Node("route", inputs, {"ids": ids, "y": weights}, {"function": function, "scale": scale}))
         return ids, weights
 
-    def matmul_id(self, x: Value, weight: Value, ids: Value | None) -> Value:
+    def matmul_id(self, x: Value, weight: Value, ids: Value | None, bias: Value | None = None) -> Value:
         """A product for each of `ids`, side by side, with that matrix of a stack; without `ids`, with each in turn.
 
-        `x` is one input for all the products, or one for each.
+        `x` is one input for all the products, or one for each. `bias` is those of all the matrices, end to end.
         """
         products = ids.width if ids else weight.shape[0]
-        inputs = {"x": x, "weight": weight, "ids": ids, "tensor_scale": weight.tensor.scale}
+        inputs = {"x": x, "weight": weight, "ids": ids, "bias": bias, "tensor_scale": weight.tensor.scale}
         return self._compute("matmul_id", products * weight.shape[1], inputs)
 
     def mix(self, x: Value, weights: Value) -> Value:
@@ -196,9 +196,10 @@ class Graph:
         silu: bool = False,
         before: Value | None = None,
         after: Value | None = None,
+        bias: Value | None = None,
     ) -> Value:
-        """`after * conv(before * x)` along the sequence, with each channel's `taps` side by side, oldest first."""
-        inputs = {"x": x, "taps": taps, "batch": batch, "before": before, "after": after}
+        """`after * (conv(before * x) + bias)` along the sequence, with each channel's `taps` together, oldest first."""
+        inputs = {"x": x, "taps": taps, "batch": batch, "before": before, "after": after, "bias": bias}
         return self._update("causal_conv", x.width, inputs, {"ring": ring}, consecutive=consecutive, silu=silu)
 
     def gated_delta(
@@ -217,6 +218,26 @@ class Graph:
         inputs = {"qkv": qkv, "alpha": alpha, "beta": beta, "rates": rates, "bias": bias, "batch": batch}
         width = ring.shape[1] * ring.width
         return self._update("gated_delta", width, inputs, {"ring": ring}, consecutive=consecutive, epsilon=epsilon)
+
+    def ssm_scan(
+        self,
+        xbc: Value,
+        dt: Value,
+        gate: Value,
+        rates: Value,
+        bias: Value,
+        skip: Value,
+        ring: Value,
+        batch: Value,
+        consecutive: bool,
+        groups: int,
+    ) -> Value:
+        """Mamba-2's scan, times `silu(gate)`. The ring is (sequences, heads, state width, head width).
+
+        `xbc` is every head's x, then each group's B, and then each group's C. A group is a run of heads.
+        """
+        inputs = {"xbc": xbc, "dt": dt, "gate": gate, "rates": rates, "bias": bias, "skip": skip, "batch": batch}
+        return self._update("ssm_scan", gate.width, inputs, {"ring": ring}, consecutive=consecutive, groups=groups)
 
     # DeepSeek-V4's compressed attention and hyper-connections.
 

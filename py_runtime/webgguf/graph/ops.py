@@ -11,11 +11,12 @@ from collections.abc import Set
 from typing import Literal, NamedTuple, get_args
 
 # What `map` can do with `a` and `b`. `cap` is `b * tanh(a / b)`, and `f_mul` is `f(a) * b`.
-# `gelu` is the approximation by tanh, and `gelu_erf` the exact one.
+# `gelu` is the approximation by tanh, and `gelu_erf` the exact one. `swiglu_oai` is `a * sigmoid(1.702 a) * (b + 1)`.
 Function = Literal[
-    "add", "sub", "mul", "div", "min", "max", "cap", "exp_mul", "silu_mul", "gelu_mul", "gelu_erf_mul", "sigmoid_mul"
-]
-Scoring = Literal["softmax", "sqrt_softplus"]  # of `route`
+    "add", "sub", "mul", "div", "min", "max", "cap",
+    "exp_mul", "silu_mul", "gelu_mul", "gelu_erf_mul", "sigmoid_mul", "swiglu_oai",
+]  # fmt: skip
+Scoring = Literal["softmax", "sqrt_softplus", "sigmoid"]  # of `route`
 FUNCTIONS: tuple[str, ...] = ("no_function", *get_args(Function), *get_args(Scoring))
 
 STREAMS = 4  # of a hyper-connected residual
@@ -24,6 +25,7 @@ MAX_PARTS = 4  # of a `project`
 MAX_HEAD_DIM = 512
 MAX_EXPERTS = 1024
 MAX_TAPS = 16
+MAX_STATE_WIDTH = 256
 
 
 class Field(NamedTuple):
@@ -97,10 +99,11 @@ MODEL_OPS = {
     "packed_attention": Op("q keys values bounds", "y", "scale:float head_dim causal window"),
     "pool": Op("x bounds", "y"),
     "route": Op("logits bias? scales? table? batch?", "ids y", "scale:float function:function"),
-    "matmul_id": Op("x weight ids? tensor_scale?", "y"),
+    "matmul_id": Op("x weight ids? bias? tensor_scale?", "y"),
     "mix": Op("x weights residual+", "y"),
-    "causal_conv": Op("x taps batch before? after?", "ring y", "consecutive silu"),
+    "causal_conv": Op("x taps batch before? after? bias?", "ring y", "consecutive silu"),
     "gated_delta": Op("qkv alpha beta rates bias batch", "ring y", "epsilon:float consecutive"),
+    "ssm_scan": Op("xbc dt gate rates bias skip batch", "ring y", "consecutive groups"),
     "compress": Op("x gate bias batch", "ring y", "consecutive ratio halves"),
     "index_score": Op("q weights keys batch", "y", "context ratio"),
     "top_k": Op("scores? batch", "y", "context ratio"),

@@ -6,7 +6,24 @@ from dataclasses import dataclass
 from webgguf.errors import UnsupportedError
 from webgguf.gguf.header import Header
 from webgguf.graph.ir import Value
-from webgguf.models import deepseek4, gemma3, gemma4, lfm2, llama, phi3, qwen2, qwen3, qwen3moe, qwen35, smollm3
+from webgguf.models import (
+    deepseek4,
+    gemma3,
+    gemma4,
+    gpt_oss,
+    granite,
+    lfm2,
+    lfm2moe,
+    llama,
+    mistral3,
+    phi3,
+    qwen2,
+    qwen3,
+    qwen3moe,
+    qwen35,
+    qwen35moe,
+    smollm3,
+)
 from webgguf.models.encoders import ENCODERS
 from webgguf.models.file import ModelFile
 from webgguf.models.layers import Layers
@@ -30,12 +47,19 @@ ARCHITECTURES = {
     "deepseek4": Architecture(deepseek4.body, head=deepseek4.head),
     "gemma3": Architecture(gemma3.body, gemma3.embed, gemma3.head),
     "gemma4": Architecture(gemma4.body, gemma3.embed, gemma4.head),
+    "gpt-oss": Architecture(gpt_oss.body),
+    "granite": Architecture(granite.body, granite.embed, granite.head),
+    "granitehybrid": Architecture(granite.body, granite.embed, granite.head),
+    "granitemoe": Architecture(granite.body, granite.embed, granite.head),
     "lfm2": Architecture(lfm2.body),
+    "lfm2moe": Architecture(lfm2moe.body),
     "llama": Architecture(llama.body),
+    "mistral3": Architecture(mistral3.body),
     "phi3": Architecture(phi3.body),
     "qwen2": Architecture(qwen2.body),
     "qwen3": Architecture(qwen3.body),
     "qwen35": Architecture(qwen35.body, draft_block=qwen35.draft_block),
+    "qwen35moe": Architecture(qwen35moe.body, draft_block=qwen35moe.draft_block),
     "qwen3moe": Architecture(qwen3moe.body),
     "smollm3": Architecture(smollm3.body),
 }

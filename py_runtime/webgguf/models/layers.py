@@ -1,5 +1,6 @@
 """The layers that architectures are made of, by their GGUF tensor names."""
 
+from collections.abc import Callable
 from itertools import repeat
 
 from webgguf.errors import FormatError, UnsupportedError
@@ -10,6 +11,8 @@ from webgguf.models.file import ModelFile
 from webgguf.models.rope import Rope
 from webgguf.models.state import State
 from webgguf.step import TOKEN
+
+FeedForward = Callable[["Layers", Value, int], Value]  # of a normed input and its layer
 
 
 class Layers:
@@ -160,7 +163,9 @@ class Layers:
         taps = self.file.count(taps_key, most=MAX_TAPS)
         weights = self.file.flat(f"{name}.weight", x.width, taps)
         ring = self.state.recurrent(name, taps, x.width)
-        return self.graph.causal_conv(x, weights, ring, self.located(taps), self.consecutive, silu, *gates)
+        before, after = gates or (None, None)
+        bias = self.file.optional(f"{name}.bias", x.width)
+        return self.graph.causal_conv(x, weights, ring, self.located(taps), self.consecutive, silu, before, after, bias)
 
     def delayed(self, x: Value, name: str) -> Value:
         """Each row gets that of the token before it, or zeros: a convolution whose taps are 1 and 0."""

@@ -1,11 +1,11 @@
 """LFM2: most layers have a short gated convolution in place of attention."""
 
 from webgguf.graph.ir import Value
-from webgguf.models.layers import Layers
+from webgguf.models.layers import FeedForward, Layers
 from webgguf.models.rope import read_rope
 
 
-def body(net: Layers, x: Value) -> Value:
+def body(net: Layers, x: Value, feed_forward: FeedForward = Layers.feed_forward) -> Value:
     rope = read_rope(net.file, net.head_dim, adjacent=False)
     for layer in range(net.count):
         h = net.norm(x, f"blk.{layer}.attn_norm")
@@ -13,7 +13,7 @@ def body(net: Layers, x: Value) -> Value:
             x = net.add(x, net.attention(h, layer, rope, normed=True, window=net.window))
         else:
             x = net.add(x, convolution(net, h, f"blk.{layer}.shortconv"))
-        x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.ffn_norm"), layer))
+        x = net.add(x, feed_forward(net, net.norm(x, f"blk.{layer}.ffn_norm"), layer))
     return net.norm(x, "token_embd_norm")
 
 

@@ -1,13 +1,12 @@
 """Qwen3.5: three recurrent layers of the gated delta rule to each layer of gated attention."""
 
 from webgguf.graph.ir import Value
-from webgguf.models.layers import Layers
+from webgguf.graph.ops import MAX_STATE_WIDTH
+from webgguf.models.layers import FeedForward, Layers
 from webgguf.models.rope import Rope, read_rope
 
-MAX_STATE_WIDTH = 256
 
-
-def body(net: Layers, x: Value) -> Value:
+def body(net: Layers, x: Value, feed_forward: FeedForward = Layers.feed_forward) -> Value:
     file = net.file
     rope = read_rope(file, net.head_dim, adjacent=False)
     interval = file.count("full_attention_interval", 4)
@@ -15,11 +14,11 @@ def body(net: Layers, x: Value) -> Value:
         h = net.norm(x, f"blk.{layer}.attn_norm")
         recurrent = file.for_layer("attention.recurrent_layers", (layer + 1) % interval, layer)
         x = net.add(x, delta_net(net, h, f"blk.{layer}") if recurrent else gated_attention(net, h, layer, rope))
-        x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
+        x = net.add(x, feed_forward(net, net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
     return net.norm(x, "output_norm")
 
 
-def draft_block(net: Layers, hidden: Value) -> tuple[Value, Value]:
+def draft_block(net: Layers, hidden: Value, feed_forward: FeedForward = Layers.feed_forward) -> tuple[Value, Value]:
     """One more layer of attention, over a token's embedding and the hidden state before it."""
     layer, file = net.count, net.file
     name = f"blk.{layer}.nextn"
@@ -31,7 +30,7 @@ def draft_block(net: Layers, hidden: Value) -> tuple[Value, Value]:
     x = net.linear(net.joined(embedding, net.norm(hidden, f"{name}.hnorm")), f"{name}.eh_proj", net.width)
     rope = read_rope(file, net.head_dim, adjacent=False)
     x = net.add(x, gated_attention(net, net.norm(x, f"blk.{layer}.attn_norm"), layer, rope))
-    x = net.add(x, net.feed_forward(net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
+    x = net.add(x, feed_forward(net, net.norm(x, f"blk.{layer}.post_attention_norm"), layer))
     x = net.norm(x, own("shared_head_norm", "output_norm"))
     head = own("shared_head_head", "")
     return x, net.linear(x, head, net.vocabulary) if head else net.logits(x)

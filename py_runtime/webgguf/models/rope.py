@@ -64,7 +64,12 @@ def _scaling(file: ModelFile, pairs: int, base: float) -> tuple[list[float], flo
     def pair_that_turns(times: float) -> float:
         return pairs * math.log(original / (math.tau * times)) / math.log(base)
 
-    low = max(0, math.floor(pair_that_turns(file.positive("rope.scaling.yarn_beta_fast", 32.0))))
-    high = min(2 * pairs - 1, math.ceil(pair_that_turns(file.positive("rope.scaling.yarn_beta_slow", 1.0))))
+    low = pair_that_turns(file.positive("rope.scaling.yarn_beta_fast", 32.0))
+    high = pair_that_turns(file.positive("rope.scaling.yarn_beta_slow", 1.0))
+    if file.option("rope.scaling.yarn_truncate", file.header.architecture != "gpt-oss"):  # its first files lack the key
+        low, high = math.floor(low), math.ceil(high)
+    low, high = max(0, low), min(2 * pairs - 1, high)
     ramp = (min(1.0, max(0.0, (pair - low) / max(0.001, high - low))) for pair in range(pairs))
-    return [1 - t + t / factor for t in ramp], magnitude * (1 + 0.1 * math.log(max(factor, 1.0)))
+    growth = 0.1 * math.log(max(factor, 1.0))
+    damping = 1 + growth * file.positive("rope.scaling.yarn_log_multiplier", 0.0, or_zero=True)
+    return [1 - t + t / factor for t in ramp], magnitude * (1 + growth) / damping

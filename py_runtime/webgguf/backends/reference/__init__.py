@@ -13,7 +13,7 @@ _OPS: list[Callable[..., None]] = [
     *(encoder.layer_norm, encoder.packed_attention, encoder.pool),
     *(sampling.steer, sampling.logprobs, sampling.sample, sampling.advance),
     *(experts.route, experts.matmul_id, experts.mix),
-    *(recurrent.causal_conv, recurrent.gated_delta, recurrent.compress),
+    *(recurrent.causal_conv, recurrent.gated_delta, recurrent.ssm_scan, recurrent.compress),
     *(deepseek.index_score, deepseek.top_k, deepseek.hc_pre, deepseek.hc_comb, deepseek.hc_post),
 ]
 OPS = {op.__name__.rstrip("_"): op for op in _OPS}

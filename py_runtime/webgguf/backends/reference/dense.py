@@ -39,6 +39,7 @@ FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "gelu_mul": lambda a, b: a / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (a + 0.044715 * a**3))) * b,
     "gelu_erf_mul": lambda a, b: a / 2 * np.vectorize(math.erfc, otypes=[float])(-a / 2**0.5) * b,
     "sigmoid_mul": lambda a, b: sigmoid(a) * b,
+    "swiglu_oai": lambda a, b: a * sigmoid(1.702 * a) * (b + 1),
 }
 
 

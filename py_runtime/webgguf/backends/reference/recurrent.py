@@ -22,11 +22,14 @@ def causal_conv(
     silu: bool,
     before: Array | None = None,
     after: Array | None = None,
+    bias: Array | None = None,
 ) -> None:
     by_age = taps.reshape(x.shape[1], -1).T
     for index, row in enumerate(Row(*fields) for fields in batch.tolist()):
         recent = push(ring, len(by_age), row, x[index] if before is None else x[index] * before[index])
         y[index] = (recent * by_age[-len(recent) :]).sum(axis=0)
+    if bias is not None:
+        y += bias
     if silu:
         y *= sigmoid(y)
     if after is not None:
@@ -57,6 +60,31 @@ def gated_delta(
             surprise = sigmoid(beta[index])[:, None] * (v - np.einsum("hkv,hk->hv", memory, k))
             memory += k[:, :, None] * surprise[:, None]
         y[index] = np.einsum("hkv,hk->hv", memory, q).ravel() / head**0.5
+
+
+def ssm_scan(
+    xbc: Array,
+    dt: Array,
+    gate: Array,
+    rates: Array,
+    bias: Array,
+    skip: Array,
+    batch: Array,
+    ring: Array,
+    y: Array,
+    consecutive: bool,
+    groups: int,
+) -> None:
+    heads = ring.shape[1]
+    for index, row in enumerate(Row(*fields) for fields in batch.tolist()):
+        x, bc = np.split(xbc[index], [y.shape[1]])
+        x, (b, c) = x.reshape(heads, -1), np.repeat(bc.reshape(2, groups, -1), heads // groups, axis=1)
+        memory, step = ring[row.cell], softplus(dt[index] + bias)
+        if not row.done:
+            memory[:] = memory * np.exp(rates * step)[:, None, None] if row.position else 0
+            memory += b[:, :, None] * (step[:, None] * x)[:, None]
+        y[index] = (np.einsum("hsx,hs->hx", memory, c) + skip[:, None] * x).ravel()
+    y *= gate * sigmoid(gate)
 
 
 def compress(

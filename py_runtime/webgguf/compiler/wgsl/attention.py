@@ -57,6 +57,7 @@ def attention(target: Target, node: Node) -> Iterator[Dispatch]:
         params = {"dtype": keys.dtype, "cells": cells, "group": group, "first": run.first, **common}
         params |= {"scale": node.attrs["scale"]}
         if tiled:
+            params |= {"sinks": vectors["sinks"]} if "sinks" in vectors else {}
             yield _tiled(target, buffers | caches, run.length, params, may_round=keys.dtype != "f32")
         else:
             # Heads share a workgroup, and so their reads of the cache, only when there are enough to fill the device.

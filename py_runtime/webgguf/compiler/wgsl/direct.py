@@ -24,7 +24,7 @@ def by_row(widths: Widths) -> int:
 
 # How many workgroups a row takes, from the operands' widths.
 WORKGROUPS: dict[str, Callable[[Widths], int]] = {
-    **dict.fromkeys(("columns", "map", "mix", "causal_conv", "gated_delta", "compress"), by_element),
+    **dict.fromkeys(("columns", "map", "mix", "causal_conv", "gated_delta", "ssm_scan", "compress"), by_element),
     **dict.fromkeys(("index_score", "steer", "pool"), by_element),
     **dict.fromkeys(("locate", "route", "top_k", "hc_comb", "advance", "logprobs", "layer_norm"), by_row),
     "norm": lambda widths: widths["x"] // widths["weight"],

@@ -5,13 +5,15 @@ from webgguf.convert.architectures.deepseek4 import DeepSeek4
 from webgguf.convert.architectures.family import Family
 from webgguf.convert.architectures.gemma3 import EmbeddingGemma, Gemma3
 from webgguf.convert.architectures.gemma4 import Gemma4
-from webgguf.convert.architectures.lfm2 import Lfm2
-from webgguf.convert.architectures.llama import Llama, Mistral, SmolLM3
+from webgguf.convert.architectures.gpt_oss import GptOss
+from webgguf.convert.architectures.granite import Granite, GraniteHybrid, GraniteMoe
+from webgguf.convert.architectures.lfm2 import Lfm2, Lfm2Moe
+from webgguf.convert.architectures.llama import Llama, Ministral3, Mistral, Mixtral, SmolLM3
 from webgguf.convert.architectures.modern_bert import ModernBert
 from webgguf.convert.architectures.nomic_bert import NomicBert
 from webgguf.convert.architectures.phi3 import Phi3
 from webgguf.convert.architectures.qwen import Qwen2, Qwen3, Qwen3Moe
-from webgguf.convert.architectures.qwen35 import Qwen35
+from webgguf.convert.architectures.qwen35 import Qwen35, Qwen35Moe
 from webgguf.convert.architectures.settings import require
 from webgguf.convert.checkpoint import Json
 
@@ -27,11 +29,18 @@ ARCHITECTURES: dict[str, type[Family]] = {
     "Gemma3TextModel": EmbeddingGemma,
     "Gemma4ForCausalLM": Gemma4,
     "Gemma4ForConditionalGeneration": Gemma4,
+    "GptOssForCausalLM": GptOss,
+    "GraniteForCausalLM": Granite,
+    "GraniteMoeForCausalLM": GraniteMoe,
+    "GraniteMoeHybridForCausalLM": GraniteHybrid,
     "Idefics3ForConditionalGeneration": Llama,
     "Lfm2ForCausalLM": Lfm2,
+    "Lfm2MoeForCausalLM": Lfm2Moe,
     "Lfm2VlForConditionalGeneration": Lfm2,
     "LlamaForCausalLM": Llama,
+    "Ministral3ForCausalLM": Ministral3,
     "MistralForCausalLM": Mistral,
+    "MixtralForCausalLM": Mixtral,
     "ModernBertForMaskedLM": ModernBert,
     "ModernBertForSequenceClassification": ModernBert,
     "ModernBertModel": ModernBert,
@@ -43,6 +52,8 @@ ARCHITECTURES: dict[str, type[Family]] = {
     "Qwen3MoeForCausalLM": Qwen3Moe,
     "Qwen3_5ForCausalLM": Qwen35,
     "Qwen3_5ForConditionalGeneration": Qwen35,
+    "Qwen3_5MoeForCausalLM": Qwen35Moe,
+    "Qwen3_5MoeForConditionalGeneration": Qwen35Moe,
     "SmolLM3ForCausalLM": SmolLM3,
     "SmolVLMForConditionalGeneration": Llama,
     "XLMRobertaForMaskedLM": XlmRoberta,

@@ -15,13 +15,21 @@ Keys = dict[str, Any]
 Tensors = dict[str, Tensor]
 
 _NOT_NUMBERS = ("rope.scaling.type", "expert_weights_norm", "attention.causal", "classifier.output_labels")
-_MAY_BE_ZERO = ("sliding_window", "shared_kv_layers", "per_layer_input", "softcapping", "hash_layer_count")
+_NOT_NUMBERS += ("rope.scaling.finetuned", "rope.scaling.yarn_truncate")
+_MAY_BE_ZERO = (
+    "sliding_window",
+    "shared_kv_layers",
+    "per_layer_input",
+    "softcapping",
+    "hash_layer_count",
+    "dense_block_count",
+)
 
 
 class Family:
     """A config.json that is known to be convertible."""
 
-    name: ClassVar[str]
+    name: str
     # What transformers assumes for a setting that config.json leaves out.
     defaults: ClassVar[Mapping[str, Any]]
     # Settings of which GGUF can express one value only.

@@ -11,6 +11,8 @@ _ATTENTION = {f"self_attn.{part}_proj": f"attn_{part}" for part in "qkv"} | {
     "self_attn.q_layernorm": "attn_q_norm",
     "self_attn.k_layernorm": "attn_k_norm",
 }
+_FFN = {"w1": "ffn_gate", "w3": "ffn_up", "w2": "ffn_down"}
+_SIGMOID = 2  # as a value of expert_gating_func
 _CONVOLUTION = {"conv.in_proj": "shortconv.in_proj", "conv.out_proj": "shortconv.out_proj"}
 # LFM2's own names for settings, which win over the usual ones.
 _ALIASES = {"block_ff_dim": "intermediate_size", "tie_embedding": "tie_word_embeddings"}
@@ -29,13 +31,7 @@ class Lfm2(Decoder):
     }
     fixed = {"conv_bias": False}
     outer_modules = {"model.embed_tokens": "token_embd", "model.embedding_norm": "token_embd_norm"}
-    layer_modules = {
-        "operator_norm": "attn_norm",
-        "ffn_norm": "ffn_norm",
-        "feed_forward.w1": "ffn_gate",
-        "feed_forward.w3": "ffn_up",
-        "feed_forward.w2": "ffn_down",
-    }
+    layer_modules = {"operator_norm": "attn_norm", "ffn_norm": "ffn_norm"}
 
     def __init__(self, config: Json) -> None:
         aliased = {usual: config[own] for own, usual in _ALIASES.items() if own in config}
@@ -53,11 +49,14 @@ class Lfm2(Decoder):
         }
 
     def layer_tensors(self, weights: Weights, prefix: str, layer: int) -> Tensors:
-        shared = super().layer_tensors(weights, prefix, layer)
+        shared = super().layer_tensors(weights, prefix, layer) | self._ffn(weights, f"{prefix}feed_forward.", layer)
         if self.keys["attention.head_count_kv"][layer]:
             return shared | weights.modules(prefix, _ATTENTION)
         taps = weights.take(f"{prefix}conv.conv.weight").as_taps()
         return shared | weights.modules(prefix, _CONVOLUTION) | {"shortconv.conv.weight": taps}
+
+    def _ffn(self, weights: Weights, prefix: str, layer: int) -> Tensors:
+        return weights.modules(prefix, _FFN)
 
     def _ffn_width(self) -> int:
         settings = self.settings
@@ -68,3 +67,25 @@ class Lfm2(Decoder):
                 width = int(width * settings["block_ffn_dim_multiplier"])
                 width += -width % settings["block_multiple_of"]
         return width
+
+
+class Lfm2Moe(Lfm2):
+    name = "lfm2moe"
+    defaults = {**Lfm2.defaults, "block_auto_adjust_ff_dim": False, "num_dense_layers": 2}
+    fixed = {**Lfm2.fixed, "use_expert_bias": True, "norm_topk_prob": True, "routed_scaling_factor": 1}
+
+    def own_keys(self) -> Keys:
+        settings = self.settings
+        return super().own_keys() | {
+            "expert_count": settings["num_experts"],
+            "expert_used_count": settings["num_experts_per_tok"],
+            "expert_feed_forward_length": settings["moe_intermediate_size"],
+            "expert_gating_func": _SIGMOID,
+            "leading_dense_block_count": settings["num_dense_layers"],
+        }
+
+    def _ffn(self, weights: Weights, prefix: str, layer: int) -> Tensors:
+        if layer < self.keys["leading_dense_block_count"]:
+            return super()._ffn(weights, prefix, layer)
+        router = weights.parameters(prefix, {"gate.weight": "ffn_gate_inp.weight", "expert_bias": "exp_probs_b.bias"})
+        return router | weights.experts(f"{prefix}experts.", self.keys["expert_count"])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from webgguf.convert.architectures.decoder import Decoder
-from webgguf.convert.architectures.family import Keys
+from webgguf.convert.architectures.decoder import ATTENTION, NORMS, Decoder
+from webgguf.convert.architectures.family import Keys, Tensors
 from webgguf.convert.architectures.settings import require
-from webgguf.convert.weights import Tensor
+from webgguf.convert.weights import Tensor, Weights
 from webgguf.errors import FormatError
 
 
@@ -28,6 +28,32 @@ class Mistral(Llama):
 
     def own_keys(self) -> Keys:
         return super().own_keys() | {"attention.sliding_window": self.settings.get("sliding_window")}
+
+
+class Mixtral(Mistral):
+    defaults = {**Llama.defaults, "num_key_value_heads": 8, "rope_theta": 1e6, "rms_norm_eps": 1e-5}
+    layer_modules = NORMS | ATTENTION | {"block_sparse_moe.gate": "ffn_gate_inp"}
+
+    def own_keys(self) -> Keys:
+        experts, used = self.settings["num_local_experts"], self.settings["num_experts_per_tok"]
+        return super().own_keys() | {"expert_count": experts, "expert_used_count": used}
+
+    def layer_tensors(self, weights: Weights, prefix: str, layer: int) -> Tensors:
+        experts = weights.experts(f"{prefix}block_sparse_moe.experts.", self.keys["expert_count"])
+        return super().layer_tensors(weights, prefix, layer) | experts
+
+
+class Ministral3(Mistral):
+    name = "mistral3"
+    defaults = {**Llama.defaults, "num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5}
+    rope_kinds = ("yarn",)
+
+    def own_keys(self) -> Keys:
+        keys, rope = super().own_keys(), self.rope.settings
+        if rope.get("mscale") == 1 and rope.get("mscale_all_dim") and "attention_factor" not in rope:
+            keys.pop("rope.scaling.attn_factor", None)  # this key says the same
+            keys["rope.scaling.yarn_log_multiplier"] = float(rope["mscale_all_dim"])
+        return keys | {"attention.temperature_scale": float(rope["llama_4_scaling_beta"]) or None}
 
 
 class SmolLM3(Llama):

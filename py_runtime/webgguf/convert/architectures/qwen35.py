@@ -9,6 +9,7 @@ from webgguf.convert.architectures.settings import FULL, period_of, require
 from webgguf.convert.weights import Tensor, Weights
 
 _RECURRENT = "linear_attention"
+_NORMS = {"input_layernorm": "attn_norm", "post_attention_layernorm": "post_attention_norm"}
 
 
 class Qwen35(Decoder):
@@ -23,7 +24,7 @@ class Qwen35(Decoder):
     }
     fixed = {"attention_bias": False}
     partial_rope = True
-    layer_modules = FFN | {"input_layernorm": "attn_norm", "post_attention_layernorm": "post_attention_norm"}
+    layer_modules = FFN | _NORMS
 
     def own_keys(self) -> Keys:
         settings = self.settings
@@ -75,3 +76,28 @@ class Qwen35(Decoder):
         """In the checkpoint a key head's value heads are neighbours. In GGUF, value heads take key heads in turn."""
         channels = np.arange(self.keys["ssm.time_step_rank"] * width)
         return channels.reshape(self.keys["ssm.group_count"], -1, width).swapaxes(0, 1).ravel()
+
+
+class Qwen35Moe(Qwen35):
+    name = "qwen35moe"
+    defaults = {**Qwen35.defaults, "num_key_value_heads": 2}
+    layer_modules = {
+        **_NORMS,
+        **{f"mlp.shared_expert.{part}_proj": f"ffn_{part}_shexp" for part in ("gate", "up", "down")},
+        "mlp.gate": "ffn_gate_inp",
+        "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    }
+
+    def own_keys(self) -> Keys:
+        settings = self.settings
+        settings.setdefault("intermediate_size", None)  # no layer is dense
+        return super().own_keys() | {
+            "expert_count": settings["num_experts"],
+            "expert_used_count": settings["num_experts_per_tok"],
+            "expert_feed_forward_length": settings["moe_intermediate_size"],
+            "expert_shared_feed_forward_length": settings["shared_expert_intermediate_size"],
+        }
+
+    def layer_tensors(self, weights: Weights, prefix: str, layer: int) -> Tensors:
+        experts = weights.experts(f"{prefix}mlp.experts.", self.keys["expert_count"])
+        return super().layer_tensors(weights, prefix, layer) | experts

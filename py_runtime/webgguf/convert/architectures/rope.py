@@ -10,7 +10,7 @@ from webgguf.convert.checkpoint import Json
 from webgguf.convert.weights import Tensor
 
 # GGUF has keys for these, but llama.cpp reads none of them.
-_FIXED_IN_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+_FIXED_IN_YARN = {"beta_fast": 32, "beta_slow": 1}
 _ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
 
@@ -44,6 +44,10 @@ class Rope:
         if self.kind == "yarn":
             for name, value in _FIXED_IN_YARN.items():
                 require(f"YaRN's {name}", self.settings.get(name, value), value)
+            if self.settings.get("model_type") == "gpt_oss":  # which was published without it
+                keys["rope.scaling.yarn_truncate"] = bool(self.settings.get("truncate", True))
+            else:
+                require("YaRN's truncate", self.settings.get("truncate", True), True)
             # A reader applies YaRN's usual magnitude by itself.
             if not isclose(extra := self._yarn_magnitude() / (1 + 0.1 * log(self.factor)), 1):
                 keys["rope.scaling.attn_factor"] = extra
