@@ -12,7 +12,7 @@ from tests.support.puppet import END, Puppet
 from tests.support.styles import STAND_INS
 from tests.support.tool_calls import ENDS, MARKERS, QUESTION, call, heard
 from webgguf import UnsupportedError
-from webgguf.chat.styles import CALL_STYLES, call_style
+from webgguf.chat.styles import CALL_STYLES, HARMONY, call_style
 from webgguf.grammar.orders import FEW_MEMBERS
 
 QWEN35, LLAMA, LFM = "Qwen3.5-4B", "meta-llama-Llama-3.2-3B-Instruct", "LFM2.5-8B-A1B"
@@ -126,7 +126,7 @@ def as_qwen_reads(arguments, schema):
 
 
 def test_every_style_is_tried(template_of):
-    assert {call_style(template_of(name)) for name in STYLES} == set(CALL_STYLES)
+    assert {call_style(template_of(name)) for name in STYLES} == set(CALL_STYLES) - {HARMONY}  # in test_harmony.py
 
 
 @pytest.mark.parametrize("name", STYLES)

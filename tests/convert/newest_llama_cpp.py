@@ -10,18 +10,25 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
 
 import webgguf
 from tests.support.edit_gguf import edited
 from tests.support.encoders import encoder_variant, results_of
 from tests.support.gguf_bytes import header_of
+from tests.support.harmony import ARGUMENTS, CONTROL, assert_takes_what_other_models_said
 from tests.support.llama_cpp import CASES, assert_agrees_on_quantised, assert_llama_cpp_agrees, build_reader
 from tests.support.published import published_deepseek4
+from tests.support.puppet import END, Puppet
 from tests.support.tiny import FULL, SLIDING, VARIANTS, tiny_checkpoint, tiny_gguf
 from tests.support.tool_calls import (
+    QUESTION,
+    TOOLS,
     assert_calls_can_be_forced,
     assert_reads_what_it_writes,
     assert_writes_what_it_reads,
+    call,
+    heard,
 )
 from webgguf.backends.reference.formats import dequantize
 from webgguf.conformance.harness import Case, Setup
@@ -164,11 +171,28 @@ def test_encoders_from_its_converter_agree_with_transformers(tmp_path):
         ("mistralai-Ministral-3-14B-Reasoning-2512", {"text": "Let me look."}),
         ("meta-llama-Llama-3.1-8B-Instruct", {"several": False}),
         ("Qwen3-Coder", {"text": "Let me look."}),
+        ("ibm-granite-granite-4.0", {}),
+        ("ibm-granite-granite-3.3-2B-Instruct", None),
         ("LFM2-8B-A1B", None),
         ("LFM2.5-Instruct", None),
     ],
 )
 def test_tool_calls_of_the_templates_that_it_carries(name, settings):
     template = (SOURCE / f"models/templates/{name}.jinja").read_text("utf-8")
+    template = template.replace("<|end_of_text|>", END)  # Granite's, which the puppet lacks
     assert_calls_can_be_forced(template)
     assert_writes_what_it_reads(template) if settings is None else assert_reads_what_it_writes(template, **settings)
+
+
+def test_tool_calls_of_the_template_of_gpt_oss():
+    template = (SOURCE / "models/templates/openai-gpt-oss-120b.jinja").read_text("utf-8")
+    turn = {"role": "assistant", "content": "", "thinking": "Hm.", "tool_calls": [call("weather", ARGUMENTS)]}
+    ((whole,), _), puppet = (
+        render_jinja_template([[*QUESTION, turn]], TOOLS, chat_template=template),
+        Puppet(template, CONTROL),
+    )
+    puppet.script = lambda prompt: [whole.removeprefix(prompt)]
+    for choice in "auto", "required":
+        pieces = puppet.model.chat(QUESTION, tools=TOOLS, tool_choice=choice)
+        assert heard(pieces) == ("Hm.", "", [("weather", ARGUMENTS)], "tool_calls")
+    assert_takes_what_other_models_said(template)

@@ -1,6 +1,7 @@
 """Small templates for the styles whose published ones are not among the public test files.
 
-Each lays a call out as its family's template does. Phi-4-mini's writes none, so its calls are as webgguf writes them.
+Each lays a call out as its family's template does. Phi-4-mini's and Granite 3's write none, so their calls are as
+webgguf writes them.
 """
 
 
@@ -37,6 +38,9 @@ STAND_INS = {
     ),
     "Phi-4-mini": _template(
         "<|/tool|>", "<|tool_call|>[" + _EACH + "{{ call.function | tojson }}" + _COMMA + "]<|/tool_call|>"
+    ),
+    "Granite 3": _template(
+        "respond only with <|tool_call|>", "<|tool_call|>[" + _EACH + "{{ call.function | tojson }}" + _COMMA + "]"
     ),
     # It lists its tools with no bracket of its own, and puts a string in double quotes.
     "LFM2.5-VL": _template(

@@ -16,10 +16,11 @@ from webgguf.api.embedding import Embedder
 from webgguf.api.options import Options, Request, answer_form, make_request
 from webgguf.api.replies import Asker, AskOptions, Prompt, Reply, listed_prompts, warn_of_failures
 from webgguf.api.vision import Vision, image_places
+from webgguf.chat.harmony import HarmonyParser
 from webgguf.chat.image_parts import marked
 from webgguf.chat.prompt import ChatFormat, content_of
 from webgguf.chat.reply import ReplyParser, ReplyParts
-from webgguf.chat.styles import call_style
+from webgguf.chat.styles import HARMONY, call_style
 from webgguf.chat.tools import ToolCall, Tools
 from webgguf.checks import checked
 from webgguf.engine import EncoderLike, EngineLike, Logprob, Step
@@ -285,7 +286,8 @@ class Model:
     def _offer(self, tools: object, choice: object, several: bool, split_thinking: bool) -> Tools | None:
         """None if the answer is to be left as the model writes it."""
         self._require("generate")
-        if tools is None and choice is None and not split_thinking:
+        always = call_style(self._chat_format.template) is HARMONY  # whose headers are not for reading
+        if tools is None and choice is None and not (split_thinking or always):
             return None
         template = self._chat_format.template_for(with_tools=bool(tools) and choice != "none")
         if not call_style(template):  # the plain style needs no template of its own
@@ -335,7 +337,8 @@ class Model:
             [each for each in prompt[-PROMPT_END:] if each < FIRST_IMAGE_ID], special=True
         )
         begun = content_of(marked(messages)[0][-1], len(messages) - 1) if continues else ""
-        new_parser = partial(ReplyParser, tools, prompt_end, begun) if tools else lambda: None
+        parser_class = HarmonyParser if tools and tools.style is HARMONY else ReplyParser
+        new_parser = partial(parser_class, tools, prompt_end, begun) if tools else lambda: None
         parser, begins_text = new_parser(), not begun
         request = make_request(options, begins_text, parser.form(answer_form(options)) if parser else None)
 
@@ -366,7 +369,7 @@ class Model:
         request: Request,
         notice: str | None = None,
         begins_text: bool = False,
-        parser: ReplyParser | None = None,
+        parser: ReplyParser | HarmonyParser | None = None,
         images: Images | None = None,
     ) -> AsyncGenerator[Piece, None]:
         stream = TextStream(self.tokenizer, request.stop, begins_text, parser.markers if parser else ())

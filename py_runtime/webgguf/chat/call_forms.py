@@ -44,6 +44,22 @@ def mistral(schemas: Schemas, several: bool) -> Part:
     return _joined(call, "[TOOL_CALLS]", several)
 
 
+def granite(schemas: Schemas, several: bool) -> Part:
+    return ["[", _joined([_json_call(schemas, "arguments"), "}"], ", ", several), "]"]
+
+
+def harmony(schemas: Schemas, several: bool) -> Part:
+    """Its template names the function before the channel, and the model mostly after."""
+    body: Part = [Repeat("<|constrain|>", 0, 1), "json<|message|>"]
+
+    def call(after_name: str) -> Part:
+        return _any_of(schemas, lambda name, schema: [name + after_name, body, Json(schema, _JSON)])
+
+    return Either(
+        [[" to=functions.", call("<|channel|>commentary ")], ["<|channel|>commentary to=functions.", call(" ")]]
+    )
+
+
 def xml(schemas: Schemas, several: bool) -> Part:
     def parameter(key: Part, argument: Argument) -> Part:
         return ["<parameter=", key, ">\n", Unquoted(argument, "\n</parameter>", strings_only=False), "\n"]

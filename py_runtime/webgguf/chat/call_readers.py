@@ -72,6 +72,11 @@ def read_mistral(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     return [FunctionCall(cursor.expect(rf"({NAME})(?:\[CALL_ID\]\w*)?\[ARGS\]")[1], cursor.json())]
 
 
+def read_harmony(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
+    """A header that has to=functions.f before or after its channel, and then <|message|>{"a": 1}"""
+    return [FunctionCall(cursor.expect(rf".*?to=functions\.({NAME}).*?<\|message\|>")[1], cursor.json())]
+
+
 def read_xml(cursor: Cursor, schemas: Schemas) -> list[FunctionCall]:
     """<function=f><parameter=a>1</parameter></function>, in which only the schema tells 1 from "1"."""
     name, arguments = cursor.expect(rf"<function=({NAME})>")[1], {}

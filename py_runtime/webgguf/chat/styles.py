@@ -12,6 +12,7 @@ from webgguf.chat.call_readers import (
     Reader,
     read_dsml,
     read_gemma,
+    read_harmony,
     read_json,
     read_mistral,
     read_python,
@@ -50,6 +51,10 @@ def _write_phi(calls: list[FunctionCall]) -> str:
     return f"<|tool_call|>[{', '.join(_as_json(*call) for call in calls)}]<|/tool_call|>"
 
 
+def _write_granite(calls: list[FunctionCall]) -> str:
+    return _write_phi(calls).removesuffix("<|/tool_call|>")
+
+
 def _write_lfm(calls: list[FunctionCall]) -> str:
     def spelled(name: str, arguments: dict[str, object]) -> str:
         pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
@@ -59,9 +64,12 @@ def _write_lfm(calls: list[FunctionCall]) -> str:
 
 
 _TAGS, _JSON = ("<tool_call>", "</tool_call>"), ("{", "[")
+# Its answers are laid out like no other's, so chat/harmony.py sorts them.
+HARMONY = CallStyle("gpt-oss", r"<\|channel\|>final<\|message\|>", "", "", (), read_harmony, call_forms.harmony)
 # The first whose sign is found wins.
 # fmt: off
 CALL_STYLES = (
+    HARMONY,
     CallStyle("Qwen3.5", "<parameter=",
               *_TAGS, ("<function=",), read_xml, call_forms.xml),
     CallStyle("Hermes", r'(?s)<tool_call>.{0,200}"arguments\\?"',
@@ -78,6 +86,8 @@ CALL_STYLES = (
               "<|tool_call>", "<tool_call|>", ("call:",), read_gemma, call_forms.gemma, inner=(GEMMA_QUOTE,)),
     CallStyle("Phi-4-mini", r"<\|/tool\|>",
               "<|tool_call|>", "<|/tool_call|>", _JSON, read_json, call_forms.phi, write=_write_phi),
+    CallStyle("Granite 3", r"respond (only )?with <\|tool_call\|>",
+              "<|tool_call|>", "", _JSON, read_json, call_forms.granite, write=_write_granite),
     CallStyle("DeepSeek-V4", "(?s)｜DSML｜.*tool_calls>",
               "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", ("<｜DSML｜invoke",), read_dsml, call_forms.dsml),
 )

@@ -4,10 +4,12 @@ import hashlib
 import json
 import re
 import secrets
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, Literal, TypedDict
 
 from webgguf.chat.call_readers import NAME, Cursor, FunctionCall
-from webgguf.chat.styles import PLAIN, call_style
+from webgguf.chat.styles import HARMONY, PLAIN, call_style
 from webgguf.chat.template import plain_data
 from webgguf.errors import Error
 from webgguf.grammar import Either, Gbnf, Part, Repeat, Until, Without
@@ -41,7 +43,7 @@ class Tools:
         self.schemas = dict(_checked(tool, index) for index, tool in enumerate(self.offered))
         if len(self.schemas) < len(self.offered):
             raise Error("two of the tools have the same name")
-        self._required = choice not in (None, "auto", "none")
+        self.required = choice not in (None, "auto", "none")
         match choice:
             case None | "auto":
                 pass
@@ -63,6 +65,10 @@ class Tools:
     def adapted(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in the form that templates take, which is not quite OpenAI's."""
         messages = [self._with_calls(message, index) for index, message in enumerate(messages)]
+        if self.style is HARMONY:
+            for tool in self.offered:  # its template fails without one
+                tool["function"]["description"] = tool["function"].get("description") or ""
+            return list(_one_call_each(messages))
         if self.offered and "message['tools']" in self.template:  # Phi-4-mini has them in its system message
             if messages[0]["role"] != "system":
                 messages.insert(0, {"role": "system", "content": "You are a helpful assistant with some tools."})
@@ -86,7 +92,7 @@ class Tools:
         if self.style is PLAIN:  # which the model was not trained on, so its calls are always held, as far as can be
             held = {name: schema if name in strict else loosened(schema)[0] for name, schema in self.schemas.items()}
             return PLAIN.form(held, self.several)
-        if not (self.style and self.schemas and (self._required or strict or beside_form)):
+        if not (self.style and self.schemas and (self.required or strict or beside_form)):
             return None
         held = {name: schema if name in strict or not strict else {} for name, schema in self.schemas.items()}
         return self.style.form(held, self.several)
@@ -96,7 +102,7 @@ class Tools:
         if not (self.style and calls):
             return content
         opener = self.style.opener
-        if self._required:
+        if self.required:
             return [Repeat("\n", 0, 2 if opener else 0), opener, calls]
         if content is not None:
             return Either([content, [opener, calls]])
@@ -132,6 +138,26 @@ class Tools:
         if key in fields and len(str(fields[key])) != ID_LENGTH and f"length {ID_LENGTH}" in self.template:
             return fields | {key: hashlib.sha256(ascii(fields[key]).encode()).hexdigest()[:ID_LENGTH]}
         return fields
+
+
+def _one_call_each(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """gpt-oss's template shows a message's first call alone, takes results to be of it, and wants text or thinking."""
+    index = 0
+    while index < len(messages):
+        message, index = messages[index], index + 1
+        if not (calls := message.get("tool_calls")):
+            yield message
+            continue
+        results = list(takewhile(lambda each: each["role"] == "tool", messages[index:]))
+        index += len(results)
+        said = "\n\n".join(str(message[key]) for key in ("thinking", "content") if message.get(key))
+        for call in calls:
+            yield {"role": "assistant", "content": said, "tool_calls": [call]}
+            said = ""
+            if results:
+                own = (at for at, each in enumerate(results) if each.get("tool_call_id") == call.get("id"))
+                yield results.pop(next(own, 0))
+        yield from results
 
 
 def _checked(tool: object, index: int) -> tuple[str, dict[str, Any]]:

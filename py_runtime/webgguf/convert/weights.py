@@ -48,13 +48,13 @@ class Tensor:
         shape = (self.shape[0] - first, *self.shape[1:])
         return replace(self, shape=shape, pieces=lambda: [np.concatenate(list(self.pieces()))[first:]])
 
-    def halves(self) -> tuple[Self, Self]:
+    def halves(self) -> tuple["Tensor", "Tensor"]:
         """Of a matrix's rows, or of those of each matrix of a stack."""
         if len(self.shape) < 2 or self.shape[-2] % 2:
             raise FormatError(f"tensor {self.source} has shape {self.shape}, which is not a gate and an up")
         shape = (*self.shape[:-2], self.shape[-2] // 2, self.shape[-1])
 
-        def half(which: int) -> Self:
+        def half(which: int) -> Tensor:
             return replace(self, shape=shape, pieces=lambda: [np.split(np.concatenate([*self.pieces()]), 2, -2)[which]])
 
         return half(0), half(1)

@@ -27,6 +27,7 @@ _END_SPELLINGS = {
     "<｜end▁of▁sentence｜>",
     "</s>",
 }
+_HARMONY_ENDS = {"<|return|>", "<|call|>"}
 # GGUF has no key for the special tokens that swallow the whitespace after them. This one is our converter's.
 STRIPPING_KEY = "tokenizer.webgguf.rstrip_token_ids"
 SEPARATOR = "seperator"  # as GGUF spells it
@@ -57,6 +58,8 @@ class Vocabulary:
         self.eos_id = self.id_of("eos")
         self.unknown_id = self.id_of("unknown")
         endings = _END_SPELLINGS - {"</s>"} if model == "gemma4" else _END_SPELLINGS  # there it is an HTML tag
+        if {self.tokens[token] for token in self._unusual} >= _HARMONY_ENDS:  # <|end|> ends only a part of its answer
+            endings = endings - {"<|end|>"} | _HARMONY_ENDS
         spelled_ends = list(compress(count(), map(endings.__contains__, self.tokens)))
         self.end_ids = frozenset(spelled_ends).union(
             token for role in _END_KEYS if (token := self.id_of(role)) is not None

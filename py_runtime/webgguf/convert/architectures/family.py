@@ -14,8 +14,14 @@ from webgguf.errors import UnsupportedError
 Keys = dict[str, Any]
 Tensors = dict[str, Tensor]
 
-_NOT_NUMBERS = ("rope.scaling.type", "expert_weights_norm", "attention.causal", "classifier.output_labels")
-_NOT_NUMBERS += ("rope.scaling.finetuned", "rope.scaling.yarn_truncate")
+_NOT_NUMBERS = (
+    "rope.scaling.type",
+    "expert_weights_norm",
+    "attention.causal",
+    "classifier.output_labels",
+    "rope.scaling.finetuned",
+    "rope.scaling.yarn_truncate",
+)
 _MAY_BE_ZERO = (
     "sliding_window",
     "shared_kv_layers",

@@ -45,7 +45,7 @@ class Mixtral(Mistral):
 
 class Ministral3(Mistral):
     name = "mistral3"
-    defaults = {**Llama.defaults, "num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5}
+    defaults = {**Mixtral.defaults, "head_dim": 128}
     rope_kinds = ("yarn",)
 
     def own_keys(self) -> Keys:
