@@ -56,7 +56,7 @@ class Puppet:
         self.script = lambda prompt: [text + END]
         return self.model
 
-    async def generate(self, prompt, limit, sampling, steering=None, images=None):
+    async def generate(self, prompt, limit, sampling, steering=None, images=None, lora=None):
         self.prompt, self.prompt_ids = self._tokenizer.decode(prompt, special=True), prompt
         said = self.script(self.prompt)
         chance = random.Random(sampling.seed)
