@@ -17,7 +17,10 @@ from tests.support.towers import tower_files
 from webgguf.api.vision import READING
 from webgguf.cli import app
 from webgguf.engine.tower import Tower
+from webgguf.progress import no_progress
+from webgguf.sources.fetch import resolve
 from webgguf.sources.listing import projector_among
+from webgguf.sources.projector import find_projector
 
 FOX, OWL = saved(shapes(90, 60)), saved(shapes(90, 60, seed=1))
 GREEDY = {"temperature": 0, "max_tokens": 6}
@@ -208,3 +211,10 @@ def test_a_checkpoint_is_converted_with_its_tower(files, expected, server, tmp_p
 def test_the_projector_that_goes_with_a_model(model, others, one_family, found):
     listing = [f"{name}.gguf" for name in (model, *others.split())]
     assert projector_among(listing, listing[0], one_family) == (found and f"{found}.gguf")
+
+
+def test_each_type_that_a_checkpoint_is_converted_to_gets_a_projector_of_that_type(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("WEBGGUF_CACHE", str(tmp_path))
+    for kind in "Q8_0", "F16":
+        named = f"{files.model.parent}:{kind}"
+        assert find_projector(named, resolve(named), None, no_progress).name.endswith(f"-{kind}.gguf")

@@ -18,9 +18,13 @@ from webgguf.gguf.source import FilePart, Source
 FORMAT_VERSION = 1
 
 
-def entry(section: str, identity: str, file_name: str) -> Path:
+def section(name: str) -> Path:
+    return cache_root() / f"v{FORMAT_VERSION}" / name
+
+
+def entry(kind: str, identity: str, file_name: str) -> Path:
     """The place for a file, in a folder of its own that `identity` decides."""
-    folder = cache_root() / f"v{FORMAT_VERSION}" / section / _digest(identity)
+    folder = section(kind) / _digest(identity)
     return folder / re.sub(r"[^\w.-]", "_", file_name, flags=re.ASCII)[-120:]
 
 

@@ -27,6 +27,8 @@ def find_projector(
         origin = origin_of(named)
         if model:
             beside = [file.name for file in model.parent.glob("*.gguf")]
+            if model.is_relative_to(cache.section("converted")):  # where each type of the model has its own
+                beside = [name for name in beside if name == _name_for(model)]
             if name := projector_among(beside, model.name, one_family=isinstance(origin, tuple)):
                 return model.with_name(name)
         if isinstance(origin, tuple):
@@ -40,6 +42,10 @@ def find_projector(
         raise Error(f"cannot open the vision tower of {os.fspath(named)}: {error}") from error
 
 
+def _name_for(model: Path) -> str:
+    return f"mmproj-{model.name}"
+
+
 def _converted(folder: Path, model: Path, progress: StageProgress) -> Path | None:
     """Beside the model that was converted from the same checkpoint, and of its type."""
     from webgguf.convert.checkpoint import CONFIG, read_json
@@ -48,5 +54,5 @@ def _converted(folder: Path, model: Path, progress: StageProgress) -> Path | Non
 
     if not has_projector(read_json(folder / CONFIG)):
         return None
-    out, type_name = model.with_name(f"mmproj-{model.name}"), model.stem.rpartition("-")[2]
+    out, type_name = model.with_name(_name_for(model)), model.stem.rpartition("-")[2]
     return cache.make_once(out, lambda: convert_projector(folder, out, type_name, progress))
