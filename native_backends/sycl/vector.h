@@ -8,6 +8,7 @@
 
 #define LANES 1
 #define UNROLLED _Pragma("unroll")
+#define OPAQUE(value) (void)0
 
 using Floats = float;
 using Ints = int32_t;
