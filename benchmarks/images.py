@@ -50,9 +50,11 @@ def ours(args: argparse.Namespace, mmproj: Path, pictures: list[Path]) -> Runs:
 
 def llama_cpp(args: argparse.Namespace, mmproj: Path, flash: str, pictures: list[Path]) -> Runs:
     command = [args.llama_mtmd, "-m", args.model, "--mmproj", mmproj, "-c", CONTEXT, "-n", TOKENS - 1, "--temp", 0]
-    command += ["-t", args.threads, "-fa", flash, "--simple-io", "--jinja", "--perf", "-lv", 4]
+    command += ["-t", args.threads, "-fa", flash, "--jinja", "--perf", "-lv", 4]
     pipe, seconds = subprocess.PIPE, []
-    with subprocess.Popen([*map(str, command)], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as chat:
+    with subprocess.Popen(
+        [*map(str, command)], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, errors="replace"
+    ) as chat:
         assert chat.stdin and chat.stdout
         for lines in "", *(f"/image {picture}\n{QUESTION}\n" for picture in pictures):
             started = time.perf_counter()
