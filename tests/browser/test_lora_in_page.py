@@ -57,7 +57,7 @@ def test_the_page_adds_adapters_and_switches_without_loading(page, tuned, tmp_pa
         page.goto(site.origin)
         assert asked() == (None, 0)
         title.click()
-        page.get_by_label("An adapter's URL or Hub name").fill("/files/poet/")
+        page.get_by_label("An adapter's address").fill("/files/poet/")
         button(page, "Add").click()
         expect(title).to_contain_text("+ poet")
         page.set_input_files("#adapter-files", tuned.model)

@@ -58,9 +58,8 @@ def their_logprobs(index, longest_edge, tokens):
     import torch
 
     past, first = after_the_prompt(index, longest_edge)
-    length = past.get_seq_length()
-    rest = oracle()(torch.tensor([tokens]), past_key_values=past).logits[:, :-1]
-    past.crop(length)
+    rest = oracle()(torch.tensor([tokens]), cache=past).logits[:, :-1]
+    past.crop(-len(tokens))
     return torch.cat([first, rest], 1)[0].double().log_softmax(-1).numpy()
 
 

@@ -95,7 +95,7 @@ def test_smollm2_with_an_adapter_on_every_matrix_agrees_with_peft(tmp_path):
         ids = model.tokenizer.encode("The quick brown fox jumps over the lazy dog, and then it runs into the forest.")
         plain = model.logits(ids)
     checkpoint = snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
-    expected = peft_adapter(checkpoint, tmp_path, ids, size=0.02, r=16, lora_alpha=32)
+    expected = peft_adapter(checkpoint, tmp_path, ids, size=0.03, r=16, lora_alpha=32)
     assert mean_kl(expected, plain) > 0.05
     with webgguf.load(f"{name}:F16", "cpu", lora=tmp_path) as model:
         assert mean_kl(expected, model.logits(ids)) < 0.005
