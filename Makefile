@@ -4,6 +4,7 @@ CONDA := $(CURDIR)/.tools/conda
 LLAMA_CPP := $(CURDIR)/.tools/llama
 EMSCRIPTEN := $(CURDIR)/.tools/emscripten
 SYCL := $(CURDIR)/.tools/sycl
+SDKS := $(CURDIR)/.tools/sdks
 NGINX := $(CURDIR)/.tools/nginx
 DEBIAN_PACKAGES := chromium chromium-headless-shell firefox-esr libvulkan1 webkit2gtk-driver xauth xvfb
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -14,7 +15,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Containers often set this, and then each of the tests' subprocesses compiles every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp test-platforms
+.PHONY: run assets test test-ports test-hexagon test-sycl test-emscripten test-llama-cpp test-sdks test-platforms
 .PHONY: lint wheel wheels pyodide-wheel browsers
 
 run: assets  ## open the chat page; ARGS go to `webgguf web`
@@ -48,6 +49,10 @@ test-sycl: $(VENV)/.has-dev $(SYCL)/.complete  ## the sycl back end, on a GPU if
 	$(call apt_install,g++)
 	PYTHONPATH="$$(echo "$(SYCL)"/lib/python*/site-packages)$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(VENV)/bin/pytest tests/backends/sycl.py $(ARGS)
+
+test-sdks: $(VENV)/.has-dev $(SDKS)/.complete  ## other makers' clients and agent frameworks, against the server
+	WEBGGUF_TEST_SDKS="$(SDKS)" PYTHONPATH="$(SDKS)/python$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(VENV)/bin/pytest -o addopts= tests/sdks/clients.py tests/sdks/frameworks.py $(ARGS)
 
 test-platforms: wheels  ## the wheels as installed, under Wine too, and the shaders as Metal and Direct3D get them
 	$(call apt_install,wine wine64,--no-install-recommends)
@@ -104,6 +109,13 @@ $(LLAMA_CPP)/.complete: scripts/build_llama.py | $(VENV)/.has-dev
 # The `sycl` extra, kept out of the environment, where its 1.6 GB of libraries would be every lane's.
 $(SYCL)/.complete: pyproject.toml | $(VENV)/.has-dev
 	$(VENV)/bin/python -m pip install --quiet --ignore-installed --prefix "$(SYCL)" $$(grep -o 'intel-[a-z-]*==[0-9.]*' $<)
+	touch "$@"
+
+$(SDKS)/.complete: tests/sdks/requirements.txt tests/sdks/package-lock.json | $(VENV)/.has-dev
+	rm -rf "$(SDKS)"
+	$(VENV)/bin/python -m pip install --quiet --no-compile --no-deps --target "$(SDKS)/python" --requirement $<
+	cp tests/sdks/package*.json "$(SDKS)"
+	cd "$(SDKS)" && npm ci --ignore-scripts --no-audit --no-fund
 	touch "$@"
 
 web/node_modules/.bin/biome: web/package-lock.json | $(VENV)/.has-dev

@@ -108,6 +108,11 @@ async def load_in_worker(
     return await runner.await_(_fetch(source, options, progress)(for_chat=for_chat, cache=cache))
 
 
+def load_fetched(source: Location, path: Path, options: LoadOptions) -> Model:
+    """A model whose `source` is known to be the file `path`, and so is not looked up again."""
+    return runner.wait(_fetch(source, options, None, path)())
+
+
 def load_tokenizer(source: Location) -> Tokenizer:
     """Reads no weights, so a vocabulary-only GGUF works."""
     location = source if runner.IN_BROWSER else _local_path(source, None, to_run=False)
@@ -162,7 +167,7 @@ def _browser_memory() -> Memory | None:
 
 
 def _fetch(
-    source: Location, options: LoadOptions, progress: StageProgress | None
+    source: Location, options: LoadOptions, progress: StageProgress | None, path: Path | None = None
 ) -> Callable[..., Coroutine[Any, Any, Model]]:
     """Outside a browser, blocks until the model is on this disk. Returns the rest of the load."""
     if options.device is not None and (options.backend in BROWSER_BACKENDS or runner.IN_BROWSER):
@@ -171,7 +176,7 @@ def _fetch(
     options = replace(options, chat_template=given_template(options.chat_template) or None)
     location = source
     if not runner.IN_BROWSER:
-        location = _local_path(source, progress)
+        location = path or _local_path(source, progress)
         options = replace(options, draft=_local_path(options.drafter, progress)) if options.drafter else options
         options = replace(options, lora=fetched(options.adapters, progress))
     return partial(_load, source, location, options, progress)

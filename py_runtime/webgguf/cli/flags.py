@@ -30,6 +30,15 @@ def _check_layers(value: str | None) -> str | None:
     return value
 
 
+def memory_size(text: str | None) -> int | None:
+    from webgguf.api.planning import parse_size
+
+    try:
+        return None if text is None else parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--memory") from error
+
+
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A path, a URL, or a Hub name such as owner/repo:Q4_0.")
 ]

@@ -6,7 +6,7 @@ import typer
 
 from webgguf.api import runner
 from webgguf.cli.common import print_json, printable
-from webgguf.cli.flags import LOAD, Json, ModelName
+from webgguf.cli.flags import LOAD, Json, ModelName, memory_size
 from webgguf.cli.progress import terminal_progress
 from webgguf.engine.options import LoadOptions
 from webgguf.engine.plan import mib
@@ -29,10 +29,7 @@ def plan(
     """Say whether a model fits, from its header alone. For a Hub repo, list each quantisation."""
     from webgguf.api import planning
 
-    try:
-        size = planning.parse_size(memory) if memory is not None else None
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--memory") from error
+    size = memory_size(memory)
     machine, found = runner.wait(planning.find_machine(options.backend, options.device, options.threads))
     judged = planning.given_memory(size, machine, found, unified) if size else found
 

@@ -1,1 +1,1 @@
-"""HTTP, and a module for each wire format."""
+"""`webgguf serve`: OpenAI's and Anthropic's APIs, for one model or several."""

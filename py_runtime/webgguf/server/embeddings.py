@@ -10,8 +10,8 @@ from webgguf.api.embedding import checked_top_n
 from webgguf.api.model import Model
 from webgguf.engine import Text
 from webgguf.errors import Error, UnsupportedError
-
-Document = dict[str, Any]
+from webgguf.server.fields import fields_of, flag
+from webgguf.server.jobs import Document
 
 MAX_INPUTS = 2048  # OpenAI's
 
@@ -21,8 +21,9 @@ class Encoding:
     """A checked request, whose texts are tokenised."""
 
     respond: Callable[[], Coroutine[Any, Any, Document]]
-    stream = False
-    begun = False
+    tokens: tuple[int, int]
+    stream: bool = False
+    begun: bool = False
 
     async def documents(self) -> AsyncGenerator[Document, None]:
         yield await self.respond()
@@ -36,7 +37,7 @@ def embeddings(model: Model, request: object) -> Encoding:
         raise Error(f"encoding_format must be 'float' or 'base64', not {form!r:.40}")
     inputs = body.get("input")
     inputs = _listed([inputs] if isinstance(inputs, str) else inputs, "input")
-    texts = [*embedder.format.texts(inputs, body.get("kind"), _flag(body, "truncate"))]
+    texts = [*embedder.format.texts(inputs, body.get("kind"), flag(body, "truncate"))]
 
     async def respond() -> Document:
         batches = runner.aiterate(embedder.vectors(texts, width, normalize=True))
@@ -48,7 +49,7 @@ def embeddings(model: Model, request: object) -> Encoding:
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
         return {"object": "list", "model": model._name, "data": data, "usage": _usage(texts)}
 
-    return Encoding(respond)
+    return Encoding(respond, (_usage(texts)["prompt_tokens"], 0))
 
 
 def rerank(model: Model, request: object) -> Encoding:
@@ -56,8 +57,8 @@ def rerank(model: Model, request: object) -> Encoding:
     body = _body(request, "query", "documents", "top_n", "return_documents", "truncate")
     given = _listed(body.get("documents"), "documents")
     documents = [each.get("text") if isinstance(each, dict) else each for each in given]
-    top_n, with_documents = checked_top_n(body.get("top_n")), _flag(body, "return_documents")
-    pairs = [*embedder.format.pairs(body.get("query"), documents, _flag(body, "truncate"))]
+    top_n, with_documents = checked_top_n(body.get("top_n")), flag(body, "return_documents")
+    pairs = [*embedder.format.pairs(body.get("query"), documents, flag(body, "truncate"))]
 
     def result(index: int, score: float) -> Document:
         shown = {"document": {"text": documents[index]}} if with_documents else {}
@@ -67,22 +68,11 @@ def rerank(model: Model, request: object) -> Encoding:
         results = [result(*scored) for scored in await runner.await_(embedder.ranked(pairs, top_n))]
         return {"object": "list", "model": model._name, "results": results, "usage": _usage(pairs)}
 
-    return Encoding(respond)
+    return Encoding(respond, (_usage(pairs)["prompt_tokens"], 0))
 
 
 def _body(request: object, *known: str) -> Document:
-    if not isinstance(request, dict):
-        raise Error(f"a request must be a JSON object, not {type(request).__name__}")
-    body = {name: value for name, value in request.items() if value is not None}
-    if unknown := body.keys() - {*known, "model", "user"}:
-        raise UnsupportedError(f"the parameter {min(unknown)!r:.60} is not supported")
-    return body
-
-
-def _flag(body: Document, name: str) -> bool:
-    if not isinstance(value := body.get(name, False), bool):
-        raise Error(f"{name} must be true or false")
-    return value
+    return fields_of(request, *known, "model", "user")
 
 
 def _listed(items: object, name: str) -> list[Any]:

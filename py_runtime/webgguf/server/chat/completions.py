@@ -46,6 +46,7 @@ class Completion(ABC):
         self._stream_usage = stream_usage
         self.stream = stream
         self.begun = False  # once it has, a failure is not the request's fault
+        self.tokens = 0, 0  # read and written
 
     async def documents(self) -> AsyncGenerator[Document, None]:
         """The chunks of a stream, or else the one response."""
@@ -62,12 +63,15 @@ class Completion(ABC):
                 async for piece in pieces:
                     self.begun = True
                     self._note(piece, so_far)
+                    self.tokens = self.tokens[0], self.tokens[1] + len(piece.tokens)
                     if self.stream:
                         choice = self._choice(index, piece, so_far)
                         yield head | {"choices": [choice]} | ({"usage": None} if self._stream_usage else {})
                     so_far = _joined(so_far, piece)
             assert so_far.usage
             usages.append(so_far.usage)
+            usage = self._usage(usages)
+            self.tokens = usage["prompt_tokens"], usage["completion_tokens"]
             choices += [] if self.stream else [self._choice(index, so_far, Piece("", []))]
         if not self.stream or self._stream_usage:
             yield head | {"choices": choices, "usage": self._usage(usages)}

@@ -1,11 +1,12 @@
 """Checks a request, and makes its prompt. Whatever is wrong with it is raised here, before the model is used."""
 
 import json
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any, cast
 
 from webgguf.api import runner
-from webgguf.api.model import Model
+from webgguf.api.model import Model, OnPrompt, Piece
 from webgguf.api.options import Options, make_request
 from webgguf.chat.styles import thinks
 from webgguf.checks import checked
@@ -13,6 +14,7 @@ from webgguf.chores import give_way
 from webgguf.errors import ContextError, Error, UnsupportedError
 from webgguf.server.chat.completions import ChatCompletion, Completion, TextCompletion
 from webgguf.server.chat.echo import echoed
+from webgguf.server.fields import flag
 from webgguf.step import MOST_ALTERNATIVES
 
 Body = dict[str, Any]
@@ -48,21 +50,34 @@ async def with_images(model: Model, request: object) -> object:
 
 
 def chat_completion(model: Model, request: object) -> Completion:
+    body, answers = chat_answers(model, request)
+    return ChatCompletion(model, answers, len(answers), flag(body, "logprobs"), *_streaming(body))
+
+
+def prompt_length(model: Model, request: object) -> int:
+    lengths: list[int] = []
+    chat_answers(model, request, lambda tokens, _: lengths.append(tokens))
+    return lengths[0]
+
+
+def chat_answers(
+    model: Model, request: object, on_prompt: OnPrompt | None = None
+) -> tuple[Body, list[AsyncGenerator[Piece, None]]]:
+    """The one path of every API that chats. No answer has begun."""
     model._require("generate")
     body = _body(request, _CHAT)
     alternatives = checked("top_logprobs", body.get("top_logprobs", 0), 0, MOST_ALTERNATIVES, whole=True)
-    if alternatives and not _flag(body, "logprobs"):
+    if alternatives and not flag(body, "logprobs"):
         raise Error("top_logprobs needs logprobs to be true")
-    options, count = _options(body, alternatives if _flag(body, "logprobs") else None), _count(body)
+    options, count = _options(body, alternatives if flag(body, "logprobs") else None), _count(body)
     messages, variables = _messages(body, model), _variables(body, model)
-    continues = _flag(body, "continue_final_message")
-    if continues and _flag(body, "add_generation_prompt"):
+    continues = flag(body, "continue_final_message")
+    if continues and flag(body, "add_generation_prompt"):
         raise Error("continue_final_message and add_generation_prompt cannot both be true")
-    variables = {"add_generation_prompt": _flag(body, "add_generation_prompt", True)} | variables
-    tools = model._offer(body.get("tools"), body.get("tool_choice"), _flag(body, "parallel_tool_calls", True), True)
-    start = model._chat(messages, False, variables, options, tools, continues, _most(model))
-    answers = [start(offset) for offset in range(count)]
-    return ChatCompletion(model, answers, count, _flag(body, "logprobs"), *_streaming(body))
+    variables = {"add_generation_prompt": flag(body, "add_generation_prompt", True)} | variables
+    tools = model._offer(body.get("tools"), body.get("tool_choice"), flag(body, "parallel_tool_calls", True), True)
+    start = model._chat(messages, False, variables, options, tools, continues, _most(model), on_prompt)
+    return body, [start(offset) for offset in range(count)]
 
 
 def text_completion(model: Model, request: object) -> Completion:
@@ -74,11 +89,11 @@ def text_completion(model: Model, request: object) -> Completion:
     for prompt in prompts:
         ids = model._prompt(prompt, _most(model)) if isinstance(prompt, str) else _token_ids(prompt, model)
         own = [model._answer(ids, settings.reseeded(offset)) for offset in range(count)]
-        if _flag(body, "echo"):
+        if flag(body, "echo"):
             text = prompt if isinstance(prompt, str) else model.tokenizer.decode(ids, special=True)
             own = echoed(model, text, ids, body.get("logprobs"), own)
         answers += own
-    return TextCompletion(model, answers, count, "logprobs" in body, *_streaming(body), echo=_flag(body, "echo"))
+    return TextCompletion(model, answers, count, "logprobs" in body, *_streaming(body), echo=flag(body, "echo"))
 
 
 def _prompts(body: Body) -> list[str | list[Any]]:
@@ -100,13 +115,7 @@ def _token_ids(prompt: list[Any], model: Model) -> list[int]:
 def _body(request: object, own: set[str]) -> Body:
     if not isinstance(request, dict):
         raise Error(f"a request must be a JSON object, not {type(request).__name__}")
-    level: list[Any] = [request]
-    for _ in range(MAX_DEPTH):
-        give_way()
-        inside = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
-        level = [item for item in inside if isinstance(item, dict | list)]
-    if level:
-        raise too_deep()
+    check_depth(request)
     body = {name: value for name, value in request.items() if value is not None and name not in _IGNORED}
     for name in sorted(body.keys() - _COMMON - own):
         if name not in _NEUTRAL:
@@ -114,6 +123,16 @@ def _body(request: object, own: set[str]) -> Body:
         if body[name] != _NEUTRAL[name]:
             raise UnsupportedError(f"the parameter {name!r} is supported only as {_NEUTRAL[name]!r}")
     return body
+
+
+def check_depth(request: Body) -> None:
+    level: list[Any] = [request]
+    for _ in range(MAX_DEPTH):
+        give_way()
+        inside = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [item for item in inside if isinstance(item, dict | list)]
+    if level:
+        raise too_deep()
 
 
 def too_deep() -> Error:
@@ -125,12 +144,6 @@ def _most(model: Model) -> int:
     return model.info.context + 256
 
 
-def _flag(body: Body, name: str, default: bool = False) -> bool:
-    if not isinstance(value := body.get(name, default), bool):
-        raise Error(f"{name} must be true or false, not {value!r:.40}")
-    return value
-
-
 def _object(body: Body, name: str) -> Body:
     if not isinstance(value := body.get(name, {}), dict):
         raise Error(f"{name} must be an object, not {value!r:.40}")
@@ -138,7 +151,7 @@ def _object(body: Body, name: str) -> Body:
 
 
 def _streaming(body: Body) -> tuple[bool, bool]:
-    return _flag(body, "stream"), _flag(_object(body, "stream_options"), "include_usage")
+    return flag(body, "stream"), flag(_object(body, "stream_options"), "include_usage")
 
 
 def _count(body: Body) -> int:
