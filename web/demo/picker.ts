@@ -1,5 +1,6 @@
 /** The dialog in which a model is chosen, and the cache is managed. */
 
+import shortNames from "../../py_runtime/webgguf/sources/short_names.json";
 import { type CachedModel, cachedModels, deleteCachedModel } from "../client/index";
 import { messageOf } from "../errors";
 import { isProjectorName } from "../sources/parts";
@@ -11,12 +12,8 @@ import type { Choice, ModelSlot } from "./slot";
 import { bytes } from "./status";
 import { deleteStates, sizeOfStates } from "./store/states";
 
-const SUGGESTIONS = {
-  "HuggingFaceTB/SmolLM2-360M-Instruct-GGUF": "Small and quick. A good first choice, and fit for a phone.",
-  "Qwen/Qwen3-0.6B-GGUF": "Small, and thinks before it answers.",
-  "bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_0": "A good writer for its size.",
-  "Qwen/Qwen3-1.7B-GGUF": "The ablest here. It wants a GPU.",
-};
+/** A page cannot convert a checkpoint, so it offers only the models that are published as GGUF. */
+const SUGGESTIONS = Object.entries(shortNames).flatMap(([short, row]) => ("gguf" in row ? [{ short, ...row }] : []));
 
 const dialog = byId<HTMLDialogElement>("picker");
 const address = byId<HTMLInputElement>("address");
@@ -38,7 +35,7 @@ export class Picker {
       this.lookUp(address.value.trim());
     };
     byId("suggestions").append(
-      ...Object.entries(SUGGESTIONS).map(([name, note]) =>
+      ...SUGGESTIONS.map(({ gguf: name, note }) =>
         make(
           "li",
           {},
@@ -75,7 +72,7 @@ export class Picker {
     address.value = text;
     say("Reading the model's header…");
     try {
-      const url = await urlOf(text, this.hub);
+      const url = await urlOf(SUGGESTIONS.find(({ short }) => short === text)?.gguf ?? text, this.hub);
       const { summary, offer } = await judgeFit(url, { ...this.settings.loading, signal });
       signal.throwIfAborted();
       say(summary);

@@ -23,17 +23,14 @@ from webgguf.progress import StageProgress
 from webgguf.sources import cache
 from webgguf.sources.fetch import resolve
 from webgguf.sources.projector import find_projector
-
-
-class _HeaderReadError(Exception):
-    """Ends a download once its header is known."""
+from webgguf.sources.remote import HeaderReadError, only_header
 
 
 def header_only(source: str, progress: StageProgress) -> Header:
-    """A checkpoint has no header until it is converted."""
+    """Fetches no weights. A checkpoint in a folder is converted."""
     try:
-        header = cache.header_of(FileSource(resolve(source, progress, _stop)))
-    except _HeaderReadError as read:
+        header = cache.header_of(FileSource(resolve(source, progress, only_header)))
+    except HeaderReadError as read:
         (header,) = read.args
     check_model(header)
     return header
@@ -44,21 +41,17 @@ def tower_bytes(source: str, model: Header, machine: Machine, options: LoadOptio
     if not image_rows_of(model):
         return 0
     path = None
-    with suppress(_HeaderReadError):
-        path = resolve(source, progress, _stop)
+    with suppress(HeaderReadError):
+        path = resolve(source, progress, only_header)
     try:
-        if not (file := find_projector(source, path, options.mmproj, progress, _stop)):
+        if not (file := find_projector(source, path, options.mmproj, progress, only_header)):
             return 0
         header = cache.header_of(FileSource(file))
-    except _HeaderReadError as read:
+    except HeaderReadError as read:
         (header,) = read.args
     projector = read_projector(header, options.max_image_tokens)
     projector.check_against(model)
     return sum(buffer.size for buffer in tower_program(projector, machine, options.precision, sizes_only=True).buffers)
-
-
-def _stop(header: Header) -> None:
-    raise _HeaderReadError(header)
 
 
 def parse_size(text: str) -> int:

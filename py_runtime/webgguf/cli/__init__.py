@@ -5,30 +5,48 @@ Every command's module is imported at each start, so a library that is slow to i
 
 import sys
 import warnings
-from typing import TextIO
+from typing import Annotated, TextIO
 
 import typer
 
-from webgguf.cli import bench, compare, conform, embed, evaluate, files, plan, serve, sites, talk
+from webgguf.cli import bench, chat, compare, conform, embed, evaluate, files, plan, serve, sites, stored, talk
 from webgguf.cli.flags import expand_groups
 from webgguf.cli.streams import use_utf8
 from webgguf.errors import Error
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+)
 for command in (
     *(sites.web, sites.notebook, sites.export),
-    *(talk.chat, talk.run, embed.embed, serve.serve),
+    *(chat.chat, talk.run, embed.embed, serve.serve),
     *(files.convert, files.inspect, plan.plan),
     conform.conform,
     *(bench.devices, bench.bench),
 ):
     app.command()(expand_groups(command))
+app.command()(stored.pull)
+app.command("list")(stored.list_models)
+app.command()(stored.rm)
 app.command("eval")(expand_groups(evaluate.evaluate))
 app.command()(expand_groups(compare.compare))
 
 
+def print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("webgguf", version("webgguf"))
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=print_version, is_eager=True, help="Show the version and exit.")
+]
+
+
 @app.callback(invoke_without_command=True)
-def default(invocation: typer.Context) -> None:
+def default(invocation: typer.Context, version: Version = False) -> None:
     """Run GGUF language models, in a browser or natively. With no command, opens the chat page."""
     if invocation.invoked_subcommand is None:
         sites.web()

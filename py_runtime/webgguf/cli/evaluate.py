@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 WINDOW = 512
 SAMPLED_REPEATS = 5
 SHOWN_DIFFERENCES = 10
+SHOWN_FAILURES = 3  # of each model
+SHOWN_FIELDS = 20  # the worst
 
 Reference = Annotated[str | None, typer.Option(metavar="MODEL", help="The model that KL and top-1 are measured from.")]
 Text = Annotated[Path | None, typer.Option(help="For perplexity, KL and top-1. Default: a built-in sample.")]
@@ -96,14 +98,36 @@ def print_result(result: dict[str, Any], remark: str) -> None:
         print(
             f"    {printable(label)}:", "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(**figures)
         )
+    for path, share in sorted(result.get("fields", {}).items(), key=lambda each: each[1])[:SHOWN_FIELDS]:
+        print(f"    {brief(path)}: {share:.1%}")
+    print_failures([case for case in result.get("cases", ()) if case["score"] < 1])
     print()
 
 
-def print_differences(differing: list[dict[str, Any]]) -> None:
-    def brief(text: str) -> str:
-        line = " ".join(printable(text).split())
-        return line if len(line) <= 100 else f"{line[:97]}..."
+def print_failures(failed: list[dict[str, Any]]) -> None:
+    from webgguf.evaluate.fields import ABSENT
+    from webgguf.evaluate.matching import fields_in, json_in
 
+    for case in failed[:SHOWN_FAILURES]:
+        reply = case["replies"][case["passed"].index(False)]
+        print(f"  It failed line {case['line']}: {brief(case['prompt'])}\n    it said: {brief(reply)}")
+        if case["match"] in ("json", "schema") and json_in(reply) is ABSENT:
+            print("    which is not JSON; give the task a json_schema, or if it was cut short raise --max-tokens")
+        elif case["match"] == "json":
+            for field in [field for field in fields_in(reply, case["answer"]) if not field.right][:SHOWN_FAILURES]:
+                print(f"    {brief(str(field))}")
+        else:
+            print(f"    {case['match']}: {brief(case['answer'])}")
+    if hidden := len(failed[SHOWN_FAILURES:]):
+        print(f"  It failed {hidden:,} more, which --json lists.")
+
+
+def brief(text: str) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= 100 else f"{line[:97]}..."
+
+
+def print_differences(differing: list[dict[str, Any]]) -> None:
     for case in differing[:SHOWN_DIFFERENCES]:
         print(f"\nThe models differ on line {case['line']}: {brief(case['prompt'])}")
         print(f"  {case['match']}: {brief(case['answer'])}")

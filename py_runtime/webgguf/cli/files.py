@@ -3,12 +3,15 @@
 import math
 import shutil
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from webgguf.api import runner
+from webgguf.chat.prompt import templates_of
+from webgguf.chat.styles import PLAIN, call_style, thinks
 from webgguf.cli.common import print_json, printable
 from webgguf.cli.flags import Json, ModelName, one_of
 from webgguf.cli.progress import terminal_progress
@@ -16,6 +19,8 @@ from webgguf.errors import Error
 from webgguf.gguf.header import Header, read_header
 from webgguf.gguf.parts import part_names
 from webgguf.gguf.source import FileSource
+from webgguf.models.encoders import is_encoder
+from webgguf.models.image_rows import image_rows_of
 from webgguf.sources.fetch import check_runnable, resolve
 
 SHOWN_ITEMS = 8  # a longer array is summarised
@@ -74,6 +79,7 @@ def inspect(
         "file_bytes": header.file_size,
         "parameters": sum(math.prod(info.shape) for info in infos),
         "types": dict(Counter(info.type_name.upper() for info in infos)),
+        **abilities_of(header),
         "problem": problem_with(header),
     }
     metadata = {key: abridged(value) for key, value in header.metadata.items()}
@@ -82,11 +88,29 @@ def inspect(
         print_json(summary | {"metadata": metadata, "tensors": listed})
         return
     summary["problem"] = summary["problem"] or "none: webgguf can run it"
+    summary |= {key: "yes" if summary[key] else "no" for key in ("thinking", "images")}
+    style = summary.pop("tool_style")
+    summary["tools"] = (
+        f"yes, in the style of {style}" if summary["tools"] else "only in the plain style" if style else "no"
+    )
     lines = [f"{key}: {value:,}" if isinstance(value, int) else f"{key}: {value}" for key, value in summary.items()]
     lines += ["", *(f"{key} = {value!r:.100}" for key, value in metadata.items())]
     if tensors:
         lines += ["", *(f"{row['name']:40} {row['type']:6} {row['shape']}" for row in listed)]
     print(printable("\n".join(lines)))
+
+
+def abilities_of(header: Header) -> dict[str, Any]:
+    """`tools` says whether the model's own template has them."""
+    abilities: dict[str, Any] = {"tools": False, "tool_style": None, "thinking": False, "images": False}
+    with suppress(Error):  # which `problem_with` reports
+        if not is_encoder(header):
+            usual, for_tools = templates_of(header)
+            own = call_style(for_tools) or call_style(usual)
+            style = (own or PLAIN).family if usual or for_tools else None
+            abilities |= {"tools": bool(own), "tool_style": style, "thinking": thinks(usual)}
+            abilities["images"] = bool(image_rows_of(header))
+    return abilities
 
 
 def problem_with(header: Header) -> str | None:

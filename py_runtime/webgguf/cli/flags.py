@@ -40,7 +40,7 @@ def memory_size(text: str | None) -> int | None:
 
 
 ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A path, a URL, or a Hub name such as owner/repo:Q4_0.")
+    str, typer.Argument(metavar="MODEL", help="A path, a URL, or a name such as smollm2:360m or owner/repo:Q4_0.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Context = Annotated[int | None, typer.Option(min=2, help="Tokens to hold. Default: 4096, or the model's own if less.")]

@@ -1,9 +1,8 @@
-"""The commands that generate text: `chat` and `run`."""
+"""The `run` command, and what `chat` shares with it."""
 
 import json
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,53 +12,18 @@ import typer
 from webgguf.api.image_sources import image_bytes
 from webgguf.api.model import Piece
 from webgguf.api.options import make_request
-from webgguf.cli.common import describe, open_model, print_json, printable
+from webgguf.cli.common import open_model, print_json, printable
 from webgguf.cli.flags import Json, ModelName, SamplingFlags, TalkFlags
 from webgguf.cli.progress import terminal_progress
 from webgguf.cli.streams import input_is_waiting
-from webgguf.errors import ContextError, DeviceError, Error
+from webgguf.errors import Error
 from webgguf.evaluate.textfile import read_blocks
 from webgguf.grammar.rules import MAX_DEPTH
-from webgguf.sources.fetch import DEFAULT_MODEL
 
 MAX_PROMPT_BYTES = 16 << 20
 MAX_FORM_CHARACTERS = 2_000_000  # of a schema's or a grammar's file, with its indentation
 
 System = Annotated[str | None, typer.Option(help="A system message.")]
-
-
-def chat(
-    model: ModelName = DEFAULT_MODEL,
-    system: System = None,
-    *,
-    options: SamplingFlags,
-    load_options: TalkFlags,
-) -> None:
-    """Chat in the terminal. Ctrl-C stops an answer, /new starts again, and Ctrl-D or /exit ends."""
-    make_request(options)
-    messages = system_message(system)
-    loaded = open_model(model, load_options)
-    loaded._require("generate")
-    print(f"{describe(loaded.info)}. /new starts again, and /exit ends.", file=sys.stderr)
-    with suppress(EOFError):
-        while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
-            if line == "/new":
-                messages = system_message(system)
-            elif line:
-                asked = [*messages, {"role": "user", "content": line}]
-                pieces: list[Piece] = []
-                try:
-                    show(loaded.chat(asked, truncate=True, **options), pieces)
-                except KeyboardInterrupt:
-                    print()
-                except (ContextError, DeviceError) as error:
-                    print(f"error: {error}", file=sys.stderr)
-                    if isinstance(error, DeviceError):
-                        loaded.close()
-                        loaded = open_model(model, load_options)
-                    continue
-                messages = [*asked, {"role": "assistant", "content": "".join(piece.text for piece in pieces)}]
-    loaded.close()
 
 
 def run(

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from webgguf.atomic import replacing
 from webgguf.convert.architectures import Family, family_of
 from webgguf.convert.architectures.settings import require
-from webgguf.convert.checkpoint import CONFIG, PREPROCESSOR, read_json, stored_tensors
+from webgguf.convert.checkpoint import CONFIG, PREPROCESSOR, StoredTensor, read_json, stored_tensors
 from webgguf.convert.projectors import projector_keys, projector_tensors
 from webgguf.convert.sentence_transformers import SentenceModules
 from webgguf.convert.vocabulary import vocabulary_keys
@@ -54,35 +54,52 @@ _ALWAYS_F32 = (
 )
 
 
+class Contents(NamedTuple):
+    architecture: str
+    keys: dict[str, Any]
+    tensors: dict[str, Tensor]
+    type_name: str
+
+
 def convert(
     folder: Path, out: Path, type_name: str, progress: StageProgress | None = None, name: str | None = None
 ) -> None:
     """Writes the checkpoint in `folder` to `out`, which appears whole or not at all. `name` is `general.name`."""
+    contents = model_contents(folder, type_name, name)
+    _write(out, contents, partial(progress or no_progress, f"Converting to {contents.type_name}"))
+
+
+def convert_projector(folder: Path, out: Path, type_name: str, progress: StageProgress | None = None) -> None:
+    """Writes the checkpoint's vision tower to `out`, as an mmproj file."""
+    contents = projector_contents(folder, type_name)
+    _write(out, contents, partial(progress or no_progress, f"Converting the vision tower to {contents.type_name}"))
+
+
+def model_contents(
+    folder: Path, type_name: str, name: str | None, stored: dict[str, StoredTensor] | None = None
+) -> Contents:
+    """`stored` takes the place of the folder's own tensors."""
     type_name = checked_type(type_name)
     family, modules, keys = read_settings(folder)
-    tensors = family.tensors(stored_tensors(folder)) | modules.tensors()
+    tensors = family.tensors(stored_tensors(folder) if stored is None else stored) | modules.tensors()
     keeps_fp4 = any(tensor.encoded_as == Stored.MXFP4 for tensor in tensors.values())
     keys |= {
         "general.name": name or folder.resolve().name,
         "general.file_type": int(gguf.LlamaFileType.MOSTLY_MXFP4_MOE if keeps_fp4 else FILE_TYPES[type_name]),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
-    report = partial(progress or no_progress, f"Converting to {type_name}")
-    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, family.name)) as writer:
-        _write(writer, keys, tensors, Stored[type_name], report)
+    return Contents(family.name, keys, tensors, type_name)
 
 
-def convert_projector(folder: Path, out: Path, type_name: str, progress: StageProgress | None = None) -> None:
-    """Writes the checkpoint's vision tower to `out`, as an mmproj file. Four bits are too few for one."""
+def projector_contents(folder: Path, type_name: str, stored: dict[str, StoredTensor] | None = None) -> Contents:
+    """Four bits are too few for a vision tower."""
     type_name = checked_type(type_name).replace("Q4_0", "Q8_0")
     processor = read_json(folder / "processor_config.json", required=False).get("image_processor", {})
     with _settings_of(folder):
         keys = projector_keys(read_json(folder / CONFIG), processor or read_json(folder / PREPROCESSOR, required=False))
-    tensors = projector_tensors(stored_tensors(folder), keys["clip.vision.patch_size"])
+    tensors = projector_tensors(stored_tensors(folder) if stored is None else stored, keys["clip.vision.patch_size"])
     keys["general.file_type"] = int(FILE_TYPES[type_name])
-    report = partial(progress or no_progress, f"Converting the vision tower to {type_name}")
-    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, "clip")) as writer:
-        _write(writer, keys, tensors, Stored[type_name], report)
+    return Contents("clip", keys, tensors, type_name)
 
 
 def checked_type(type_name: str) -> str:
@@ -137,14 +154,10 @@ def _encoded(tensor: Tensor, stored: Stored, nbytes: int) -> NDArray[np.uint8]:
     return data
 
 
-def _write(
-    writer: gguf.GGUFWriter,
-    keys: dict[str, Any],
-    tensors: dict[str, Tensor],
-    wanted: Stored,
-    report: Callable[[int, int], None],
-) -> None:
-    add_keys(writer, keys)
+def write_header(writer: gguf.GGUFWriter, contents: Contents) -> dict[str, int]:
+    """Gives each tensor's size."""
+    tensors, wanted = contents.tensors, Stored[contents.type_name]
+    add_keys(writer, contents.keys)
     types = {name: _stored_as(name, tensor, wanted) for name, tensor in tensors.items()}
     sizes = {name: prod(gguf.quant_shape_to_byte_shape(tensor.shape, types[name])) for name, tensor in tensors.items()}
     for name, tensor in tensors.items():
@@ -152,10 +165,17 @@ def _write(
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
+    return sizes
 
-    done, total = 0, sum(sizes.values())
-    report(done, total)
-    for name, tensor in tensors.items():
-        writer.write_tensor_data(_encoded(tensor, types[name], sizes[name]))
-        done += sizes[name]
+
+def _write(out: Path, contents: Contents, report: Callable[[int, int], None]) -> None:
+    with replacing(out) as draft, closing(gguf.GGUFWriter(draft, contents.architecture)) as writer:
+        sizes = write_header(writer, contents)
+        done, total = 0, sum(sizes.values())
         report(done, total)
+        for name, tensor in contents.tensors.items():
+            writer.write_tensor_data(
+                _encoded(tensor, _stored_as(name, tensor, Stored[contents.type_name]), sizes[name])
+            )
+            done += sizes[name]
+            report(done, total)

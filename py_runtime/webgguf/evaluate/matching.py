@@ -12,7 +12,9 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-MATCHES = ("exact", "contains", "regex", "schema", "label")
+from webgguf.evaluate.fields import ABSENT, Field, compared
+
+MATCHES = ("exact", "contains", "regex", "schema", "label", "json")
 PATTERN_SECONDS = 2.0
 FENCED = re.compile(r"\A```\w*\n(.*)```\Z", re.DOTALL)
 
@@ -28,6 +30,8 @@ def check_answer(match: str, answer: str) -> None:
             re.compile(answer)
         elif match == "schema":
             _check_schema(json.loads(answer))
+        elif match == "json":
+            list(compared(json.loads(answer, parse_constant=int), None))
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise ValueError(f"the {match} is not valid: {error}") from error
 
@@ -62,6 +66,17 @@ def _check_references(resource: Resource[Any], resolver: Any) -> None:
         _check_references(part, resolver.in_subresource(part))
 
 
+def json_in(reply: str) -> object:
+    try:
+        return json.loads(FENCED.sub(r"\1", reply), parse_constant=int)  # `int` refuses NaN, which is not JSON
+    except (ValueError, RecursionError):
+        return ABSENT
+
+
+def fields_in(reply: str, answer: str) -> list[Field]:
+    return list(compared(json.loads(answer), json_in(reply)))
+
+
 def label_in(reply: str, labels: Iterable[str]) -> str | None:
     """The first that stands as a whole word, and of those the longest. Labels are in lower case."""
     choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
@@ -84,6 +99,8 @@ class Judge:
             return answer in reply
         if match == "label":
             return label_in(reply, self._labels) == answer.lower()
+        if match == "json":
+            return all(field.right for field in fields_in(reply, answer))
         if self._pool is None:
             self._pool = multiprocessing.get_context("spawn").Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN))
         self._pool.apply(_fits, (match, "{}", "0"))  # the process's start and imports are not the pattern's time
@@ -102,9 +119,7 @@ class Judge:
 def _fits(match: str, answer: str, reply: str) -> bool:
     if match == "regex":
         return re.search(answer, reply) is not None
-    try:
-        value = json.loads(FENCED.sub(r"\1", reply), parse_constant=int)  # `int` refuses NaN, which is not JSON
-    except (ValueError, RecursionError):
+    if (value := json_in(reply)) is ABSENT:
         return False
     schema = json.loads(answer)
     try:

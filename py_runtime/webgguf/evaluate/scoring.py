@@ -1,5 +1,6 @@
 """Puts tasks to a model, and scores its replies."""
 
+import json
 import warnings
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from webgguf.api.model import Model
 from webgguf.api.options import Options
 from webgguf.errors import ContextError
+from webgguf.evaluate.fields import field_scores
 from webgguf.evaluate.intervals import wilson
-from webgguf.evaluate.matching import Judge, UndecidedError, label_in
+from webgguf.evaluate.matching import Judge, UndecidedError, fields_in, label_in
 from webgguf.evaluate.tasks import Task
 
 RESAMPLES = 1000
@@ -37,11 +39,15 @@ def score_tasks(model: Model, tasks: list[Task], asking: Asking) -> dict[str, An
         for index, task in enumerate(tasks):
             seeds = [asking.seed + index * asking.repeats + repeat for repeat in range(asking.repeats)]
             replies = [_ask(model, task, asking, seed) for seed in seeds]
-            score = fmean(_passes(judge, task, reply) for reply in replies)
+            passed = [_passes(judge, task, reply) for reply in replies]
             asked = {"line": task.line, "prompt": task.prompt, "match": task.match, "answer": task.answer}
-            cases.append(asked | {"seeds": seeds, "replies": replies, "score": score})
+            cases.append(asked | {"seeds": seeds, "replies": replies, "passed": passed, "score": fmean(passed)})
     score = fmean(case["score"] for case in cases)
     result = {"task_score": score, "task_score_interval": wilson(score, len(cases)), "cases": cases}
+    if extracted := [case for case in cases if case["match"] == "json"]:
+        result |= field_scores(
+            [[field for reply in case["replies"] for field in fields_in(reply, case["answer"])] for case in extracted]
+        )
     labelled = [
         (case["answer"].lower(), [label_in(reply, labels) for reply in case["replies"]])
         for case in cases
@@ -52,15 +58,19 @@ def score_tasks(model: Model, tasks: list[Task], asking: Asking) -> dict[str, An
 
 def _ask(model: Model, task: Task, asking: Asking, seed: int) -> str:
     options = Options(temperature=asking.temperature, max_tokens=asking.max_tokens, seed=seed)
+    if task.json_schema:
+        options["json_schema"] = json.loads(task.json_schema)
     turns = [(role, text) for role, text in (("system", task.system), ("user", task.prompt)) if text]
     try:
         if asking.raw:
             pieces = model.complete("\n\n".join(text for _, text in turns), **options)
         else:
-            pieces = model.chat([{"role": role, "content": text} for role, text in turns], **options)
+            messages = [{"role": role, "content": text} for role, text in turns]
+            pieces = model.chat(messages, split_thinking=bool(task.json_schema), **options)
     except ContextError as error:
         raise ContextError(f"the task on line {task.line}: {error}") from error
-    return normalize("NFC", "".join(piece.text for piece in pieces)).rpartition("</think>")[2].strip()
+    reply = normalize("NFC", "".join(piece.text for piece in pieces))
+    return reply if task.json_schema else reply.rpartition("</think>")[2].strip()
 
 
 def _passes(judge: Judge, task: Task, reply: str) -> bool:

@@ -42,6 +42,7 @@ COLUMNS = {
     "kl": Column("KL", "eval", ".4f"),
     "top1": Column("top-1", "eval", ".1%"),
     "task_score": Column("tasks", "eval", ".1%"),
+    "field_score": Column("fields", "eval", ".1%"),
     "precision": Column("precision", "eval", ".3f"),
     "recall": Column("recall", "eval", ".3f"),
     "f1": Column("F1", "eval", ".3f"),
@@ -54,6 +55,7 @@ MEANINGS = {
     "kl": "how far the model's predictions are from the reference's, in nats; 0 is the same, and lower is better",
     "top1": "how often the model's likeliest token is the reference's",
     "task_score": "the share of your tasks that it passed",
+    "field_score": "the share of the fields in your JSON answers that it got right",
     "f1": "precision and recall in one figure, as a mean over your labels; 1 is best",
 }
 

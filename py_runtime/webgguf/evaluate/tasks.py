@@ -6,17 +6,19 @@ import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from webgguf.errors import FormatError
+from webgguf.errors import Error, FormatError
 from webgguf.evaluate.matching import MATCHES, check_answer
 from webgguf.evaluate.textfile import read_blocks
+from webgguf.grammar import Json, compose
 
 DELIMITERS = ",;\t|"
 ANSWER_FIELDS = ("answer", *MATCHES)
-FIELDS = ("prompt", "system", "match", *ANSWER_FIELDS)
+FIELDS = ("prompt", "system", "match", "json_schema", *ANSWER_FIELDS)
 
 Row = tuple[int, list[tuple[str, Any]]]  # its first line, and each field's name and value
 
@@ -28,6 +30,7 @@ class Task:
     match: str
     answer: str  # a schema is kept as JSON
     system: str = ""
+    json_schema: str = ""  # which the reply is held to
 
 
 class _RowError(Exception):
@@ -58,7 +61,7 @@ def read_tasks(path: Path) -> list[Task]:
 def _task(line: int, fields: list[tuple[str, Any]]) -> Task:
     given: dict[str, str] = {}
     for name, value in fields:
-        text = value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value)
+        text = value.strip() if isinstance(value, str) else "" if value is None else _as_json(name, value)
         if name in FIELDS and text:
             if name in given:
                 raise ValueError(f"{name!r} is given twice")
@@ -70,16 +73,33 @@ def _task(line: int, fields: list[tuple[str, Any]]) -> Task:
         found = " and ".join(answers) or "no answer"
         raise ValueError(f"a task needs one of {', '.join(ANSWER_FIELDS)}, and this has {found}")
     (field,) = answers
-    match = given.get("match", "exact" if field == "answer" else field).lower()
+    is_structured = any(name == field and isinstance(value, list | dict) for name, value in fields)
+    usual = "json" if is_structured and "json_schema" in given else "exact"
+    match = given.get("match", usual if field == "answer" else field).lower()
     if match not in MATCHES:
         raise ValueError(f"match is {match!r:.40}, which is not one of {', '.join(MATCHES)}")
     if field not in ("answer", match):
         raise ValueError(f"match is {match!r}, but the answer is under {field!r}")
     for name, value in fields:
-        if name in given and isinstance(value, list | dict) and (name, match) != (field, "schema"):
+        takes_json = name == "json_schema" or (name == field and match in ("schema", "json"))
+        if name in given and isinstance(value, list | dict) and not takes_json:
             raise ValueError(f"{name!r} must be text, not a list or an object")
     check_answer(match, given[field])
-    return Task(line, given["prompt"], match, given[field], given.get("system", ""))
+    if "json_schema" in given:
+        _check_enforced(given["json_schema"])
+    return Task(line, given["prompt"], match, given[field], given.get("system", ""), given.get("json_schema", ""))
+
+
+def _as_json(name: str, value: Any) -> str:
+    return json.dumps(value, ensure_ascii=name not in ("answer", "json"))  # so that its accents are normalised too
+
+
+@lru_cache(16)  # tasks mostly share one
+def _check_enforced(schema: str) -> None:
+    try:
+        compose(Json(json.loads(schema)))
+    except (Error, ValueError, RecursionError) as error:
+        raise ValueError(f"the json_schema cannot be used: {error}") from error
 
 
 def _json_rows(text: str) -> Iterator[Row]:

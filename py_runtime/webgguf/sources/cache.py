@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from webgguf.folders import cache_root
 from webgguf.gguf.header import Header, read_header, read_part
@@ -16,6 +16,8 @@ from webgguf.gguf.source import FilePart, Source
 
 # Raise this when the layout changes, or when the converter would write a different file.
 FORMAT_VERSION = 1
+
+T = TypeVar("T")
 
 
 def section(name: str) -> Path:
@@ -64,14 +66,14 @@ def check_gguf(path: Path, name: str) -> None:
     """Raises unless `path` is a whole GGUF file. The error calls it `name`."""
     source = FilePart(path)
     source.name = name
-    _wait(read_part(source))
+    wait(read_part(source))
 
 
 def header_of(source: Source) -> Header:
-    return _wait(read_header(source))
+    return wait(read_header(source))
 
 
-def _wait(reading: Coroutine[Any, Any, Header]) -> Header:
+def wait(reading: Coroutine[Any, Any, T]) -> T:
     # The caller's thread may already be running an event loop.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, reading).result()

@@ -12,7 +12,7 @@ from webgguf.gguf.header import Header
 from webgguf.gguf.source import FileSource
 from webgguf.models.entries import check_model
 from webgguf.progress import StageProgress, no_progress
-from webgguf.sources import cache
+from webgguf.sources import cache, records, short_names
 from webgguf.sources.remote import Check
 from webgguf.tokenizer.tokenizer import Tokenizer
 
@@ -30,7 +30,7 @@ def resolve(source: str | os.PathLike[str], progress: StageProgress | None = Non
             from webgguf.sources import hub
             from webgguf.sources.download import download
 
-            return hub.from_url(text, progress, check) or download(text, progress, check)
+            return _used(hub.from_url(text, progress, check) or download(text, progress, check), text)
         return _resolve_name(text, progress, check, local=not isinstance(source, str))
     except (OSError, ValueError) as error:
         raise Error(f"cannot open {text}: {error}") from error
@@ -50,7 +50,7 @@ def origin_of(source: str | os.PathLike[str]) -> Path | tuple[str, str | None, s
         from webgguf.sources import hub
 
         return hub.parsed_url(text)
-    name, tag = _name_and_tag(text)
+    name, tag = _name_and_tag(_spelled_out(text))
     if _path(name).exists():
         return _path(name) if _path(name).is_dir() else None
     return (name, None, tag) if _is_hub_name(name) else None
@@ -63,6 +63,7 @@ def names_a_file(source: str | os.PathLike[str]) -> bool:
 
 def quantisations(source: str) -> list[str]:
     """A name for each GGUF model of a Hub repo. Any other source is its own."""
+    source = _spelled_out(source)
     if _path(source).exists() or not _HUB_NAME.fullmatch(source) or source.endswith(".gguf"):
         return [source]
     from webgguf.sources import hub
@@ -81,25 +82,41 @@ def check_runnable(header: Header) -> None:
 def _resolve_name(text: str, progress: StageProgress, check: Check | None, local: bool) -> Path:
     if not text:
         raise Error("no model was named; give a path, a URL or a Hub name")
+    text = text if local else _spelled_out(text)
     name, tag = _name_and_tag(text)
     path = _path(name)
     if path.is_dir():
-        return _converted_folder(path, tag, progress)
+        return _used(_converted_folder(path, tag, progress), f"{path.resolve()}{text.removeprefix(name)}")
     if path.exists() and not tag:
         return path
 
-    missing = Error(f"no such file: {text}")
+    is_word = not local and re.fullmatch(r"\w[\w.:-]*", text) and not text.lower().endswith((".gguf", ".safetensors"))
+    missing = Error(
+        f"no such file or short name: {text}; {short_names.advice(text)}" if is_word else f"no such file: {text}"
+    )
     if local or not _is_hub_name(name):
         raise missing
     from webgguf.sources import hub
 
     try:
-        return hub.from_name(name, tag, progress, check)
+        return _used(hub.from_name(name, tag, progress, check), text)
     except hub.RepoUnavailableError as error:
         # `models/typo` has the form of a Hub name. With a folder `models` at hand, it was meant as a path.
         if path.parent.is_dir():
             raise missing from error
         raise
+
+
+def _used(path: Path, name: str) -> Path:
+    records.note_use(path, name)
+    return path
+
+
+def _spelled_out(text: str) -> str:
+    """A path that exists wins over a short name."""
+    name, tag = _name_and_tag(text)
+    is_typed = tag is None or re.fullmatch(r"(?i)b?f\d+|q\d\w*", tag)
+    return text if is_typed and _path(name).exists() else short_names.expanded(text)
 
 
 def _name_and_tag(text: str) -> tuple[str, str | None]:

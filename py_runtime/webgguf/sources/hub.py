@@ -23,15 +23,32 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationE
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
-from webgguf.convert.checkpoint import CONFIG, SMALL_FILES, module_configs, module_weights, weight_files
-from webgguf.convert.writer import DEFAULT_TYPE, checked_type, convert, read_settings
+from webgguf.convert.checkpoint import (
+    CONFIG,
+    SMALL_FILES,
+    StoredTensor,
+    module_configs,
+    module_weights,
+    read_json,
+    weight_files,
+)
+from webgguf.convert.preview import absent_tensors, hollow_file
+from webgguf.convert.projectors import has_projector
+from webgguf.convert.writer import (
+    DEFAULT_TYPE,
+    checked_type,
+    convert,
+    model_contents,
+    projector_contents,
+    read_settings,
+)
 from webgguf.errors import Error, FormatError
 from webgguf.gguf.parts import part_names
 from webgguf.lora import peft
 from webgguf.progress import StageProgress, no_progress
-from webgguf.sources import cache
+from webgguf.sources import cache, records
 from webgguf.sources.listing import choose, models_among, projector_among
-from webgguf.sources.remote import Check, HttpResponse, check_remote
+from webgguf.sources.remote import Check, HttpResponse, RemoteFile, UnknownSizeError, check_remote, only_header
 
 _TIMEOUT_SECONDS = 15
 
@@ -75,7 +92,7 @@ def from_name(
             raise Error(f"{name} lacks {missing[0]}, a part of the model")
         path = repo.gguf(file, check)
     elif convertible:
-        path = repo.converted(files, checked_type(tag or DEFAULT_TYPE))
+        path = repo.converted(files, checked_type(tag or DEFAULT_TYPE), check)
     elif models:
         wanted = f"no single file for {tag}" if tag else "no single file of a type that webgguf runs"
         raise Error(f"{name} has {wanted}; its files are {', '.join(models)}")
@@ -94,6 +111,9 @@ def projector_of(
         info = model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
     repo, files = _Repo(name, info.sha or "main", progress), [sibling.rfilename for sibling in info.siblings or []]
     if (model := choose(models_among(files), tag)) is None:
+        if check is only_header and CONFIG in files:
+            repo.preview_projector(files, tag or DEFAULT_TYPE)
+            return None
         return repo.checkpoint(files) if may_convert and CONFIG in files else None
     file = projector_among(files, model, one_family=True)
     return repo.gguf(file, check) if file else None
@@ -155,12 +175,34 @@ class _Repo:
             raise
         return path
 
-    def converted(self, files: list[str], type_name: str) -> Path:
+    def converted(self, files: list[str], type_name: str, check: Check | None) -> Path:
         model = self._name.partition("/")[2]
         out = cache.entry("converted", f"{self._name}@{self._revision}", f"{model}-{type_name}.gguf")
+        if check is only_header and not out.exists():
+            folder = self._small_files(files)
+            contents = model_contents(folder, type_name, model, self._absent_tensors(folder))
+            only_header(cache.header_of(hollow_file(contents, out.name)))
         return cache.make_once(out, lambda: convert(self.checkpoint(files), out, type_name, self._progress, name=model))
 
+    def preview_projector(self, files: list[str], type_name: str) -> None:
+        if has_projector(read_json((folder := self._small_files(files)) / CONFIG)):
+            contents = projector_contents(folder, type_name, self._absent_tensors(folder))
+            only_header(cache.header_of(hollow_file(contents, f"the vision tower of {self._name}")))
+
     def checkpoint(self, files: list[str]) -> Path:
+        folder = self._small_files(files)
+        for file in weight_files(folder):
+            self.fetch(file, self._progress)
+        return folder
+
+    def _absent_tensors(self, folder: Path) -> dict[str, StoredTensor]:
+        try:
+            weights = [RemoteFile(f"{self._name}/{file}", partial(self._get, file)) for file in weight_files(folder)]
+        except UnknownSizeError:
+            raise Error(f"the Hub does not tell the size of {self._name}'s weights; `webgguf pull` it first") from None
+        return cache.wait(absent_tensors(weights))
+
+    def _small_files(self, files: list[str]) -> Path:
         folder = self.fetch(CONFIG, no_progress).parent
         for file in SMALL_FILES:
             if file in files:
@@ -169,7 +211,7 @@ class _Repo:
             if file in files:
                 self.fetch(file, no_progress)
         read_settings(folder)  # Whatever cannot be converted is refused here, before the weights are fetched.
-        for file in [*module_weights(folder), *weight_files(folder)]:
+        for file in module_weights(folder):
             self.fetch(file, self._progress)
         return folder
 
@@ -191,7 +233,11 @@ class _Repo:
                 return True
 
         with _explained(self._name, file):
-            return Path(hf_hub_download(self._name, file, revision=self._revision, tqdm_class=Bar))
+            was_held = isinstance(try_to_load_from_cache(self._name, file, revision=self._revision), str)
+            path = Path(hf_hub_download(self._name, file, revision=self._revision, tqdm_class=Bar))
+        if not was_held:
+            records.note_fetched(path)
+        return path
 
 
 @contextmanager

@@ -23,24 +23,33 @@ class HttpResponse(NamedTuple):
 Get = Callable[[dict[str, str]], AbstractContextManager[HttpResponse]]
 
 
-class _UnknownSizeError(Exception):
+class UnknownSizeError(Exception):
     pass
+
+
+class HeaderReadError(Exception):
+    """Ends a download once its header is known."""
+
+
+def only_header(header: Header) -> None:
+    """The check of a caller that wants no weights. It is also shown the header that a checkpoint would be given."""
+    raise HeaderReadError(header)
 
 
 def check_remote(parts: Sequence[tuple[str, Get]], check: Check) -> None:
     """`parts` has each part's name. If the server does not tell a size, only the download can say what the file is."""
-    with suppress(_UnknownSizeError):
-        check(header_of(JoinedSource([_RemoteFile(name, get) for name, get in parts])))
+    with suppress(UnknownSizeError):
+        check(header_of(JoinedSource([RemoteFile(name, get) for name, get in parts])))
 
 
-class _RemoteFile:
+class RemoteFile:
     def __init__(self, name: str, get: Get) -> None:
         self.name = name
         self._get = get
         with get({"Range": "bytes=0-0"}) as response:
             size = response.headers.get("content-range", response.headers.get("content-length", "")).rpartition("/")[2]
         if not size.isdecimal():
-            raise _UnknownSizeError
+            raise UnknownSizeError
         self.size = int(size)
 
     async def read(self, offset: int, length: int) -> bytes:
