@@ -151,11 +151,11 @@ class _Message(BlockAnswer):
 
     def _started(self) -> Iterator[Document]:
         usage = {"input_tokens": self.tokens[0], "output_tokens": 0}
-        empty = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        empty: Document = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         yield {"type": "message_start", "message": self._head | empty}
 
     def _opened(self, block: Block) -> Iterator[Document]:
-        empty = _content(block) | ({"input": {}} if block.call else {})
+        empty: Document = _content(block) | ({"input": {}} if block.call else {})
         yield {"type": "content_block_start", "index": block.index, "content_block": empty}
 
     def _grown(self, block: Block, text: str) -> Document:

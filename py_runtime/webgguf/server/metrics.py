@@ -29,9 +29,9 @@ class Record:
 class Metrics:
     def __init__(self, pool: Pool, running: Callable[[], int], waiting: Callable[[], int]) -> None:
         self._registry = CollectorRegistry()
-        counter, gauge, histogram = (
-            partial(kind, namespace="webgguf", registry=self._registry) for kind in (Counter, Gauge, Histogram)
-        )
+        counter = partial(Counter, namespace="webgguf", registry=self._registry)
+        gauge = partial(Gauge, namespace="webgguf", registry=self._registry)
+        histogram = partial(Histogram, namespace="webgguf", registry=self._registry)
         self._requests = counter("requests", "Requests that have ended.", ["route", "model", "status"])
         self._prompt_tokens = counter("prompt_tokens", "Tokens of prompts, cached or not.", ["model"])
         self._completion_tokens = counter("completion_tokens", "Tokens that were generated.", ["model"])
