@@ -37,7 +37,7 @@ def pool_of(
     arguments: Sequence[str], options: LoadOptions, memory: int | None, idle_seconds: float, progress: StageProgress
 ) -> Pool:
     """`memory` is as `plan` takes it."""
-    if len(arguments) > 1 and (own := [name for name in _FOR_ONE_MODEL if getattr(options, name, None)]):
+    if len(arguments) > 1 and (own := [name for name in _FOR_ONE_MODEL if getattr(options, name)]):
         flag = own[0].replace("_", "-").replace("drafter", "draft MODEL")
         raise Error(f"--{flag} belongs to one model, so it cannot be given with several")
     machine, found = runner.wait(planning.find_machine(options.backend, options.device, options.threads))

@@ -43,11 +43,11 @@ def stored_models() -> list[Stored]:
     unnamed = [path for path in made + fetched if path.suffix == ".gguf" and "mmproj" not in path.name.lower()]
     firsts = {_parts(path)[0] for path in [*records.used_paths(), *unnamed]}
     models = [_described(path) for path in firsts if path.is_file()]
-    claimed = {file for model in models for file in model.files}
-    for file in fetched:
+    for file in fetched:  # an adapter, or a checkpoint whose conversion was stopped
         repo = _repo_holding(file)
         if file.suffix == ".safetensors" and all(model.repo != repo.lower() for model in models):
-            models.append(Stored([repo], file, file.stat().st_mtime, repo.lower(), []))  # its conversion was stopped
+            models.append(Stored([repo], file, file.stat().st_mtime, repo.lower(), [file]))
+    claimed = {file for model in models for file in model.files}
     for model in models:
         model.shared = [file for file in fetched if file not in claimed and _repo_holding(file).lower() == model.repo]
     return sorted(models, key=lambda model: -model.last_used)
