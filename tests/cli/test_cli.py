@@ -22,7 +22,11 @@ def cli(*args, stdin="", status=0):
 
 
 def cli_json(*args, **options):
-    return json.loads(cli(*args, "--json", **options).stdout)
+    return untimed(cli(*args, "--json", **options))
+
+
+def untimed(done):
+    return {key: value for key, value in json.loads(done.stdout).items() if key != "decode_s"}
 
 
 def test_run_gives_the_apis_answer_however_the_prompt_arrives(tiny_llama, tmp_path):
@@ -126,7 +130,7 @@ def test_a_profile_times_every_dispatch(tiny_llama):
 def test_piped_notes_are_read_when_asked_for_and_mentioned_when_not(tiny_llama):
     joined = cli("run", tiny_llama, "Summarise\n\nthe notes", *GREEDY, "--json")
     piped = cli("run", tiny_llama, "Summarise", "--file", "-", *GREEDY, "--json", stdin="the notes\n")
-    assert piped.stdout == joined.stdout
+    assert untimed(piped) == untimed(joined)
     assert "standard input" not in joined.stderr + piped.stderr
     assert "standard input was not read" in cli("run", tiny_llama, "Summarise", *GREEDY, stdin="the notes").stderr
 

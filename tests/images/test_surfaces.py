@@ -152,16 +152,17 @@ def test_the_server_takes_data_urls_and_nothing_else(files, server, tmp_path):  
     assert not server.gets
 
 
-def test_the_other_apis_take_images_too(files, expected):
+def test_the_other_apis_take_images_too(files):
     source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(FOX).decode()}
     blocks = [{"type": "image", "source": source}, {"type": "text", "text": "What?"}]
     parts = [{"type": "input_image", "image_url": data_url(OWL)}, {"type": "input_text", "text": "What?"}]
     with webgguf.load(files.model, "cpu") as model, serving(model) as origin:
         message = ask(origin, {"messages": [{"role": "user", "content": blocks}], **GREEDY}, "/v1/messages")[1]
-        assert message["content"][0]["text"] == model.tokenizer.decode(expected[FOX])
+        fox, owl = (model.ask([asking("What?", picture)], **GREEDY).text for picture in (FOX, OWL))
+        assert message["content"][0]["text"] == fox != owl
         turns = [{"role": "user", "content": parts}]
         response = client_of(origin).responses.create(model="any", input=turns, temperature=0, max_output_tokens=6)
-        assert response.output_text == model.tokenizer.decode(expected[OWL])
+        assert response.output_text == owl
 
 
 def test_a_text_only_model_says_so(tiny_llama, files, tmp_path):

@@ -91,9 +91,7 @@ def _resolve_name(text: str, progress: StageProgress, check: Check | None, local
         return path
 
     is_word = not local and re.fullmatch(r"\w[\w.:-]*", text) and not text.lower().endswith((".gguf", ".safetensors"))
-    missing = Error(
-        f"no such file: {text}; {short_names.advice(text)}" if is_word else f"no such file: {text}"
-    )
+    missing = Error(f"no such file: {text}; {short_names.advice(text)}" if is_word else f"no such file: {text}")
     if local or not _is_hub_name(name):
         raise missing
     from webgguf.sources import hub
