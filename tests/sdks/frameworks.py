@@ -21,7 +21,7 @@ def weather(city: str) -> str:
     return f"Sun in {city}"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def runner():
     """One event loop, since these keep their connections for the life of the process."""
     with asyncio.Runner() as runner:
