@@ -29,14 +29,15 @@ def template(request, shared_dir):
 def test_a_round_trip_reaches_the_prompt(template, control):
     puppet = Puppet(template, control)
     first = puppet.says(f"{CALL}\n{CALL}").ask(QUESTION, system="Be brief.", tools=TOOLS)
-    assert [call["function"] for call in first.tool_calls] == [{"name": "weather", "arguments": ARGUMENTS}] * 2
+    assert [call["function"] for call in first.tool_calls] == [{"name": "weather", "arguments": ARGUMENTS}]
     assert (first.text, first.finish_reason) == ("", "tool_calls")
 
-    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Sun"} for call in first.tool_calls]
-    messages = [*QUESTION, {"role": "assistant", "tool_calls": first.tool_calls}, *results]
+    calls = first.tool_calls * 2  # as another model may have made them
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Sun"} for call in calls]
+    messages = [*QUESTION, {"role": "assistant", "tool_calls": calls}, *results]
     assert puppet.says("Sunny.").ask(messages, system="Be brief.", tools=TOOLS).text == "Sunny."
-    for text, count in ("Be brief.", 1), (json.dumps(TOOLS[0]["function"]), 1), ("Weather?", 1), (CALL, 2), ("Sun", 2):
-        assert puppet.prompt.count(text) == count
+    once, twice = ["Be brief.", json.dumps(TOOLS[0]["function"]), "Weather?"], ["L'Haÿ 🦙", "of weather:\nSun"]
+    assert [puppet.prompt.count(text) for text in once + twice] == [1, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("wrong", ['"name": "other", "arguments": {}', '"name": "weather", "arguments": {"city": 1}'])

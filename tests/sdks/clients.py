@@ -151,6 +151,8 @@ def test_only_a_few_items_are_held_and_none_without_store(puppet, monkeypatch):
     unstored, old, *_, new = (create(store=bool(index)).output[-1].id for index in range(8))
     create(input=[*QUESTION, {"type": "item_reference", "id": new}, *QUESTION])
     assert "Hello 🦙" in puppet.prompt
+    with pytest.raises(openai.BadRequestError, match="a second time"):
+        create(input=[{"type": "item_reference", "id": new}] * 2)
     for name in old, unstored, create(store=False).output[-1].id:
         with pytest.raises(openai.BadRequestError, match="does not hold"):
             create(input=[{"type": "item_reference", "id": name}])

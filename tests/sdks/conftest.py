@@ -25,8 +25,10 @@ CALL = 'I will look.\n<tool_call>\n{"name": "weather", "arguments": {"city": "Tr
 def script(prompt):
     """It reports the tool's result only if its own earlier words and its call came back too."""
     thought = [] if prompt.endswith("</think>\n\n") else ["<think>\nHm.\n</think>\n\n"]
-    if "<tool_response>\nSun in Tromsø" in prompt:
-        answer = "It is sunny." if all(line in prompt for line in CALL.splitlines()) else "Something was lost."
+    if "Sun in Tromsø" in prompt:
+        answer = (
+            "It is sunny." if "I will look." in prompt and '{"city": "Tromsø"}' in prompt else "Something was lost."
+        )
     else:
         answer = '{"city": "Tromsø"}' if "JSON" in prompt else CALL if '"weather"' in prompt else "Hello 🦙"
     return chain(thought, [answer + END])

@@ -17,7 +17,7 @@ _INSTRUCTION = (
 
 
 def render_with_tools(render: Callable[[Messages], str], tools: list[dict[str, Any]], messages: Messages) -> str:
-    """The calls are in the messages' text already. Where there can be no system message, the user lists the tools."""
+    """Where there can be no system message, the user lists the tools."""
     functions = (
         {key: tool["function"][key] for key in ("name", "description", "parameters") if tool["function"].get(key)}
         for tool in tools
@@ -39,12 +39,22 @@ def render_with_tools(render: Callable[[Messages], str], tools: list[dict[str, A
 def _ordinary(messages: Messages) -> Messages:
     """Results are the user's. Neighbours of one role are joined, as many templates insist that the roles alternate."""
     turns: Messages = []
+    names = {}  # of the tools that were called, by the calls' ids
     for message in messages:
         turn = {key: value for key, value in message.items() if key not in ("tool_calls", "tool_call_id", "name")}
+        for call in message.get("tool_calls", ()):
+            names[str(call.get("id"))] = call["function"]["name"]
+            turn["content"] = f"{turn['content']}\n{_in_words(**call['function'])}".lstrip()
         if turn["role"] == "tool":
-            turn = {"role": "user", "content": f"<tool_response>\n{turn['content']}\n</tool_response>"}
+            name = names.get(str(message.get("tool_call_id")), "the tool")
+            turn = {"role": "user", "content": f"The result of {name}:\n{turn['content']}"}
         if turns and turns[-1]["role"] == turn["role"]:
             turns[-1]["content"] += f"\n{turn['content']}"
         else:
             turns.append(turn)
     return turns
+
+
+def _in_words(name: str, arguments: object) -> str:
+    """Shown its last turn as a call, SmolLM2-360M makes another in every later turn, and never answers."""
+    return f"I will use the tool {name} with {json.dumps(arguments, ensure_ascii=False)}."

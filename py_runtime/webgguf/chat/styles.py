@@ -93,7 +93,7 @@ CALL_STYLES = (
 )
 # fmt: on
 # For a template that has none. chat/plain_tools.py tells the model of it.
-PLAIN = CallStyle("plain", "", *_TAGS, _JSON, read_json, call_forms.hermes, write=_write_hermes)
+PLAIN = CallStyle("plain", "", *_TAGS, _JSON, read_json, call_forms.hermes)
 THINKING_STYLES = (
     ThinkingStyle("<|channel>thought", "<channel|>"),
     ThinkingStyle("[THINK]", "[/THINK]"),

@@ -60,7 +60,7 @@ class Tools:
                 named = '{"type": "function", "function": {"name": ...}}'
                 raise Error(f"tool_choice must be 'auto', 'none', 'required' or {named}, not {choice!r:.60}")
         if self.offered and not self.style:
-            self.style = PLAIN
+            self.style, self.several = PLAIN, False  # a model that has not learnt when to stop calling never does
 
     def adapted(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in the form that templates take, which is not quite OpenAI's."""
@@ -77,8 +77,7 @@ class Tools:
 
     def written(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages with earlier calls in their text, if the template would leave them out."""
-        by_template = self.style is not PLAIN and re.search(r"\btool_calls\b", self.template)
-        if by_template or not (self.style and self.style.write):
+        if not (self.style and self.style.write) or re.search(r"\btool_calls\b", self.template):
             return messages
         for message in messages:
             functions = [call["function"] for call in message.get("tool_calls", ())]

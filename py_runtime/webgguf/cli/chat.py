@@ -50,15 +50,16 @@ def chat(
 ) -> None:
     """Chat in the terminal. /help lists the commands, and Ctrl-D or /exit ends."""
     make_request(options)
-    is_typed = sys.stdin.isatty() and sys.stdout.isatty()
-    read: Callable[[], str] = partial(input, "> " if sys.stdin.isatty() else "")
+    is_typed = sys.stdin.isatty()
+    read: Callable[[], str] = input
     if is_typed:
         from webgguf.cli.terminal import line_reader
 
         read = line_reader(
             cache_root() / "chat-history" if history else None, ["/system", *BARE_COMMANDS], FILE_COMMANDS
         )
-    session = Session(partial(open_model, model, load_options), system, options, is_typed, is_typed and not plain)
+    markdown = is_typed and sys.stdout.isatty() and not plain
+    session = Session(partial(open_model, model, load_options), system, options, is_typed, markdown)
     with closing(session), suppress(EOFError):
         say(f"{describe(session.model.info)}. /help lists the commands, and /exit ends.")
         while (line := read().strip()) != "/exit":

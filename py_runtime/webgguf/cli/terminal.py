@@ -10,6 +10,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import Completer, NestedCompleter, PathCompleter
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
 from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
@@ -50,6 +51,7 @@ def line_reader(history: Path | None, commands: Iterable[str], of_files: Iterabl
         completer=NestedCompleter(words),
         complete_while_typing=False,
         reserve_space_for_menu=3,
+        output=create_output(always_prefer_tty=True),  # the answers may be going to a file
     )
 
     def read() -> str:

@@ -86,12 +86,15 @@ def _messages(body: Fields, recent: RecentItems) -> list[Document]:
     messages: list[Document] = []
     if body.get("instructions"):
         add_turn(messages, "system", _parts(body["instructions"], "instructions"))
-    given = body.get("input")
+    given, referred = body.get("input"), set[str]()
     if not isinstance(given, str | list):
         raise Error(f"input must be a string or a list of items, not {given!r:.40}")
     for place, item in items_of([{"role": "user", "content": given}] if isinstance(given, str) else given, "input"):
         match item:
             case {"type": "item_reference", "id": str(known)}:
+                if known in referred:  # or a short request could stand for a huge one
+                    raise Error(f"{place} refers to {known!r:.60} a second time")
+                referred.add(known)
                 item = recent.get(known, place)
         match item:
             case {"role": "system" | "developer" | "user" | "assistant" as role, "content": content}:
