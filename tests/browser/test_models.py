@@ -136,6 +136,7 @@ def test_a_hub_name_on_another_origin(page: Page, site: Site, monkeypatch: pytes
         page.goto(other.origin)
         for text, said in {
             "owner/absent": "no such public Hub repo",
+            "qwen3:0.6b": "no such public Hub repo: Qwen/Qwen3-0.6B-GGUF",  # a short name
             "owner/repo:F16": "no single file for F16",
             "owner/repo": "m-Q8_0.gguf is",
             "hf.co/owner/repo:Q4_0": "m-Q4_0.gguf is",
