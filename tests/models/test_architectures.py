@@ -67,9 +67,9 @@ def test_each_variant_agrees_whole_in_uneven_chunks_and_token_by_token(name, bac
 
 
 # Compiling takes software adapters up to a minute a model, so the browser gets those that between them use every op.
-EVERY_OP = ["qwen35-grouped", "gemma4-experts", "deepseek4"]
+EVERY_OP = ["qwen35-grouped", "gemma4-experts", "granitehybrid", "deepseek4"]
 THE_REST = ["qwen2-yarn", "qwen3moe", "gemma3-linear-softcap", "gemma4-shared", "lfm2", "phi3-long", "smollm3"]
-THE_REST += ["gpt-oss-untruncated", "granitehybrid-experts"]
+THE_REST += ["gpt-oss-untruncated"]
 
 
 @pytest.mark.heavy
