@@ -26,8 +26,13 @@ class Grid(NamedTuple):
         return cls(quant.grid.reshape(quant.grid_shape), quant.grid_map)
 
     def levels(self) -> list[int]:
-        """A word a point. Byte i has weight i's place among the values, and in its high nibble weight i + 4's."""
+        """A word a point. Byte i has weight i's place among the values, and in its high nibble weight i + 4's.
+
+        Where points of 4 weights are too many for a byte to name, the high nibbles have the point 256 further on.
+        """
         words = np.searchsorted(self.values, self.points).astype(np.uint8).view("<u4")
+        if words.shape == (512, 1):
+            words = words.reshape(2, 256).T
         return (words[:, 0] | words[:, 1] << 4 if words.shape[1] == 2 else words[:, 0]).tolist()
 
     def for_shaders(self) -> list[int]:

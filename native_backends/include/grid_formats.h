@@ -32,14 +32,16 @@ INLINE Words even_signs(Words bits) {
 INLINE Floats times_odd(Floats scale, Words subscale) { return scale * to_floats((Ints)(2 * subscale + 1)); }
 
 // The magnitudes are 1, 3, ... 15, so the weights are evenly spaced, and a quant's complement is its negative.
+// An entry of the grid has the two points that differ in their high bit.
 #define IQ3_S_BITS 4
 INLINE void decode_iq3_s(Slice *out, Blocks b, uint32_t slice) {
   Words high = bits_from(b, IQ3_S_HIGH, 8 * slice), signs = word_at(b, IQ3_S_SIGNS_SUBSCALES + 4 * slice);
   UNROLLED for (uint32_t group = 0; group < GROUPS; group++) {
     Words negative = eight_signs(signs >> 8 * group), flips = (negative - (negative >> 3)) | (~negative & 0x88888888);
     UNROLLED for (uint32_t i = 2 * group; i < 2 * group + 2; i++) {
-      Words point = (bits_from(b, IQ3_S_QUANTS + 8 * slice, 8 * i) & 255) | (high << (8 - i) & 256);
-      out->quants[i] = words_at(IQ3_S_GRID, point) ^ (flips >> i % 2 * 4 & 0x0f0f0f0f);
+      Words both = entries_from(IQ3_S_GRID, b, IQ3_S_QUANTS + 8 * slice, 8 * i, 8);
+      Words is_high = (Words)((Ints)(high << (31 - i)) >> 31), levels = (both & ~is_high) | (both >> 4 & is_high);
+      out->quants[i] = (levels ^ flips >> i % 2 * 4) & 0x0f0f0f0f;
     }
   }
   Words subscale = bits_from(b, IQ3_S_SIGNS_SUBSCALES + 32, 4 * slice) & 15;
@@ -50,8 +52,8 @@ INLINE void decode_iq3_s(Slice *out, Blocks b, uint32_t slice) {
 INLINE void decode_iq3_xxs(Slice *out, Blocks b, uint32_t slice) {
   Words signs = word_at(b, IQ3_XXS_SIGNS + 4 * slice);
   UNROLLED for (uint32_t group = 0; group < GROUPS; group++) {
-    Words points = bits_from(b, IQ3_XXS_QUANTS + 8 * slice, 16 * group);
-    Words levels = words_at(IQ3_XXS_GRID, points & 255) | words_at(IQ3_XXS_GRID, points >> 8 & 255) << 4;
+    Words levels = entries_from(IQ3_XXS_GRID, b, IQ3_XXS_QUANTS + 8 * slice, 16 * group, 8);
+    levels |= entries_from(IQ3_XXS_GRID, b, IQ3_XXS_QUANTS + 8 * slice, 16 * group + 8, 8) << 4;
     set_group(out, group, levels | even_signs(signs >> 7 * group));
   }
   look_up(out, IQ3_XXS_VALUES, 31, times_odd(half_at(b, IQ3_XXS_SCALE) * 0.5f, signs >> 28));
@@ -77,17 +79,19 @@ INLINE void decode_iq2_s(Slice *out, Blocks b, uint32_t slice) {
 #define IQ2_XS_BITS 7
 INLINE void decode_iq2_xs(Slice *out, Blocks b, uint32_t slice) {
   UNROLLED for (uint32_t group = 0; group < GROUPS; group++) {
-    Words both = bits_from(b, IQ2_XS_QUANTS + 8 * slice, 16 * group);
-    set_group(out, group, words_at(IQ2_XS_GRID, both & 511) | even_signs(both >> 9));
+    Words levels = entries_from(IQ2_XS_GRID, b, IQ2_XS_QUANTS + 8 * slice, 16 * group, 9);
+    set_group(out, group, levels | even_signs(bits_from(b, IQ2_XS_QUANTS + 8 * slice, 16 * group + 9)));
   }
   finish_iq2(out, half_at(b, IQ2_XS_SCALE), bits_from(b, IQ2_XS_SUBSCALES, 8 * slice));
 }
 
 #define IQ2_XXS_BITS 7
 INLINE void decode_iq2_xxs(Slice *out, Blocks b, uint32_t slice) {
-  Words points = word_at(b, IQ2_XXS_QUANTS + 8 * slice), signs = word_at(b, IQ2_XXS_QUANTS + 8 * slice + 4);
-  UNROLLED for (uint32_t group = 0; group < GROUPS; group++)
-    set_group(out, group, words_at(IQ2_XXS_GRID, points >> 8 * group & 255) | even_signs(signs >> 7 * group));
+  Words signs = word_at(b, IQ2_XXS_QUANTS + 8 * slice + 4);
+  UNROLLED for (uint32_t group = 0; group < GROUPS; group++) {
+    Words levels = entries_from(IQ2_XXS_GRID, b, IQ2_XXS_QUANTS + 8 * slice, 8 * group, 8);
+    set_group(out, group, levels | even_signs(signs >> 7 * group));
+  }
   finish_iq2(out, half_at(b, IQ2_XXS_SCALE), signs >> 28);
 }
 

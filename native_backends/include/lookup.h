@@ -10,6 +10,18 @@
 #include <wasm_simd128.h>
 #endif
 
+#if LANES == 4 || LANES == 8
+// On x86 it is broadcast and blended. Left alone, a compiler would queue for the one shuffle port.
+INLINE Words with_entry(Words words, uint32_t lane, const uint32_t *entry) {
+  Words all = *entry + (Words){0};
+#if LANES == 8 && defined(__x86_64__)
+  __asm__("" : "+x"(all));
+#endif
+  words[lane] = all[lane];
+  return words;
+}
+#endif
+
 // The entry that each lane names.
 #if LANES == 32
 // HVX moves lanes only through memory, so inlining gains nothing. A panel fills the first half of a vector.
@@ -24,14 +36,13 @@ INLINE Words words_at(const uint32_t *table, Words indices) {
   return (Words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 #elif LANES == 8 && defined(__x86_64__)
   if (DOT != DOT_NARROW) return (Words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
-  // Most processors without VNNI gather in microcode, and many times slower since the fix for Downfall. So indices pass
-  // through memory, and entries are broadcast and blended. Left alone, a compiler would queue for the one shuffle port.
-  volatile union { Words all; uint32_t each[LANES]; } spilled = {indices};
+  // Most processors without VNNI gather in microcode, and many times slower since the fix for Downfall.
+  typedef uint64_t Pairs __attribute__((vector_size(sizeof(Words))));
   Words words = indices;
-  UNROLLED for (uint32_t i = 0; i < LANES; i++) {
-    Words entry = table[spilled.each[i]] + (Words){0};
-    __asm__("" : "+x"(entry));
-    words[i] = entry[i];
+  UNROLLED for (uint32_t i = 0; i < LANES; i += 2) {
+    uint64_t pair = ((Pairs)indices)[i / 2];
+    __asm__("" : "+r"(pair));  // leaving the vector unit is the slow part, so two indices go at once
+    words = with_entry(with_entry(words, i, table + (uint32_t)pair), i + 1, table + (pair >> 32));
   }
   return words;
 #elif LANES == 4

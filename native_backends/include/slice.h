@@ -28,6 +28,21 @@ INLINE Floats half_at(Blocks b, uint32_t at) { return load_halves((const uint16_
 // A field's bits from `first` on, as far as the end of their word.
 INLINE Words bits_from(Blocks b, uint32_t at, uint32_t first) { return word_at(b, at + first / 32 * 4) >> first % 32; }
 
+// The entry that each row's `bits` name, which are 8 or more from a whole byte on. Without a fast gather, the indices
+// never enter the vector unit: on Zen 5 with AVX2, 256 weights of IQ3_S then take 20 ns, and otherwise 22 to 30.
+INLINE Words entries_from(const uint32_t *table, Blocks b, uint32_t at, uint32_t first, uint32_t bits) {
+  uint32_t mask = (1u << bits) - 1;
+#if LANES == 4 || LANES == 8
+  const uint8_t *index = b.start + (at + first / 32 * 4) * PANEL + 4 * b.lane + first % 32 / 8;
+  Words words = {0};
+  UNROLLED for (uint32_t i = 0; i < LANES; i++, index += 4)
+    words = with_entry(words, i, table + (bits == 8 ? *index : *(const uint16_t *)index & mask));
+  return words;
+#else
+  return words_at(table, bits_from(b, at, first) & mask);
+#endif
+}
+
 // Times up to 7 bits, this sends bit i to bit 0 of byte i, and bit i + 4 to bit 4 of it.
 enum { BITS_TO_BYTES = 0x00204081 };
 
