@@ -12,7 +12,7 @@ import peers
 import webgguf
 from webgguf.api import runner
 
-PROMPTS = (16, 128, 2048)
+PROMPTS = [16, 128, 2048]
 DEEP_PROMPT, STEPS = 512, 128
 MATRIX_LANE, PLAIN_LANE = "Chromium on matrix units", "Chromium"
 
@@ -92,7 +92,9 @@ def main() -> None:
     parser.add_argument("--browser", action="store_true", help="also run in Chromium, with and without matrix units")
     parser.add_argument("--wllama", type=Path, help="a folder with wllama's index.js and wllama.wasm")
     parser.add_argument("--depth", type=int, nargs="+", default=[], help="also with this many tokens in the cache")
+    parser.add_argument("--prompts", type=int, nargs="+", default=PROMPTS, help="their lengths")
     args = parser.parse_args()
+    PROMPTS[:] = args.prompts
     programs = {name: path for name, path in (("CUDA", args.cuda_bench), ("Vulkan", args.llama_bench)) if path}
     if not programs:
         parser.error("name at least one build of llama.cpp")
