@@ -24,7 +24,7 @@ from webgguf.grammar import Gbnf, compose
 
 GREEDY = Sampling(stop_at_end=False)
 WARM = Sampling(0.9, top_k=40, top_p=0.95, repetition_penalty=1.3, seed=7, stop_at_end=False)
-FAMILIES = ("llama", "qwen3moe", "gemma3", "gemma4-shared", "qwen35", "lfm2", "deepseek4")
+FAMILIES = ("llama", "qwen3moe", "gemma3", "gemma4-shared", "qwen35", "lfm2", "granitehybrid", "deepseek4")
 heavy = pytest.mark.heavy
 
 
