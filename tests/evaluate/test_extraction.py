@@ -48,3 +48,8 @@ def test_a_schema_is_enforced_and_failures_are_shown(tiny_llama, tmp_path):
     file.write_text(json.dumps(tasks[0] | {"json_schema": {"multipleOf": 2}}))
     with pytest.raises(FormatError, match=r"line 1: the json_schema cannot be used.*multipleOf"):
         read_tasks(file)
+
+
+def test_a_field_named_json_beside_an_answer_is_passed_over(tmp_path):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({"prompt": "Who?", "contains": "Café", "json": INVOICE}))
+    assert [(task.match, task.answer) for task in read_tasks(tmp_path / "tasks.jsonl")] == [("contains", "Café")]

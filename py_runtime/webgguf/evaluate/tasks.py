@@ -69,6 +69,9 @@ def _task(line: int, fields: list[tuple[str, Any]]) -> Task:
     if "prompt" not in given:
         raise ValueError("there is no prompt")
     answers = [name for name in ANSWER_FIELDS if name in given]
+    if len(answers) > 1 and "json" in answers:  # beside another answer, it is a column of the user's own
+        answers.remove("json")
+        del given["json"]
     if len(answers) != 1:
         found = " and ".join(answers) or "no answer"
         raise ValueError(f"a task needs one of {', '.join(ANSWER_FIELDS)}, and this has {found}")
