@@ -5,10 +5,11 @@
 #include "slice.h"
 
 INLINE void unpack_nibbles(Slice *out, Blocks b, uint32_t at) {
+  Words low = CONSTANT(0x0f0f0f0f);
   UNROLLED for (uint32_t i = 0; i < 4; i++) {
     Words both = word_at(b, at + 4 * i);
-    out->quants[i] = both & 0x0f0f0f0f;
-    out->quants[i + 4] = both >> 4 & 0x0f0f0f0f;
+    out->quants[i] = both & low;
+    out->quants[i + 4] = both >> 4 & low;
   }
 }
 

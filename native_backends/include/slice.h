@@ -24,7 +24,14 @@ typedef struct {
 
 // `at` counts bytes in a block as the file has it. With the lane in bytes too, SYCL on AVX-512 gathers each load.
 INLINE Words word_at(Blocks b, uint32_t at) { return load_words((const uint32_t *)(b.start + at * PANEL) + b.lane); }
-INLINE Floats half_at(Blocks b, uint32_t at) { return load_halves((const uint16_t *)(b.start + at * PANEL) + b.lane); }
+INLINE Floats half_at(Blocks b, uint32_t at) {
+  const uint16_t *halves = (const uint16_t *)(b.start + at * PANEL) + b.lane;
+#ifdef __wasm__  // which has no instruction for it
+  return widen_scales((Words)wasm_u32x4_load16x4(halves));
+#else
+  return load_halves(halves);
+#endif
+}
 // A field's bits from `first` on, as far as the end of their word.
 INLINE Words bits_from(Blocks b, uint32_t at, uint32_t first) { return word_at(b, at + first / 32 * 4) >> first % 32; }
 

@@ -35,6 +35,13 @@ INLINE Floats load_halves(const void *from);
 #define OPAQUE(value) (void)0
 #endif
 
+// A word in every lane. V8 builds a vector constant anew at each use, in three instructions, and a load takes one.
+#ifdef __wasm__
+#define CONSTANT(word) __extension__({ static const volatile Words stored = {word, word, word, word}; stored; })
+#else
+#define CONSTANT(word) ((Words){0} + (word))
+#endif
+
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
@@ -70,10 +77,19 @@ INLINE Floats from_bits(Words bits) { return (Floats)bits; }
 INLINE Floats load(const void *from) { return (Floats)load_words(from); }
 INLINE void store(void *to, Floats values) { __builtin_memcpy(ALIGNED(to, 4), &values, sizeof values); }
 
+#define TWO_TO(power) ((uint32_t)(127 + (power)) << 23)  // as a float's bits
+
 // The f16 in the low half of each lane.
 INLINE Floats widen_halves(Words halves) {
-  Floats magnitude = (Floats)((halves & 0x7fff) << 13) * 0x1p112f;
-  return (Floats)((Words)magnitude | ((Words)(magnitude >= 0x1p16f) & 0x7f800000) | (halves & 0x8000) << 16);
+  Floats magnitude = (Floats)((halves & CONSTANT(0x7fff)) << 13) * (Floats)CONSTANT(TWO_TO(112));
+  Words infinite = (Words)(magnitude >= (Floats)CONSTANT(TWO_TO(16))) & CONSTANT(0x7f800000);
+  return (Floats)((Words)magnitude | infinite | (halves & CONSTANT(0x8000)) << 16);
+}
+
+// The same in fewer instructions, but a NaN becomes infinite: what is not finite overflows in the second product.
+INLINE Floats widen_scales(Words halves) {
+  Floats up = (Floats)CONSTANT(TWO_TO(112)), small = (Floats)((Words)((Ints)(halves << 16) >> 3) & CONSTANT(0x8fffe000));
+  return small * up * up * (Floats)CONSTANT(TWO_TO(-112));
 }
 
 INLINE float lane_sum(Floats values) {

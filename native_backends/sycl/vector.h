@@ -9,6 +9,7 @@
 #define LANES 1
 #define UNROLLED _Pragma("unroll")
 #define OPAQUE(value) (void)0
+#define CONSTANT(word) (word)
 
 using Floats = float;
 using Ints = int32_t;

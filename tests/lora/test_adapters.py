@@ -44,6 +44,7 @@ def answer(model, prompt=PROMPT, **options):
         ("qwen3", {"half": torch.bfloat16}),
         ("phi3", {}),  # whose matrices are fused in the file
         ("gemma3", {}),
+        ("granitehybrid", {"target_modules": ["q_proj", "k_proj", "input_linear", "output_linear"]}),
         ("lfm2", {}),
         ("qwen35", {"target_modules": ["q_proj", "v_proj", "down_proj"]}),  # Q's rows alternate with a gate's
         ("qwen3moe", {"target_modules": ["q_proj", "o_proj"]}),
@@ -77,6 +78,14 @@ def test_a_back_end_agrees_with_peft(tuned, backend, options):
         tokens = answer(model, lora="clerk")[0]
     with load(tuned.model, tuned.folders["clerk"]) as alone:
         assert tokens == answer(alone)[0]
+
+
+@heavy
+def test_an_adapter_works_with_the_experts_on_the_cpu(tmp_path):
+    file, ids, _ = variant("qwen3moe")
+    expected = peft_adapter(file.parent, tmp_path, ids, target_modules=["q_proj", "o_proj"])
+    with load(file, tmp_path, "vulkan", gpu_layers="dense") as model:
+        np.testing.assert_allclose(model.logits(ids), expected, atol=1e-3)
 
 
 @heavy
