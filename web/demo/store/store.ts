@@ -169,9 +169,13 @@ export class Store {
   }
 
   async setDraft(chat: string, text: string): Promise<void> {
-    this.otherTabs.postMessage({ kind: "draft", chat, text } satisfies Change);
-    const db = await database();
-    await (text ? db.put("drafts", text, chat) : db.delete("drafts", chat));
+    try {
+      const db = await database();
+      await (text ? db.put("drafts", text, chat) : db.delete("drafts", chat));
+    } finally {
+      // Not before, since a tab that hears of a deletion writes its own draft again, and that must come last.
+      this.otherTabs.postMessage({ kind: "draft", chat, text } satisfies Change);
+    }
   }
 
   async settings(): Promise<SettingValues> {
