@@ -91,22 +91,24 @@ static uint32_t first_best(const float *logits, uint32_t vocabulary) {
   return best;
 }
 
-static void sample(const Worker *worker, const Sample *op) {
-  uint32_t vocabulary = width_of(&op->logits);
-  FOR_SHARE(index, worker->rows, worker) {
-    const Row *row = row_of(worker, &op->batch, index);
-    const Sampling *wish = row_of(worker, &op->settings, index);
-    float *logits = row_of(worker, &op->logits, index);
-    uint32_t earlier = least(row->position, PENALTY_WINDOW - 1);
-    if (wish->penalty != 1)
-      penalize(logits, vocabulary, element(worker, &op->history, row->cell - earlier), earlier + 1, wish->penalty);
+static void sample_row(const Worker *worker, const Sample *op, uint32_t index, Candidate *list) {
+  const Row *row = row_of(worker, &op->batch, index);
+  const Sampling *wish = row_of(worker, &op->settings, index);
+  float *logits = row_of(worker, &op->logits, index);
+  uint32_t vocabulary = width_of(&op->logits), earlier = least(row->position, PENALTY_WINDOW - 1);
+  if (wish->penalty != 1)
+    penalize(logits, vocabulary, element(worker, &op->history, row->cell - earlier), earlier + 1, wish->penalty);
 
-    uint32_t token = first_best(logits, vocabulary);
-    Candidate *list = (Candidate *)shared_space(worker) + (size_t)index * vocabulary;
-    if (!__builtin_isfinite(logits[token])) token = (uint32_t)NOT_FINITE;
-    else if (wish->temperature > 0 && wish->top_k != 1)
-      token = draw(logits, vocabulary, token, wish, row->position, list);
-    *(uint32_t *)row_of(worker, &op->token, index) = token;
+  uint32_t token = first_best(logits, vocabulary);
+  if (!__builtin_isfinite(logits[token])) token = (uint32_t)NOT_FINITE;
+  else if (wish->temperature > 0 && wish->top_k != 1) token = draw(logits, vocabulary, token, wish, row->position, list);
+  *(uint32_t *)row_of(worker, &op->token, index) = token;
+}
+
+static void sample(const Worker *worker, const Sample *op) {
+  FOR_SHARE(own, least(worker->rows, CANDIDATE_LISTS), worker) {
+    Candidate *list = (Candidate *)shared_space(worker) + (size_t)own * width_of(&op->logits);
+    for (uint32_t index = own; index < worker->rows; index += CANDIDATE_LISTS) sample_row(worker, op, index, list);
   }
 }
 

@@ -62,7 +62,7 @@ def _lowerer(program: Program, caps: Caps, fused: bool, sizes_only: bool) -> Low
         as_stored = Allocator(program, caps.max_binding_bytes, reorder=False)
         return lambda part, _: lower_to_calls(prune(part.nodes), as_stored)
     if caps.language in ("core", "sycl"):  # the SYCL kernels read the C core's instructions
-        core = CoreLowerer(program, caps.max_binding_bytes, caps.threads)
+        core = CoreLowerer(program, caps)
         return lambda part, _: core.lower(optimized(part))
 
     caps = replace(caps, max_binding_bytes=min(caps.max_binding_bytes, MAX_BINDING_BYTES))

@@ -8,6 +8,7 @@ from webgguf.compiler.allocator import Allocator, aligned
 from webgguf.compiler.calls import lower_to_calls
 from webgguf.compiler.core_sizes import (
     CANDIDATE_BYTES,
+    CANDIDATE_LISTS,
     CHUNK,
     PANEL,
     QUANTIZED_BYTES,
@@ -20,7 +21,7 @@ from webgguf.compiler.core_sizes import (
 from webgguf.compiler.encoding import encode
 from webgguf.gguf.formats import FORMATS
 from webgguf.graph.ir import Node
-from webgguf.program import Buffer, Call, Instruction, Operand, Program
+from webgguf.program import Buffer, Call, Caps, Instruction, Operand, Program
 
 
 class Space(NamedTuple):
@@ -33,17 +34,18 @@ class Space(NamedTuple):
 class CoreLowerer:
     """Buffer 0 is space that the threads share, and buffer `1 + i` is thread i's own."""
 
-    def __init__(self, program: Program, limit: int, threads: int) -> None:
+    def __init__(self, program: Program, caps: Caps) -> None:
         self._program = program
-        self._threads = threads
-        self._allocator = Allocator(program, limit, reorder=False)  # the core reorders in place, as `prepare` tells it
+        self._threads, self._is_sycl = caps.threads, caps.language == "sycl"
+        # The core reorders in place, as `prepare` tells it.
+        self._allocator = Allocator(program, caps.max_binding_bytes, reorder=False)
         self._matrices: set[int] = set()
-        program.buffers += [Buffer("workspace", 16, "scratch")] * (1 + threads)
+        program.buffers += [Buffer("workspace", 16, "scratch")] * (1 + caps.threads)
 
     def lower(self, nodes: list[Node]) -> list[Instruction]:
         calls = [respelled(call) for call in lower_to_calls(nodes, self._allocator)]
         for call in calls:
-            self._reserve(space_for(call))
+            self._reserve(space_for(call, self._is_sycl))
             for operand in call.operands.values():
                 if self._program.buffers[operand.buffer].role == "weights" and len(operand.shape) > 1:
                     self._interleave(operand)
@@ -80,7 +82,7 @@ def respelled(call: Call) -> Call:
     return replace(call, op="rope") if call.op == "rope_store" else call
 
 
-def space_for(call: Call) -> Space:
+def space_for(call: Call, is_sycl: bool) -> Space:
     if call.op == "project":
         rows, width = call.operands["x"].shape
         return Space(rows * _staged_bytes(width), _staged_bytes(width))
@@ -98,7 +100,7 @@ def space_for(call: Call) -> Space:
         return Space(own=_tile_bytes(call.attrs["head_dim"]))
     if call.op == "sample":
         rows, vocabulary = call.operands["logits"].shape
-        return Space(shared=rows * vocabulary * CANDIDATE_BYTES)
+        return Space(shared=vocabulary * (4 * rows if is_sycl else min(rows, CANDIDATE_LISTS) * CANDIDATE_BYTES))
     return Space()
 
 

@@ -14,3 +14,4 @@ WIDEST = 16  # lanes on any target; heads are padded to this in the core's own b
 QUANTIZED_BYTES = 48
 REMAINDER_BYTES = 52
 CANDIDATE_BYTES = 12
+CANDIDATE_LISTS = 4  # rows that are sampled at once, each with room for a whole vocabulary
