@@ -27,6 +27,8 @@ assets: $(VENV)/.has-assets  ## rebuild the page, the worker's copy of the packa
 
 # Tests spend more time in lavapipe's compiler than in what it makes, and without its optimiser it takes a third as long.
 test: export GALLIVM_PERF := nopt
+# Each worker has a core, and torch's threads would spin on the other's.
+test: export OMP_NUM_THREADS := 1
 test: $(VENV)/.has-dev browsers $(CONDA)/.complete $(NGINX)/.complete  ## ARGS go to pytest
 	VK_DRIVER_FILES="$(CONDA)/share/vulkan/icd.d/lvp_icd.$$(uname -m).json" PATH="$$PATH:$(CONDA)/bin" \
 		$(VENV)/bin/pytest -n 2 --dist loadfile -m "not heavy" $(ARGS)

@@ -30,7 +30,7 @@ ANSWER = """async ([backend, prompt, options]) => {
   window.model = await webgguf.load("/files/tiny.gguf", { backend, onWarning: (w) => warnings.push(w), ...options });
   return { backend: model.info.backend, tokens: await greedy(prompt, 3), warnings };
 }"""
-OPTIONS = {"context": 64, "precision": "f32"}
+OPTIONS = {"context": 64, "precision": "f32", "draft": "off"}  # the kernels for drafts would double the time
 
 
 def visit(page: Page, site: Site, right: str, wrong: str) -> None:

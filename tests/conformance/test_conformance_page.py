@@ -54,7 +54,9 @@ def test_every_case_passes_or_is_skipped_for_a_missing_feature(lane, tmp_path):
     # Firefox is the lane that runs real f16 shaders, so it may not skip them.
     assert entry["f16"] == (lane == "firefox")
     assert {case["status"] for case in entry["cases"] if case["dtype"] == "f16"} == {"pass" if entry["f16"] else "skip"}
-    assert all(case["dtype"] == "f16" or case["variant"] == "subgroups" for case in entry["cases"] if case["reason"])
+    skipped = [case for case in entry["cases"] if case["reason"] and case["dtype"] != "f16"]
+    assert {case["reason"] for case in skipped} <= {"the adapter lacks subgroups"}
+    assert {case["variant"] for case in skipped} <= {"subgroups", "int16"}
     if lane.endswith("default-limits"):
         assert entry["limits"]["maxComputeWorkgroupStorageSize"] == 16384
         assert "subgroups" not in entry["features"]

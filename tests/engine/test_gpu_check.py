@@ -1,6 +1,7 @@
 """A GPU with a fault planted in its shaders must not give wrong text, and a sound one must not be doubted."""
 
 import asyncio
+import re
 import warnings
 from contextlib import closing
 from dataclasses import replace
@@ -43,9 +44,12 @@ def plant(monkeypatch, tmp_path):
     load, loaded = NativeGpuExecutor.load, []
 
     def planted(right, wrong):
+        def spoiled(source):
+            return source.replace(right, wrong) if isinstance(right, str) else right.sub(wrong, source)
+
         async def faulty(self, program, *rest):
             loaded.append(program)
-            kernels = [replace(kernel, source=kernel.source.replace(right, wrong)) for kernel in program.kernels]
+            kernels = [replace(kernel, source=spoiled(kernel.source)) for kernel in program.kernels]
             await load(self, replace(program, kernels=kernels), *rest)
 
         monkeypatch.setattr(NativeGpuExecutor, "load", faulty)
@@ -77,7 +81,12 @@ def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, 
         pytest.param("vec2u(high, low ^", "vec2u(low, high ^", "packed dot products,", marks=pytest.mark.heavy),
         pytest.param("dot4I8Packed", "does_not_compile", "packed dot products,", marks=pytest.mark.heavy),
         # As if neighbouring threads were not neighbouring lanes of a subgroup.
-        pytest.param("Xor(sum, 1u)", "Xor(sum, 4u)", "packed dot products or subgroups,", marks=pytest.mark.heavy),
+        pytest.param(
+            re.compile(r"(ShuffleXor\(.*, )1u\)"),
+            r"\g<1>4u)",
+            "packed dot products or subgroups,",
+            marks=pytest.mark.heavy,
+        ),
     ],
 )
 def test_a_faulty_feature_is_left_out_and_that_is_said_at_every_load(tiny, plant, right, wrong, lacks):

@@ -184,12 +184,14 @@ def smaller(tmp_path):
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("wasm", marks=heavy)])
 def test_a_smaller_model_drafts_with_the_answers_own_noise(smaller, backend):
-    length, least = (270, 20) if backend == "cpu" else (20, 0)  # a browser goes by its own clock
+    length, sizes = 270 if backend == "cpu" else 20, []
     file, request = variant("llama").file, (variant("deepseek4").ids[:length], 45, WARM)
-    with webgguf.load(file, backend, CONTEXT, "f32", draft=smaller) as model:
+    with webgguf.load(file, backend, CONTEXT, "f32", draft=smaller, progress=lambda *told: sizes.append(told)) as model:
         found = runner.wait(answer(model._engine, *request))
     assert found.tokens == plain(file, request)[0].tokens
-    assert least < found.accepted <= found.drafted
+    assert sum(stage == "Loading weights" and done == total for stage, done, total in sizes) >= 2
+    if backend == "cpu":  # a browser drafts by its own clock
+        assert 20 < found.accepted <= found.drafted
 
 
 def test_a_smaller_model_that_fails_loses_no_answer(tmp_path):

@@ -84,7 +84,7 @@ def test_the_answers_agree_and_the_signs_are_read(backend):
     divergences, answers = [], {}
     plain = [index for index in range(len(PICTURES)) if index not in TILED]
     for (most, longest_edge), indices in (ONE_SQUARE, plain), (THREE_SQUARES, TILED):
-        with webgguf.load(SMOLVLM, backend, 512, max_image_tokens=most) as model:
+        with webgguf.load(SMOLVLM, backend, 512, threads=1, max_image_tokens=most) as model:
             for index in indices:
                 pieces = list(model.chat([question(index)], temperature=0, max_tokens=12, logprobs=20))
                 assert pieces[-1].usage.prompt_tokens == their_inputs(index, longest_edge).input_ids.shape[1]

@@ -34,14 +34,14 @@ def test_logits_agree_with_transformers(file, granite_folder):
     with webgguf.load(file, "numpy", context=512) as model:
         assert mean_kl(expected[:16], model.logits(ids[:16])) < 1e-9
     # Rounding activations costs the second token a KL of 0.28, and llama.cpp 0.07, so the mean needs the whole text.
-    with webgguf.load(file, "cpu", context=512) as model:
+    with webgguf.load(file, "cpu", context=512, threads=1) as model:
         prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected, stepwise_logits(model, ids))
     print(f"mean KL: {prefill:.1e} in prefill, {decode:.1e} in decode")
     assert max(prefill, decode) < 0.005
 
 
 def test_it_calls_a_tool_and_uses_the_result(file):
-    with webgguf.load(file, "cpu", context=512) as model:
+    with webgguf.load(file, "cpu", context=512, threads=1) as model:
         pieces = model.chat(QUESTION, tools=TOOLS, temperature=0, max_tokens=60)
         (call,) = (call for piece in pieces for call in piece.tool_calls)
         assert call["function"] == {"name": "get_weather", "arguments": {"city": "Oslo"}}
