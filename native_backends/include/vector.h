@@ -24,7 +24,11 @@ INLINE Ints dot_total(Ints sum);
 INLINE Floats multiply_add(Floats a, Floats b, Floats c);
 INLINE Floats load_halves(const void *from);
 
+#ifdef __SANITIZE_ADDRESS__  // whose checks, unrolled, take minutes to compile
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 // Hides how a value was made. For WASM, clang would nest a chain of dot products, which puts all their loads first,
 // where an engine spills them; and it would turn a pointer's constant offsets into additions. On Zen 5 this makes
