@@ -16,6 +16,7 @@ from webgguf.engine.tuning import encoder_rows, gpu_speed, tuned
 from webgguf.errors import DeviceError, Error, FormatError
 from webgguf.gguf.source import Source
 from webgguf.images.picture import Picture, Tile, patch_places
+from webgguf.lora.matrix import Matrix
 from webgguf.models.entries import Graphs
 from webgguf.models.towers import Projector
 from webgguf.program import Executor, Program
@@ -70,9 +71,8 @@ async def start_tower(
 
 async def _transpose(projector: Projector, program: Program, source: Source, executor: Executor) -> None:
     tensor = projector.header.tensors[projector.transposed]
-    stored = array("I" if tensor.type_name == "f32" else "H", await source.read(tensor.offset, tensor.nbytes))
-    columns = tensor.shape[1]
-    turned = b"".join(stored[column::columns].tobytes() for column in range(columns))
+    stored = Matrix(tensor.type_name, tensor.shape[0], tensor.shape[1], await source.read(tensor.offset, tensor.nbytes))
+    turned = stored.transposed().data
     for upload in program.uploads:
         if 0 <= (start := upload.file_offset - tensor.offset) < tensor.nbytes:
             executor.write(
