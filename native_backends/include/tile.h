@@ -36,12 +36,13 @@ typedef struct {
   Remainder each[];
 } Remainders;
 
-// Some rows of activations. Slice `s` of row `r` is `quantized[s * rows + r]`.
+// Some rows of activations. Slice `s` of row `r` is `quantized[s * rows + r]`. With two `passes`, what rounding left of
+// every slice follows those, in the same order, and there are no remainders.
 typedef struct {
   float *floats;
   Quantized *quantized;
   uint8_t *remainders;
-  uint32_t rows, width;
+  uint32_t rows, width, passes;
 } Tile;
 
 // Fewer than half of a row's slices can be that far above their mean.
@@ -81,12 +82,16 @@ static void quantize_row(Tile tile, uint32_t row, const float *x) {
   remainders->count = 0;
   for (uint32_t slice = 0; slice < slices; slice++) {
     const Quantized *rounded = &tile.quantized[slice * tile.rows + row];
-    if (!(rounded->scale * (float)slices > OUTLIER * scales)) continue;
+    if (tile.passes == 1 && !(rounded->scale * (float)slices > OUTLIER * scales)) continue;
     float left[SLICE];
     for (int i = 0; i < SLICE; i++) left[i] = x[slice * SLICE + i] - rounded->scale * ((int8_t *)rounded->quads)[i];
-    Remainder *remainder = &remainders->each[remainders->count++];
-    quantize(&remainder->left, left);
-    remainder->slice = slice;
+    if (tile.passes == 1) {
+      Remainder *remainder = &remainders->each[remainders->count++];
+      quantize(&remainder->left, left);
+      remainder->slice = slice;
+    } else {
+      quantize(&tile.quantized[(slices + slice) * tile.rows + row], left);
+    }
   }
 }
 
@@ -176,10 +181,13 @@ INLINE void multiply_slice(Sums *restrict sums, Format format, const uint8_t *pa
 
 INLINE void multiply_quantized(Sums *restrict sums, Format format, const uint8_t *panel, Tile x) {
   uint32_t slices = x.width / SLICE;
-  if (x.rows == 1)  // a copy of the loop for decoding a token, whose sums stay in registers
-    for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, x.quantized + at, 1);
-  else
-    for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, x.quantized + at * x.rows, x.rows);
+  for (uint32_t pass = 0; pass < x.passes; pass++) {
+    const Quantized *own = x.quantized + pass * slices * x.rows;
+    if (x.rows == 1)  // a copy of the loop for decoding a token, whose sums stay in registers
+      for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, own + at, 1);
+    else
+      for (uint32_t at = 0; at < slices; at++) multiply_slice(sums, format, panel, at, own + at * x.rows, x.rows);
+  }
   for (uint32_t row = 0; row < x.rows; row++) {
     const Remainders *remainders = remainders_of(x, row);
     for (const Remainder *each = remainders->each; each < remainders->each + remainders->count; each++)

@@ -33,7 +33,7 @@ def test_logits_agree_with_transformers(file, granite_folder):
     expected = transformers_logits(transformers_model(granite_folder, file), ids)
     with webgguf.load(file, "numpy", context=512) as model:
         assert mean_kl(expected[:16], model.logits(ids[:16])) < 1e-9
-    # Rounding activations costs the second token a KL of 0.28, and llama.cpp 0.07, so the mean needs the whole text.
+    ids, expected = ids[:48], expected[:48]  # the first few are those that rounding activations harms most
     with webgguf.load(file, "cpu", context=512, threads=1) as model:
         prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected, stepwise_logits(model, ids))
     print(f"mean KL: {prefill:.1e} in prefill, {decode:.1e} in decode")

@@ -65,7 +65,7 @@ static void project_id(const Worker *worker, const Project *op) {
   }
   for (uint32_t i = 0; i < products; i++) order[starts[ids ? ids[i] : i % each]++] = i;
 
-  Stage stage = stage_in(shared_space(worker), products, width_of(stack));
+  Stage stage = stage_in(shared_space(worker), products, width_of(stack), op->passes);
   uint32_t sharing = width_of(&op->x) == stage.width ? each : 1;
   FOR_SHARE(item, count, worker) {
     Tile x = tile_of(stage, tiles[item].first, tiles[item].end);

@@ -14,12 +14,12 @@ typedef struct {
   float *floats;
   Quantized *quantized;
   uint8_t *remainders;
-  uint32_t width;
+  uint32_t width, passes;
 } Stage;
 
-INLINE Stage stage_in(float *space, uint32_t rows, uint32_t width) {
+INLINE Stage stage_in(float *space, uint32_t rows, uint32_t width, uint32_t passes) {
   Quantized *quantized = (Quantized *)(space + (size_t)rows * width);
-  return (Stage){space, quantized, (uint8_t *)(quantized + (size_t)rows * (width / SLICE)), width};
+  return (Stage){space, quantized, (uint8_t *)(quantized + (size_t)rows * (width / SLICE) * passes), width, passes};
 }
 
 // The rows from `first` on, up to `end` or to a tile's worth.
@@ -27,7 +27,8 @@ INLINE Tile tile_of(Stage stage, uint32_t first, uint32_t end) {
   size_t before = (size_t)first * stage.width;
   uint8_t *remainders = stage.remainders + first * remainders_bytes(stage.width);
   uint32_t rows = least(TILE, end - first);
-  return (Tile){stage.floats + before, stage.quantized + before / SLICE, remainders, rows, stage.width};
+  Quantized *quantized = stage.quantized + before / SLICE * stage.passes;
+  return (Tile){stage.floats + before, quantized, remainders, rows, stage.width, stage.passes};
 }
 
 static void stage_row(const Worker *worker, const Project *op, Tile tile, uint32_t row, size_t input) {
@@ -135,7 +136,7 @@ INLINE uint32_t runs_for(const Worker *worker, const Project *op) {
 static void project(const Worker *worker, const Project *op) {
   uint32_t rows = worker->rows, width = width_of(&op->x);
   // For one row, each thread doing the same work on its own is faster than a barrier.
-  Stage stage = stage_in(rows == 1 ? own_space(worker) : shared_space(worker), rows, width);
+  Stage stage = stage_in(rows == 1 ? own_space(worker) : shared_space(worker), rows, width, op->passes);
   if (rows == 1) {
     stage_row(worker, op, tile_of(stage, 0, 1), 0, 0);
   } else {

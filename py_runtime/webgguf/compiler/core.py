@@ -43,7 +43,8 @@ class CoreLowerer:
         program.buffers += [Buffer("workspace", 16, "scratch")] * (1 + caps.threads)
 
     def lower(self, nodes: list[Node]) -> list[Instruction]:
-        calls = [respelled(call) for call in lower_to_calls(nodes, self._allocator)]
+        calls, precise = lower_to_calls(nodes, self._allocator), first_layer_products(nodes)
+        calls = [respelled(call, node in precise) for node, call in zip(nodes, calls, strict=True)]
         for call in calls:
             self._reserve(space_for(call, self._is_sycl))
             for operand in call.operands.values():
@@ -73,9 +74,17 @@ class CoreLowerer:
             buffers[index] = replace(buffers[index], size=aligned(size))
 
 
-def respelled(call: Call) -> Call:
-    if call.op == "project" and len(call.operands["weight0"].shape) == 3:
-        return replace(call, op="project_id")
+def first_layer_products(nodes: list[Node]) -> set[Node]:
+    """Rounding their activations once is up to four fifths of a decoder's KL. An encoder's vectors hardly feel it."""
+    if any(node.op == "packed_attention" for node in nodes):
+        return set()
+    return {node for node in nodes if node.op == "project" and node.inputs["weight0"].tensor.name.startswith("blk.0.")}
+
+
+def respelled(call: Call, precise: bool) -> Call:
+    if call.op == "project":
+        op = "project_id" if len(call.operands["weight0"].shape) == 3 else "project"
+        return replace(call, op=op, attrs=call.attrs | {"passes": 2 if precise else 1})
     if call.op == "attention":
         # A few rows need spans to keep the threads busy. Many do not, and their partial results would be large.
         return replace(call, attrs=call.attrs | {"spans": SPANS if call.operands["q"].shape[0] <= SPANS else 1})
@@ -85,11 +94,12 @@ def respelled(call: Call) -> Call:
 def space_for(call: Call, is_sycl: bool) -> Space:
     if call.op == "project":
         rows, width = call.operands["x"].shape
-        return Space(rows * _staged_bytes(width), _staged_bytes(width))
+        staged = _staged_bytes(width, call.attrs["passes"])
+        return Space(rows * staged, staged)
     if call.op == "project_id":
         (experts, outputs, width), (rows, results) = call.operands["weight0"].shape, call.operands["y0"].shape
         pairs = rows * results // outputs
-        return Space(pairs * _staged_bytes(width), 4 * (experts + 1 + pairs) + 12 * pairs)
+        return Space(pairs * _staged_bytes(width, call.attrs["passes"]), 4 * (experts + 1 + pairs) + 12 * pairs)
     if call.op == "attention":
         (rows, width), head = call.operands["q"].shape, call.operands["keys"].shape[-1]
         if call.attrs["consecutive"]:
@@ -112,10 +122,10 @@ def _tile_bytes(head: int) -> int:
     return 2 * 4 * QUERIES * head + _chunk_bytes(head)
 
 
-def _staged_bytes(width: int) -> int:
+def _staged_bytes(width: int, passes: int) -> int:
     """Of one row of a product's input."""
     slices = width // SLICE
-    return 4 * width + slices * QUANTIZED_BYTES + 4 + slices // 2 * REMAINDER_BYTES
+    return 4 * width + passes * slices * QUANTIZED_BYTES + 4 + slices // 2 * REMAINDER_BYTES
 
 
 def rounded_up(count: int, multiple: int) -> int:

@@ -127,7 +127,7 @@ FUSED_OPS = {
 OPS = MODEL_OPS | FUSED_OPS
 
 # What the C core and the SYCL kernels run, in the order of their opcodes. Ops that share a row share a struct.
-_CORE_PROJECT = Op("x norm? residual? ids? gains?", "", _PROJECT, _PART)
+_CORE_PROJECT = Op("x norm? residual? ids? gains?", "", f"{_PROJECT} passes", _PART)
 INSTRUCTIONS = {name: op for name, op in MODEL_OPS.items() if name not in ("matmul", "matmul_id")} | {
     "rope": FUSED_OPS["rope_store"],
     "project": _CORE_PROJECT,
