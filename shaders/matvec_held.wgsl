@@ -2,6 +2,7 @@
 // it in registers while its team's `rows` go by, a `batch` at a time and with the next batch's loads in flight. So a weight
 // meets no shared memory and no barrier. A team has COLUMNS threads, and a wider matrix takes several passes.
 // The workgroup rounds the activations itself, unless stage_held.wgsl has.
+// With an adapter, several neighbours share each result's terms.
 // Where there is room, it copies its formats' grids to shared memory while the first weights are on their way.
 
 # extends "project.wgsl"
@@ -72,6 +73,9 @@ fn total(sum: u32) -> f32 {
 # block product
 # set slices, matrices = width // 32, formats | length
 # set rows, loads = outputs * columns // threads, batch * matrices
+# set results = outputs * tokens
+# set sharers = (16, 8, 4, 2) | select("le", span) | select("le", threads // results) | first | default(1) if adapter else 1
+# set early_terms = range(0, [adapter.rank, 16, 4 * sharers] | min, sharers) if adapter and sharers > 1 else ()
 # set quarters = () if staging else range(0, 4 * columns, threads)
   let column = thread % COLUMNS;
   let first_row = thread / COLUMNS * {{ rows }};
@@ -108,8 +112,14 @@ fn total(sum: u32) -> f32 {
   {% call(grid, name, i, count) each_point() %}let {{ name }} = stored_{{ grid }}(({{ i }}) % {{ count }});{% endcall %}
   {{ fetch_x("var ", "0") }}  // first, so that it is rounded while the weights are on their way
   {{ fetch_weights("var ", "0", "column") }}
-  # for i in range(0, outputs * tokens, threads)
-  let addend{{ i }} = addend_at(work, work.token + (thread + {{ i }}) / {{ outputs }}, work.row + (thread + {{ i }}) % {{ outputs }});
+  let sharer = thread % {{ sharers }};
+  # for i in range(0, results, threads)
+  let result{{ i }} = thread / {{ sharers }} + {{ i }};
+  var addend{{ i }} = addend_at(work, work.token + result{{ i }} / {{ outputs }}, work.row + result{{ i }} % {{ outputs }});
+  #   for member in range(matrices) if adapter
+  let update{{ i }}_{{ member }} = update_of(work, {{ member }}, work.token + result{{ i }} / {{ outputs }}, work.row + result{{ i }} % {{ outputs }});
+  {% for j in early_terms %}let term{{ member }}_{{ j }} = term_at(update0_{{ member }}, sharer + {{ j }}); {% endfor %}
+  #   endfor
   # endfor
   {% for t in range(tokens) %}var squares{{ t }} = 0.0; {% endfor %}
   {% call(grid, name, i, count) each_point() %}if {{ i }} < {{ count }} { shared_{{ grid }}[{{ i }}] = {{ name }}; }{% endcall %}
@@ -178,10 +188,19 @@ fn total(sum: u32) -> f32 {
   #   endcall
   # endif
   workgroupBarrier();
-  # for i in range(0, outputs * tokens, threads)
-  if thread + {{ i }} < {{ outputs * tokens }} {
-    let t = (thread + {{ i }}) / {{ outputs }};
-    let row = (thread + {{ i }}) % {{ outputs }};
+  # for i in range(0, results, threads)
+  #   for member in range(matrices) if adapter
+  {
+    let update = update{{ i }}_{{ member }};
+    var sum = {% for j in early_terms %}value_of(term{{ member }}_{{ j }}, update, sharer + {{ j }}) + {% endfor %}0.0;
+    {{ "sum += sum_of_some(update, sharer + %d, %d);" % (early_terms | length * sharers, sharers) if early_terms | length * sharers < adapter.rank }}
+    {% for distance in (1, 2, 4, 8) if distance < sharers %}sum += subgroupShuffleXor(sum, {{ distance }}u); {% endfor %}
+    addend{{ i }}.update[{{ member }}] = sum;
+  }
+  #   endfor
+  if result{{ i }} < {{ results }} && sharer == 0 {
+    let t = result{{ i }} / {{ outputs }};
+    let row = result{{ i }} % {{ outputs }};
     let at = row * {{ matrices * tokens }} + t;
     let norm = inverse_rms({% for j in range(threads // span) %}{{ " + " if j }}squares[t * (THREADS / SPAN) + {{ j }}]{% endfor %});
     store(work, work.token + t, work.row + row, vec2f(total(at), total(at + {{ (matrices - 1) * tokens }})) * norm, addend{{ i }});

@@ -2,7 +2,7 @@
 // A kernel fills in `product`, which is emitted once for each mix of weight formats among the parts.
 // The norm's weights scale x as it is read, and its 1/rms scales the sums, so it needs no pass of its own.
 
-# from "floats.wgsl" import vector
+# from "floats.wgsl" import element_of, vector
 # include "quants/slice.wgsl"
 # include "functions.wgsl"
 
@@ -23,7 +23,6 @@ var<storage, read> {{ stack.lookup }}: array<u32>;
 # if residual
 var<storage, read> residual: array<{{ element }}>;
 # endif
-{{ "var<storage, read> low: array<vec4f>;" if adapted }}
 {{ "var<storage, read> gains: array<%s>;" % element if gains }}
 # for part in parts
 var<storage, read_write> {{ part.output }}: array<{{ element }}>;
@@ -32,9 +31,6 @@ var<storage, read_write> {{ part.output }}: array<{{ element }}>;
 #   endfor
 #   for bias in part.biases
 {{ vector("bias_%s_%d" % (part.output, loop.index0), bias) if bias }}
-#   endfor
-#   for update in part.updates
-{{ vector("up_%s_%d" % (part.output, loop.index0), update.up) if update }}
 #   endfor
 # endfor
 
@@ -106,31 +102,24 @@ fn inverse_rms(squares: f32) -> f32 { return {{ "inverseSqrt(squares / f32(WIDTH
 # set per_element = " / 4" if in_quads else ""
 // The second is the up matrix's, if a part has one. With `in_quads`, each value is for four rows.
 alias Sums = {{ "mat2x4f" if in_quads else "vec2f" }};
-struct Addend { residual: {{ element }}, {{ "update: Sums" if adapted }} }
+struct Addend { residual: {{ element }}, {{ "gain: %s," % element if gains }} {{ "update: Sums" if adapter }} }
+# if adapter
+#   include "update.wgsl"
+# endif
 
 // What a result takes besides its sums. It is apart from `store`, so that a kernel can ask for it early.
+// A kernel with spans shares an update out among its threads, and fills that in itself.
 fn addend_at(work: Work, token: u32, row: u32) -> Addend {
   var addend: Addend;
   # if residual
   let at = min(token, LAST_TOKEN) * {{ parts[0].output_width }} + {{ parts[0].first }} + min(row, {{ parts[0].rows - 1 }});
   addend.residual = residual[at{{ per_element }}];
   # endif
-  # for part in parts
-  #   for update in part.updates
-  #     if update
-  #       set member, quads = loop.index0, 4 if update.rank % 16 == 0 else 2 if update.rank % 8 == 0 else 1
-  #       set up = "up_%s_%d_%s" % (part.output, member, "quad" if in_quads else "at")
-  if work.part == {{ parts.index(part) }} && token <= LAST_TOKEN && row < work.rows {
-    {{ "for (var j = 0u; j < %d; j += %d) {" % (update.rank, 4 * quads) if update.rank > 4 * quads else "{ const j = 0u;" }}
-      # for quad in range(quads)
-      addend.update[{{ member }}] += {{ "(mat4x4f" if in_quads else "dot(vec4f" }}(
-        {% for i in range(4 * quad, 4 * quad + 4) %}{{ up }}(((j + {{ i }}) * {{ update.outputs }} + {{ part.first }} + row){{ per_element }}), {% endfor %}
-      ){{ " *" if in_quads else "," }} low[(token * {{ update.low_width }} + {{ update.first + 4 * quad }} + j) / 4]);
-      # endfor
-    }
-  }
-  #     endif
-  #   endfor
+  # if gains
+  addend.gain = gains[(min(token, LAST_TOKEN) * {{ gains }} + ({{ parts[0].first }} + row) % {{ gains }}){{ per_element }}];
+  # endif
+  # for member in range(parts[0].matrices | length) if adapter and span is not defined
+  addend.update[{{ member }}] = sum_of_terms(update_of(work, {{ member }}, token, row));
   # endfor
   return addend;
 }
@@ -146,7 +135,7 @@ fn store(work: Work, token: u32, row: u32, sums: Sums, addend: Addend) {
     biased[{{ loop.index0 }}] *= scale_{{ part.output }}_{{ loop.index0 }}_at({{ "work.expert + %d" % stack.first if scale.length > 1 else 0 }});
     #   endif
     # endfor
-    {{ "biased += addend.update;" if adapted }}
+    {{ "biased += addend.update;" if adapter }}
     # for bias in part.biases
     #   if bias
     #     set place = "((work.expert + %d) * %d + at)" % (stack.first, part.rows) if stack else "at"
@@ -155,7 +144,7 @@ fn store(work: Work, token: u32, row: u32, sums: Sums, addend: Addend) {
     # endfor
     {{ "biased[1] = %s(1);" % element if function is defined and part.matrices | length == 1 }}
     # if function is not defined
-    let result = biased[0]{{ " * gains[(token * %d + at %% %d)%s]" % (gains, gains, per_element) if gains }};
+    let result = biased[0]{{ " * addend.gain" if gains }};
     # elif in_quads
     let result = vec4f({% for i in "xyzw" %}combine(biased[0].{{ i }}, biased[1].{{ i }}), {% endfor %});
     # else

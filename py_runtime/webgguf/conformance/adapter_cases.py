@@ -38,6 +38,7 @@ def adapter_cases() -> Iterator[Case]:
     yield Case("matmul", "f32", "lora", qkv, 5, 4)
     yield Case("matmul", "f16", "lora-gated", gate)
     yield step("f16", "lora-gated-step", gate, full=True)
+    yield step("bf16", "lora-four-step", four, full=True)
     yield step("f32", "lora-sharded-steps", qkv, 4, 3, binding_limit=19_000, full=True)
     yield prompt("f32", "lora-prompt", qkv, 40, 37, variants=("int8",))
     yield prompt("bf16", "lora-four-prompt", four, 40, variants=("int8",))

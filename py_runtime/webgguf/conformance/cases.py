@@ -123,6 +123,8 @@ def matmul_cases() -> Iterator[Case]:
     yield plain("q4_0", "one-slice", 32, 3, full=True)
     yield plain("q4_0", "wider-than-shared-memory", 12288 + 32, 257, kernels=("matvec",), full=True)
     yield plain("q4_0", "few-long-rows", 12288 + 32, 9, kernels=("matvec_wide",), full=True)
+    for dtype in FLOATS:
+        yield plain(dtype, "few-long-rows", 2048 + 32, 9, kernels=("matvec_wide",), full=True)
     yield plain("q8_0", "many-rows", 1024, 9001, full=True)
     yield plain("q8_0", "vocabulary", 64, 32003, full=True)
     yield plain("f16", "past-f16", 64, 8, scale=1e6, full=True)

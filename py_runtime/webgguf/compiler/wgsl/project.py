@@ -127,7 +127,7 @@ def project(target: Target, node: Node) -> Iterator[Dispatch]:
             norm=norm,
             branch_norm=vectors.get("branch_norm"),
             has_vectors=bool(norm) or any(any([*part.tensor_scales, *part.biases]) for part in parts) or bool(lows),
-            adapted=any(any(part.updates) for part in parts),
+            adapter=next((update for part in parts for update in part.updates if update), None),
             gains=node.inputs["gains"].width if "gains" in node.inputs else 0,
             in_quads=tiling.staging == "f16"
             and not any(n % 4 for p in parts for n in (p.first, p.rows, p.output_width)),
