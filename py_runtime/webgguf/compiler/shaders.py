@@ -1,8 +1,8 @@
 """Renders shader templates into a Program's kernels, each distinct variant once."""
 
 import re
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -47,26 +47,34 @@ class Shaders:
             return Dispatch(0, (), *grid)
         key = repr((name, params))
         if key not in self._variants:
-            self._variants[key] = self._render(name, params)
-        kernel, bindings = self._variants[key]
-        return Dispatch(kernel, tuple(buffers[binding] for binding in bindings), *grid)
+            kernel, bindings = _render(name, templates().get_template(f"{name}.wgsl"), self.caps, Params(key, params))
+            if kernel.source not in self._indices:
+                self._indices[kernel.source] = len(self.program.kernels)
+                self.program.kernels.append(kernel)
+            self._variants[key] = self._indices[kernel.source], bindings
+        index, bindings = self._variants[key]
+        return Dispatch(index, tuple(buffers[binding] for binding in bindings), *grid)
 
-    def _render(self, name: str, params: dict[str, Any]) -> tuple[int, list[str]]:
-        """Numbers the bindings in the order declared, and enables just the features that the code uses."""
-        source = templates().get_template(f"{name}.wgsl").render(params, caps=self.caps)
-        source = re.sub(r"[ \t]*//.*", "", source)
-        declared = STORAGE.findall(source)
-        numbers = iter(range(len(declared)))
-        source = STORAGE.sub(lambda line: f"@group(0) @binding({next(numbers)}) {line[0]}", source)
-        if "subgroup_matrix" in source:  # a subgroup's offsets are its own, which the compiler cannot tell
-            source = "diagnostic(off, chromium.subgroup_matrix_uniformity);\n" + source
-            source = "enable chromium_experimental_subgroup_matrix;\n" + source
-        if re.search(r"\bf16\b", source):
-            source = "enable f16;\n" + source
-        if self.caps.subgroup_directive and "subgroup" in source:
-            source = "enable subgroups;\n" + source
-        kernel = Kernel(name, source, tuple(access == "read_write" for access, _ in declared))
-        if source not in self._indices:
-            self._indices[source] = len(self.program.kernels)
-            self.program.kernels.append(kernel)
-        return self._indices[source], [binding for _, binding in declared]
+
+@dataclass(frozen=True)
+class Params:
+    spelling: str
+    values: dict[str, Any] = field(compare=False)
+
+
+@lru_cache(128)  # the check of a new GPU asks for a model's kernels again
+def _render(name: str, template: jinja2.Template, caps: Caps, params: Params) -> tuple[Kernel, list[str]]:
+    """Numbers the bindings in the order declared, and enables just the features that the code uses."""
+    source = re.sub(r"[ \t]*//.*", "", template.render(params.values, caps=caps))
+    declared = STORAGE.findall(source)
+    numbers = iter(range(len(declared)))
+    source = STORAGE.sub(lambda line: f"@group(0) @binding({next(numbers)}) {line[0]}", source)
+    if "subgroup_matrix" in source:  # a subgroup's offsets are its own, which the compiler cannot tell
+        source = "diagnostic(off, chromium.subgroup_matrix_uniformity);\n" + source
+        source = "enable chromium_experimental_subgroup_matrix;\n" + source
+    if re.search(r"\bf16\b", source):
+        source = "enable f16;\n" + source
+    if caps.subgroup_directive and "subgroup" in source:
+        source = "enable subgroups;\n" + source
+    kernel = Kernel(name, source, tuple(access == "read_write" for access, _ in declared))
+    return kernel, [binding for _, binding in declared]

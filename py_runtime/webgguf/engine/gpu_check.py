@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanag
 from dataclasses import replace
 from typing import NamedTuple, Protocol, Self, TypeVar, cast, runtime_checkable
 
+from webgguf.chores import aside
 from webgguf.compiler import DEEP_POSITION
 from webgguf.compiler.spot_check import ROWS, Operand, SpotCheck, random_rows
 from webgguf.engine.encoder import pack
@@ -150,11 +151,17 @@ def _verdict_name(header: Header, gpu: Executor, caps: Caps, options: LoadOption
 
 
 async def _passes(subject: Subject, gpu: Executor, host: Executor, machine: Machine) -> bool:
-    graphs = subject.graphs(machine)
-    entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
-    check = SpotCheck(entries, graphs.state)
-    on_gpu, on_host = check.gpu_program(machine.device), check.core_program(host.caps)
-    submits = [*_submits(on_gpu, entries, subject.context)]
+    """Its own work is done aside, since the model's weights may be streaming in."""
+
+    def prepare() -> tuple[SpotCheck, Program, Program, list[Submit]]:
+        graphs = subject.graphs(machine)
+        entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
+        check = SpotCheck(entries, graphs.state)
+        on_gpu = check.gpu_program(machine.device)
+        return check, on_gpu, check.core_program(host.caps), [*_submits(on_gpu, entries, subject.context)]
+
+    await asyncio.sleep(0)  # the model's load goes first, as it is the longer
+    check, on_gpu, on_host, submits = await aside(prepare)
     if 0 < host.caps.max_total_bytes < sum(buffer.size for buffer in on_host.buffers):
         raise OutOfMemoryError("one layer's cache is more than the C core can hold")
     async with _running(_run(check, host, on_host, submits, narrow=True)) as expected:  # while the kernels compile
@@ -164,11 +171,8 @@ async def _passes(subject: Subject, gpu: Executor, host: Executor, machine: Mach
             raise
         except DeviceError:  # such as a kernel that the driver cannot compile
             return False
-    for pair in {*zip(expected.result(), found, strict=True)}:  # variants repeat many
-        if not _agree(*pair):
-            return False
-        await asyncio.sleep(0)  # the model's weights may be streaming in
-    return True
+    pairs = zip(expected.result(), found, strict=True)
+    return await aside(lambda: all(_agree(*pair) for pair in {*pairs}))  # variants repeat many
 
 
 def _submits(program: Program, entries: dict[str, Entry], context: int) -> Iterator[Submit]:
