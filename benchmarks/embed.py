@@ -209,6 +209,7 @@ def main() -> None:
     ):
         trials = {label: rate(tried) if len(settings) > 1 else 0 for label, rate in settings.items()}
         label = max(trials, key=trials.__getitem__)
+        print(runtime, *(f"{name}: {rate:,.0f}" for name, rate in trials.items() if rate), sep="; ", flush=True)
         best[runtime, label] = settings[label]
     rounds = [[rate(texts) for rate in best.values()] for _ in range(args.rounds)]
     print("\n| runtime | best setting | texts a second | least to most |\n|---|---|---|---|")

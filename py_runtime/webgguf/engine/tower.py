@@ -5,7 +5,7 @@ from array import array
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from webgguf.compiler import compile_program
 from webgguf.engine.gpu_check import Subject, failure_of, trusted_caps
@@ -125,7 +125,9 @@ class Tower:
         if (shapes := [(tile.rows, tile.columns) for tile in batch]) != self._placed[: len(batch)]:
             self._place(batch)
             self._placed = shapes
-        self._write(patches=b"".join(patches), bounds=self._bounds(batch))
+        for offset, data in zip(accumulate(map(len, patches), initial=0), patches, strict=False):
+            self._device.write(program.ports["patches"], offset, data)
+        self._write(bounds=self._bounds(batch))
         self._device.submit(program.entry_for("encode", rows, 0), rows)
         self._device.submit("merge", tokens)
         starts = [sum(tile.tokens for tile in batch[:index]) for index in range(len(batch))]
