@@ -1,1 +1,1 @@
-"""LoRA adapters: reading their files, and stacking several beside a model's own weights."""
+"""Reads the files of LoRA adapters."""

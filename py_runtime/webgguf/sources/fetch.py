@@ -18,6 +18,7 @@ from webgguf.tokenizer.tokenizer import Tokenizer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
+_URL = re.compile(r"(?i)https?://")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _TAGGED = re.compile(r"(.+):([\w.-]+)")
 
@@ -26,7 +27,7 @@ def resolve(source: str | os.PathLike[str], progress: StageProgress | None = Non
     """`check` sees the header of a GGUF file that is about to be downloaded. Of a split model, this gives one part."""
     text, progress = os.fspath(source), progress or no_progress
     try:
-        if re.match(r"(?i)https?://", text):
+        if _URL.match(text):
             from webgguf.sources import hub
             from webgguf.sources.download import download
 
@@ -46,7 +47,7 @@ def resolve_runnable(source: str, progress: StageProgress) -> Path:
 def origin_of(source: str | os.PathLike[str]) -> Path | tuple[str, str | None, str | None] | None:
     """What else came with a model: its checkpoint's folder; or its Hub repo, with the revision and the file or tag."""
     text = os.fspath(source)
-    if re.match(r"(?i)https?://", text):
+    if _URL.match(text):
         from webgguf.sources import hub
 
         return hub.parsed_url(text)
@@ -58,7 +59,7 @@ def origin_of(source: str | os.PathLike[str]) -> Path | tuple[str, str | None, s
 
 def names_a_file(source: str | os.PathLike[str]) -> bool:
     """On this disk, whether or not it exists. So there is nothing to fetch or convert."""
-    return not re.match(r"(?i)https?://", os.fspath(source)) and origin_of(source) is None
+    return not _URL.match(os.fspath(source)) and origin_of(source) is None
 
 
 def quantisations(source: str) -> list[str]:
