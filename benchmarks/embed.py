@@ -33,7 +33,7 @@ TYPES = ("F16", "Q8_0")
 FEWEST_WORDS, MOST_WORDS = 4, 120
 WARM_UP_TEXTS = 64
 GPU_WARM_UP_TEXTS = 3000  # the same few over and over: a GPU meets full batches, and a tokenizer few words
-GPU_PASSES = 5  # over the texts where tokenising is aside, since one takes only milliseconds
+GPU_PASSES = 5  # of ours over the texts where tokenising is aside, since one takes only milliseconds
 
 Rate = Callable[[list[str]], float]
 
@@ -108,7 +108,7 @@ def llama_cpp(command: tuple[object, ...], texts: list[str]) -> float:
 
 def llama_cpp_from_tokens(command: tuple[object, ...], texts: list[str]) -> float:
     """It tokenises first, and then logs the time as it starts each batch. The first half of those warm it up."""
-    log = llama_embedding((*command, "--log-prefix", "--log-timestamps"), "none", texts * 2 * GPU_PASSES)
+    log = llama_embedding((*command, "--log-prefix", "--log-timestamps"), "none", texts * 2)
     lines = re.findall(r"(\d+)\.(\d+)\.(\d+)\.(\d+) I batch_decode: .* n_seq = (\d+)", log)
     batches = [(60 * int(m) + float(f"{s}.{ms}{us}"), int(count)) for m, s, ms, us, count in lines[len(lines) // 2 :]]
     return sum(count for _, count in batches[:-1]) / (batches[-1][0] - batches[0][0])
@@ -143,14 +143,15 @@ def native_runtimes(args: argparse.Namespace, files: dict[str, Path]) -> Iterato
         yield f"sentence-transformers, {dtype}", batches
     for name, file in files.items() if args.llama_embedding else ():
         settings: dict[str, Rate] = {}
-        for size, flash in product((512, 1024, 2048) if on_gpu else (256, 512), ("on", "off")):
+        # CUDA has no flash attention for heads of 32, so with that on they go to the CPU, many times slower.
+        for size, flash in product((256, 512, 1024, 2048), ["off"]) if on_gpu else product((256, 512), ("on", "off")):
             command = args.llama_embedding, "-m", file, "-b", size, "-ub", size, "-c", size, "-fa", flash, "-t", threads
             settings[f"-b {size} -fa {flash}"] = partial(llama_cpp_from_tokens if on_gpu else llama_cpp, command)
         yield f"llama.cpp, {name}{', from tokens' if on_gpu else ''}", settings
 
 
 def browser_runtimes(args: argparse.Namespace, files: dict[str, Path]) -> Iterator[tuple[str, dict[str, Rate]]]:
-    device, batches = ("wasm", (1, 8)) if args.backend == "cpu" else ("webgpu", (32, 128))
+    device, batches = ("wasm", (1, 8)) if args.backend == "cpu" else ("webgpu", (8, 32, 128))
     common = {"device": device, "threads": args.threads}
     lanes = [(device, "", ("q8", "fp32"))]
     if device == "webgpu":

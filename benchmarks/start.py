@@ -28,11 +28,11 @@ def seconds(command: list[str], **variables: str) -> float:
     return round(time.perf_counter() - start, 3)
 
 
-def one_token_from(model: Path, backend: str) -> list[str]:
-    return [sys.executable, "-m", "webgguf", "run", str(model), "hi", "--raw", "-n", "1", "--backend", backend]
+def one_token_from(model: Path, backend: str, prompt: str = "hi") -> list[str]:
+    return [sys.executable, "-m", "webgguf", "run", str(model), prompt, "--raw", "-n", "1", "--backend", backend]
 
 
-def cost_of_check(model: Path, backend: str, runs: int) -> dict[str, Any]:
+def cost_of_check(model: Path, backend: str, runs: int, prompt: str) -> dict[str, Any]:
     """A start that finds no verdict runs the check and leaves one, so the next start goes without."""
     report: dict[str, Any] = {"model": model.name, "backend": backend}
     with TemporaryDirectory() as kept, TemporaryDirectory() as warm:
@@ -42,7 +42,7 @@ def cost_of_check(model: Path, backend: str, runs: int) -> dict[str, Any]:
                 verdict.unlink()
             with TemporaryDirectory() as empty:
                 shader_caches = dict.fromkeys(SHADER_CACHES, empty if cold else warm)
-                return seconds(one_token_from(model, backend), WEBGGUF_CACHE=kept, **shader_caches)
+                return seconds(one_token_from(model, backend, prompt), WEBGGUF_CACHE=kept, **shader_caches)
 
         start(cold=False, checked=True)
         if not any(Path(kept).glob("*/*.verdict")):
@@ -74,13 +74,14 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--llama-bench", metavar="COMMAND", help="llama-bench, with any flags of its own")
     parser.add_argument("--check", action="store_true", help="time the check of a new GPU instead")
+    parser.add_argument("--words", type=int, default=0, help="of a longer prompt for that, which needs more kernels")
     parser.add_argument("--runs", type=int, default=3, help="after the first, which fills the caches")
     given = parser.parse_args()
     if given.runs < 1:
         parser.error("--runs must be at least 1")
     for model in given.models:
         if given.check:
-            report = cost_of_check(model, given.backend, given.runs)
+            report = cost_of_check(model, given.backend, given.runs, " the" * given.words or "hi")
         else:
             report = compare(model, given.backend, given.llama_bench, given.runs)
         print(json.dumps(report), flush=True)

@@ -68,7 +68,7 @@ def test_a_sound_gpu_is_checked_once_with_the_kernels_that_the_model_runs(tiny, 
     with warnings.catch_warnings(action="error"):
         answer(tiny, "vulkan")
         answer(tiny, "vulkan")
-    model, check, _ = loaded
+    check, model, _ = loaded
     names = [name for name in model.entries if name.startswith(("prefill", "decode", "verify"))]
     run = {model.kernels[step.kernel].source for name in names for step in model.entries[name]}
     assert run == {kernel.source for kernel in check.kernels}

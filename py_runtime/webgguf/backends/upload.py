@@ -142,11 +142,13 @@ class _Filler:
 
 
 def _scatter(data: bytes, upload: Upload, buffer: memoryview) -> None:
-    import numpy as np
-
-    blocks = np.frombuffer(data, np.uint8).reshape(-1, upload.block_bytes)
+    """Without NumPy, whose import would add 0.1 s to the check of a new GPU."""
     for plane in upload.planes:
-        field = blocks[:, plane.start : plane.start + plane.size].view(f"V{plane.size}").tobytes()
+        field: bytes | bytearray = data
+        if plane.size < upload.block_bytes:
+            field = bytearray(upload.blocks * plane.size)
+            for byte in range(plane.size):
+                field[byte :: plane.size] = data[plane.start + byte :: upload.block_bytes]
         buffer[plane.offset : plane.offset + len(field)] = field
 
 

@@ -19,7 +19,7 @@ FEW_MANY_ROWS = 4096  # from here on, four rows a team still make 128 workgroups
 FLOAT_TILE = 64  # weight rows, and tokens
 FLOAT_TILE_FILL = 1 / 8  # with fewer workgroups a core than this, as for a router, `matvec_few` is faster
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
-WIDE_SLICES = 32  # from here on, if outputs are too few to fill the device, each gets a workgroup
+WIDE_RUNS = 128  # slices, or runs of 8 floats. From here on, outputs too few to fill the device each get a workgroup
 # matvec_held.wgsl, from sweeps within whole layers of a 0.6B, 1.7B, 8B and 30B-A3B model.
 HELD_THREADS = 256
 HELD_COLUMNS = 192  # at most; their activations then fit the default 16 KiB of shared memory
@@ -221,7 +221,8 @@ def _whole_spans(threads: int) -> int:
 
 def _for_one_token(product: Product) -> Tiling:
     width, outputs, slices = product.width, product.outputs * product.products, ceil_div(product.width, SLICE)
-    if slices >= WIDE_SLICES and outputs <= MATVEC_MIN_GROUPS:
+    runs = width // 8 if all(FORMATS[name].block == 1 for name in product.formats) else slices
+    if runs >= WIDE_RUNS and outputs <= MATVEC_MIN_GROUPS:
         return Tiling("matvec_wide", 1, 1, {"threads": MATVEC_THREADS, "lanes": MATVEC_LANES})
     # Shapes were timed within whole tokens, where short kernels win: a large model's weights evict their code.
     lanes = min(TALL_LANES if outputs > width else MATVEC_LANES, next_power_of_two(max(slices, 4)))

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from webgguf.chores import aside
@@ -151,17 +152,11 @@ def _verdict_name(header: Header, gpu: Executor, caps: Caps, options: LoadOption
 
 
 async def _passes(subject: Subject, gpu: Executor, host: Executor, machine: Machine) -> bool:
-    """Its own work is done aside, since the model's weights may be streaming in."""
-
-    def prepare() -> tuple[SpotCheck, Program, Program, list[Submit]]:
-        graphs = subject.graphs(machine)
-        entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
-        check = SpotCheck(entries, graphs.state)
-        on_gpu = check.gpu_program(machine.device)
-        return check, on_gpu, check.core_program(host.caps), [*_submits(on_gpu, entries, subject.context)]
-
-    await asyncio.sleep(0)  # the model's load goes first, as it is the longer
-    check, on_gpu, on_host, submits = await aside(prepare)
+    graphs = subject.graphs(machine)
+    entries = {name: entry for name, entry in graphs.entries.items() if name in CHECKED_ENTRIES}
+    check = SpotCheck(entries, graphs.state)
+    on_gpu, on_host = check.gpu_program(machine.device), check.core_program(host.caps)
+    submits = [*_submits(on_gpu, entries, subject.context)]
     if 0 < host.caps.max_total_bytes < sum(buffer.size for buffer in on_host.buffers):
         raise OutOfMemoryError("one layer's cache is more than the C core can hold")
     async with _running(_run(check, host, on_host, submits, narrow=True)) as expected:  # while the kernels compile
@@ -171,8 +166,10 @@ async def _passes(subject: Subject, gpu: Executor, host: Executor, machine: Mach
             raise
         except DeviceError:  # such as a kernel that the driver cannot compile
             return False
-    pairs = zip(expected.result(), found, strict=True)
-    return await aside(lambda: all(_agree(*pair) for pair in {*pairs}))  # variants repeat many
+    results: dict[Result, set[Result]] = {}  # variants repeat many
+    for right, given in zip(expected.result(), found, strict=True):
+        results.setdefault(right, set()).add(given)
+    return await aside(lambda: all(starmap(_agree, results.items())))  # the model's weights may be streaming in
 
 
 def _submits(program: Program, entries: dict[str, Entry], context: int) -> Iterator[Submit]:
@@ -245,8 +242,9 @@ def _kept_columns(operand: Operand, parts: list[bytes], narrow: bool) -> Result:
     return Result(operand.dtype, kept)
 
 
-def _agree(expected: Result, found: Result) -> bool:
+def _agree(expected: Result, found: set[Result]) -> bool:
     if expected.dtype == "i32":
-        return expected == found
-    right, given = (tuple(array("f", result.data)) for result in (expected, found))
-    return math.dist(right, given) <= TOLERANCE * math.hypot(*right)
+        return found == {expected}
+    right = tuple(array("f", expected.data))
+    limit = TOLERANCE * math.hypot(*right)
+    return all(math.dist(right, array("f", each.data)) <= limit for each in found)
