@@ -211,6 +211,7 @@ async def _run(
     """The C core has no variants, so it does not repeat a submit that differs from an earlier one in nothing else."""
     await executor.load(program, BytesSource(bytes(check.file)))
     results: dict[Submit, list[Result]] = {}
+    seeded: dict[Operand, int] = {}  # rows
     submits = [submit._replace(variant=submit.entry) for submit in submits] if narrow else submits
     for submit in dict.fromkeys(submits):
         entry, variant, rows, ports = submit
@@ -218,7 +219,9 @@ async def _run(
             if port in program.ports:
                 executor.write(program.ports[port], 0, data)
         for operand in check.inputs[entry]:
-            executor.write(program.ports[operand.port], 0, random_rows(operand, rows, narrow))
+            if seeded.get(operand, 0) < rows or operand.op == "sample":  # which changes its input
+                executor.write(program.ports[operand.port], 0, random_rows(operand, rows, narrow))
+                seeded[operand] = rows
         executor.submit(variant, rows)
         reads = [
             (operand, [executor.read(program.ports[operand.port], *span) for span in _spans(operand, rows, narrow)])

@@ -132,10 +132,11 @@ def lay_out(
 
 
 def limit_submits(program: Program, entries: dict[str, Entry], header: Header, speed: Speed, context: int) -> None:
-    """So that no submit of a prompt runs for long on a GPU."""
+    """So that no submit of a prompt runs for long on a GPU. Nothing is queued ahead of drafts, so they are cut too."""
     tokens = tokens_per_submit(header, speed, context)
     for name, entry in entries.items():
-        for each in [Variant(name, entry.rows), *program.variants[name]] if entry.kind == "prompt" else ():
+        is_cut = entry.kind == "prompt" or name.startswith("verify")
+        for each in [Variant(name, entry.rows), *program.variants[name]] if is_cut else ():
             in_time = int(len(program.entries[each.name]) * tokens / each.max_rows)
             program.submit_limits[each.name] = max(1, min(in_time, PREFILL_DISPATCHES))
 
