@@ -75,7 +75,7 @@ class CoreLowerer:
 
 
 def first_layer_products(nodes: list[Node]) -> set[Node]:
-    """Rounding their activations once is up to four fifths of a decoder's KL. An encoder's vectors hardly feel it."""
+    """Rounding their activations once can be most of a decoder's KL. An encoder is close enough without a second."""
     if any(node.op == "packed_attention" for node in nodes):
         return set()
     return {node for node in nodes if node.op == "project" and node.inputs["weight0"].tensor.name.startswith("blk.0.")}
