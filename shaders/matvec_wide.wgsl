@@ -13,8 +13,6 @@ var<workgroup> teams: array<vec4f, THREADS / LANES>;
 
 # block product
 # from "floats.wgsl" import widen
-# set quads = 2 if width % 32 == 0 and not formats | reject("in", ("f32", "f16", "bf16")) | list else 8
-# set runs = (width + 4 * quads - 1) // (4 * quads)
   let addend = addend_at(work, work.token, work.row);
   var own = vec4f();  // the matrices' sums, and then x's squares
   # for first in range(0, runs, threads)

@@ -1,5 +1,5 @@
 // An adapter's addition to a result of project.wgsl: the sum of RANK terms, each an element of `low` times one of `up`.
-// Tiled kernels inline this dozens of times, and a driver takes minutes over one that is unrolled or is repeated for each part.
+// Tiled kernels inline this dozens of times, and a driver can stall on one that is unrolled or is repeated for each part.
 
 # set size = 4 if adapter.up.dtype == "f32" else 2
 const RANK = {{ adapter.rank }}u;

@@ -33,11 +33,12 @@ def test_logits_agree_with_transformers(file, granite_folder):
     expected = transformers_logits(transformers_model(granite_folder, file), ids)
     with webgguf.load(file, "numpy", context=512) as model:
         assert mean_kl(expected[:16], model.logits(ids[:16])) < 1e-9
-    ids, expected = ids[:48], expected[:48]  # the first few are those that rounding activations harms most
     with webgguf.load(file, "cpu", context=512, threads=1) as model:
-        prefill, decode = mean_kl(expected, model.logits(ids)), mean_kl(expected, stepwise_logits(model, ids))
-    print(f"mean KL: {prefill:.1e} in prefill, {decode:.1e} in decode")
-    assert max(prefill, decode) < 0.005
+        found = model.logits(ids), stepwise_logits(model, ids)
+    for length in 48, len(ids):  # the first few are those that rounding activations harms most
+        prefill, decode = (mean_kl(expected[:length], logits[:length]) for logits in found)
+        print(f"mean KL of {length} tokens: {prefill:.1e} in prefill, {decode:.1e} in decode")
+        assert max(prefill, decode) < 0.005
 
 
 def test_it_calls_a_tool_and_uses_the_result(file):

@@ -19,7 +19,8 @@ FEW_MANY_ROWS = 4096  # from here on, four rows a team still make 128 workgroups
 FLOAT_TILE = 64  # weight rows, and tokens
 FLOAT_TILE_FILL = 1 / 8  # with fewer workgroups a core than this, as for a router, `matvec_few` is faster
 EXPERT_TILE_TOKENS = 32  # an expert of 128, with 8 used, gets this many of 512 tokens
-WIDE_RUNS = 128  # slices, or runs of 8 floats. From here on, outputs too few to fill the device each get a workgroup
+FLOAT_RUN = 8  # weights that a thread of matvec_wide.wgsl takes at once; of other formats, and ragged rows, a slice
+WIDE_RUNS = 128  # from here on, if outputs are too few to fill the device, each gets a workgroup
 # matvec_held.wgsl, from sweeps within whole layers of a 0.6B, 1.7B, 8B and 30B-A3B model.
 HELD_THREADS = 256
 HELD_COLUMNS = 192  # at most; their activations then fit the default 16 KiB of shared memory
@@ -221,9 +222,10 @@ def _whole_spans(threads: int) -> int:
 
 def _for_one_token(product: Product) -> Tiling:
     width, outputs, slices = product.width, product.outputs * product.products, ceil_div(product.width, SLICE)
-    runs = width // 8 if all(FORMATS[name].block == 1 for name in product.formats) else slices
-    if runs >= WIDE_RUNS and outputs <= MATVEC_MIN_GROUPS:
-        return Tiling("matvec_wide", 1, 1, {"threads": MATVEC_THREADS, "lanes": MATVEC_LANES})
+    run = FLOAT_RUN if width % SLICE == 0 and all(FORMATS[name].block == 1 for name in product.formats) else SLICE
+    if (runs := ceil_div(width, run)) >= WIDE_RUNS and outputs <= MATVEC_MIN_GROUPS:
+        shape = {"threads": MATVEC_THREADS, "lanes": MATVEC_LANES, "quads": run // 4, "runs": runs}
+        return Tiling("matvec_wide", 1, 1, shape)
     # Shapes were timed within whole tokens, where short kernels win: a large model's weights evict their code.
     lanes = min(TALL_LANES if outputs > width else MATVEC_LANES, next_power_of_two(max(slices, 4)))
     rows = 2 // product.matrices if outputs >= MATVEC_MANY_ROWS else 1

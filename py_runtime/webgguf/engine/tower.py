@@ -125,12 +125,12 @@ class Tower:
         if (shapes := [(tile.rows, tile.columns) for tile in batch]) != self._placed[: len(batch)]:
             self._place(batch)
             self._placed = shapes
-        for offset, data in zip(accumulate(map(len, patches), initial=0), patches, strict=False):
-            self._device.write(program.ports["patches"], offset, data)
+        starts = [*accumulate((tile.tokens for tile in batch[:-1]), initial=0)]
+        for start, data in zip(starts, patches, strict=True):
+            self._device.write(program.ports["patches"], start * self._projector.merge**2 * self._row_bytes, data)
         self._write(bounds=self._bounds(batch))
         self._device.submit(program.entry_for("encode", rows, 0), rows)
         self._device.submit("merge", tokens)
-        starts = [sum(tile.tokens for tile in batch[:index]) for index in range(len(batch))]
         read = partial(self._device.read, program.ports["tokens"])
         return [read(start * token_bytes, tile.tokens * token_bytes) for start, tile in zip(starts, batch, strict=True)]
 
